@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numba
+from numba.extending import register_jitable
 
 
 def cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:
@@ -18,3 +19,8 @@ def cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:
 def kernel(function: Callable[..., Any]) -> Any:
     """Decorator. Division does not check for zero, which would stop loops from vectorising."""
     return cached(partial(numba.njit, nogil=True, error_model="numpy"), function)
+
+
+def inner_kernel(function: Callable[..., Any]) -> Any:
+    """Decorator for code that only kernels call. It counts no references, so cannot allocate."""
+    return register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function)

@@ -18,6 +18,9 @@ from gluon_reid.seeding import seed_of
 from gluon_reid.transforms import RandomSource
 from gluon_reid.transforms.fusion import FusedChain
 
+# A larger batch has left the CPU's cache by the time it is used, so it is written past it.
+_CACHED_BYTES = 4 << 20
+
 
 class ImageDataset(Dataset):
     """Samples that are an image from `images`, or a tuple that starts with one."""
@@ -70,7 +73,7 @@ class ImageDataset(Dataset):
         rows = slice(0, 0)
         for run in decoded_runs(self.images, indices):
             rows = slice(rows.stop, rows.stop + len(run.spans))
-            chain.render(run, seeds[rows], images.view[rows])
+            chain.render(run, seeds[rows], images.view[rows], images.view.nbytes > _CACHED_BYTES)
             sizes[rows] = run.spans[:, 2:]
 
         fields, example = self._annotations(chain, indices, sizes, seeds)

@@ -71,10 +71,12 @@ class FusedChain:
         if "E" in found:
             plan["erase_limits"] = found["E"].limits
 
-    def render(self, run: ImageRefs, seeds: np.ndarray, out: np.ndarray) -> None:
+    def render(
+        self, run: ImageRefs, seeds: np.ndarray, out: np.ndarray, past_cache: bool = False
+    ) -> None:
         """Write a run of decoded images to `out`, without the GIL."""
         spans = np.array(run.spans, np.int64, order="C")
-        kernels.render(frozen(run.data), spans, seeds, self._plan, out)
+        kernels.render(frozen(run.data), spans, seeds, self._plan, out, past_cache)
 
     def move_boxes(self, sample: Any, size: Size, source: RandomSource) -> Any:
         """`sample` with its boxes, if it has any, where `render` puts an image of `size`."""

@@ -1,16 +1,20 @@
 """The standard chain in one pass over the output: resize, jitter, flip, shift, erase, normalise.
 
-The resize is Pillow's separable triangle filter, without its rounding between the passes. Source
-rows are resampled across into a small ring, with the flip and the shift folded into the taps, and
-output rows are then blended from the ring in loops that the compiler vectorises. Indices are
-unsigned where it matters, since Numba's check for negative ones prevents that.
+The flip and the shift only choose which place of the resized image each column shows. Borders and
+the erased box are laid over a row before it is written, so every value is written exactly once.
+Indices are unsigned where it matters, to spare Numba's check for negative ones.
 """
 
 import numpy as np
 from numpy import float32, uintp
 
-from gluon_reid.jit import kernel
-from gluon_reid.transforms import draws
+from gluon_reid.jit import inner_kernel, kernel
+from gluon_reid.transforms import draws, resampling
+from gluon_reid.transforms.lanes import LANES, clip, cover, fence, lane, load, repeat, store, stream
+
+_CACHE_LINE = 64
+# A row's overlay is the one at the sum of these.
+_ERASED, _OUTSIDE = 1, 2
 
 ABSENT = -1
 # The `*_step` fields are positions in the chain, from which each step's seed derives, or ABSENT.
@@ -36,51 +40,93 @@ PLAN = np.dtype(
 
 @kernel
 def render(
-    pixels: np.ndarray, spans: np.ndarray, seeds: np.ndarray, plans: np.ndarray, out: np.ndarray
+    pixels: np.ndarray,
+    spans: np.ndarray,
+    seeds: np.ndarray,
+    plans: np.ndarray,
+    out: np.ndarray,
+    past_cache: bool,
 ) -> None:
-    """Write the image at each of `spans` in `pixels` to its place in `out`, (N, 3, H, W)."""
+    """Write the image at each of `spans` in `pixels` to its place in `out`, (N, 3, H, W).
+
+    Writing `past_cache` spares reading what is overwritten, which suits a large batch.
+    """
     plan = plans[0]
     rows, columns = out.shape[2], out.shape[3]
+    # Streaming part of a cache line is slower than storing it.
+    streams = past_cache and (out.ctypes.data | 4 * columns) % _CACHE_LINE == 0
+    wide = -(-columns // LANES) * LANES
     colours = np.empty((3, 4), float32)
+    places = np.empty(wide, np.int64)
+    overlays = np.empty((4, 3, wide), float32)
+    squares = np.empty((3 * wide, LANES), float32)
     for index in range(len(spans)):
         seed, target = seeds[index], out[index]
         image = pixels[spans[index, 0] : spans[index, 1]]
         source_height, source_width = spans[index, 2], spans[index, 3]
-        top, left, height, width = 0, 0, rows, columns
-        if plan.letterbox:
-            top, left, height, width = draws.letterboxed(source_height, source_width, rows, columns)
-        mirrored = plan.flip_step != ABSENT and draws.happens(
-            draws.child_seed(seed, plan.flip_step), plan.flip_probability
-        )
-        if mirrored:
-            left = columns - width - left
-        if plan.shift_step != ABSENT:
-            step_seed = draws.child_seed(seed, plan.shift_step)
-            row, column = draws.corner(step_seed, 2 * plan.padding, 2 * plan.padding)
-            top, left = top + plan.padding - row, left + plan.padding - column
+        top, left, height, width, mirrored = _place(plan, seed, spans[index], rows, columns)
+        if not index or source_height != spans[index - 1, 2] or source_width != spans[index - 1, 3]:
+            starts, weights = resampling.taps(source_height, height)
+            across = resampling.taps(source_width, width)
+            window = weights.shape[1]
+            slots = resampling.slots_for(window)
+            ring = np.empty((slots + 1, 3, wide), float32)  # the last row is for blends
+            band = np.empty((3 * source_width, LANES), float32)
+        for x in range(wide):
+            place = min(max(x - left, 0), width - 1)
+            places[x] = width - 1 - place if mirrored else place
         if plan.jitter_step != ABSENT:
             step_seed = draws.child_seed(seed, plan.jitter_step)
             draws.colour_map(step_seed, plan.jitter_strengths, _mean_grey(image), colours)
-
-        y0, y1 = min(max(top, 0), rows), min(max(top + height, 0), rows)
-        x0, x1 = min(max(left, 0), columns), min(max(left + width, 0), columns)
-        down = _taps(source_height, height, y0 - top, y1 - y0, np.bool_(False))
-        across = _taps(source_width, width, x0 - left, x1 - x0, mirrored)
-        _resample(image, source_width, down, across, y0, x0, plan, colours, target)
-        for y_from, x_from, y_to, x_to in (
-            (0, 0, y0, columns),
-            (y1, 0, rows, columns),
-            (y0, 0, y1, x0),
-            (y0, x1, y1, columns),
-        ):
-            _paint(target, y_from, x_from, y_to, x_to, plan.fill)
+        y0 = x0 = y1 = x1 = 0
         if plan.erase_step != ABSENT:
             step_seed = draws.child_seed(seed, plan.erase_step)
             y0, x0, y1, x1 = draws.erased_box(step_seed, rows, columns, plan.erase_limits)
-            _paint(target, y0, x0, y1, x1, plan.erase_fill)
+        _draw_overlays(plan, left, left + width, x0, x1, overlays)
+
+        ready = 0
+        for y in range(rows):
+            place = min(max(y - top, 0), height - 1)
+            overlay = _OUTSIDE * (place != y - top) + _ERASED * (y0 <= y < y1)
+            start = starts[uintp(place)]
+            while ready < start + window:
+                resampling.turn_band(image, 3 * source_width, ready, band)
+                resampling.resample_band(band, across, places, squares, ring, ready & (slots - 1))
+                ready += LANES
+            if window == 2 and plan.jitter_step == ABSENT:  # enlarging, the usual case in re-ID
+                upper = start & (slots - 1), weights[uintp(place), 0]
+                lower = (start + 1) & (slots - 1), weights[uintp(place), 1]
+            else:
+                if overlay < _OUTSIDE:
+                    resampling.blend_rows(ring, start, weights[uintp(place)])
+                    if plan.jitter_step != ABSENT:
+                        _recolour(ring[slots], colours)
+                upper, lower = (slots, float32(1)), (slots, float32(0))
+            _write_row(plan, ring, upper, lower, overlays, overlay, target, y, streams)
+    fence()
 
 
-@kernel
+@inner_kernel
+def _place(
+    plan: np.record, seed: int, span: np.ndarray, rows: int, columns: int
+) -> tuple[int, int, int, int, bool]:
+    """The top, left, height and width of the resized image, and whether it is mirrored."""
+    top, left, height, width = 0, 0, rows, columns
+    if plan.letterbox:
+        top, left, height, width = draws.letterboxed(span[2], span[3], rows, columns)
+    mirrored = plan.flip_step != ABSENT and draws.happens(
+        draws.child_seed(seed, plan.flip_step), plan.flip_probability
+    )
+    if mirrored:
+        left = columns - width - left
+    if plan.shift_step != ABSENT:
+        step_seed = draws.child_seed(seed, plan.shift_step)
+        row, column = draws.corner(step_seed, 2 * plan.padding, 2 * plan.padding)
+        top, left = top + plan.padding - row, left + plan.padding - column
+    return top, left, height, width, mirrored
+
+
+@inner_kernel
 def _mean_grey(image: np.ndarray) -> float:
     red = green = blue = 0
     for pixel in range(len(image) // 3):
@@ -90,120 +136,60 @@ def _mean_grey(image: np.ndarray) -> float:
     return 3 * (draws.LUMA[0] * red + draws.LUMA[1] * green + draws.LUMA[2] * blue) / len(image)
 
 
-@kernel
-def _taps(
-    source: int, scaled: int, first: int, count: int, mirrored: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """For `count` places from `first` on an axis: where the window starts, and its weights."""
-    scale = source / scaled
-    reach = max(scale, 1.0)
-    window = min(int(np.ceil(2 * reach)), source)
-    starts = np.empty(count, np.int64)
-    weights = np.empty((count, window), float32)
-    for place in range(count):
-        centre = ((scaled - 1 - first - place if mirrored else first + place) + 0.5) * scale
-        start = min(max(int(centre - reach + 0.5), 0), source - window)
-        starts[place] = start
-        total = 0.0
-        for tap in range(window):
-            weight = max(reach - abs(start + tap + 0.5 - centre), 0.0)
-            weights[place, tap] = weight
-            total += weight
-        for tap in range(window):
-            weights[place, tap] /= total
-    return starts, weights
-
-
-@kernel
-def _resample(
-    image: np.ndarray,
-    source_width: int,
-    down: tuple[np.ndarray, np.ndarray],
-    across: tuple[np.ndarray, np.ndarray],
-    top: int,
-    left: int,
-    plan: np.record,
-    colours: np.ndarray,
-    target: np.ndarray,
+@inner_kernel
+def _draw_overlays(
+    plan: np.record, left: int, right: int, erased_from: int, erased_to: int, overlays: np.ndarray
 ) -> None:
-    """Write whole rows of `target` from `top` on. What lies beside the image is painted later."""
-    starts, weights = down
-    window, columns = weights.shape[1], target.shape[2]
-    ring = np.zeros((window, 3, columns), float32)
-    blend = np.empty((3, columns), float32)
-    source_row = np.empty(3 * source_width, float32)
-    ready = 0
-    for place in range(len(starts)):
-        start, y = starts[place], uintp(top + place)
-        for row in range(max(ready, start), start + window):
-            offset = uintp(3 * source_width * row)
-            for i in range(len(source_row)):
-                source_row[i] = image[offset + uintp(i)]
-            _resample_across(source_row, across[0], across[1], uintp(left), ring, row % window)
-        ready = start + window
-
-        slot = uintp(start % window)
-        if window == 2 and plan.jitter_step == ABSENT:  # enlarging, the usual case in re-ID
-            other = uintp(1) - slot
-            for channel in range(3):
-                gain, bias = plan.gain[channel], plan.bias[channel]
-                upper, lower = weights[place, 0] * gain, weights[place, 1] * gain
-                for x in range(columns):
-                    value = ring[slot, channel, x] * upper + ring[other, channel, x] * lower
-                    target[channel, y, x] = value + bias
-            continue
-        for channel in range(3):
-            weight = weights[place, 0]
-            for x in range(columns):
-                blend[channel, x] = ring[slot, channel, x] * weight
-        for tap in range(1, window):
-            slot, weight = uintp((start + tap) % window), weights[place, tap]
-            for channel in range(3):
-                for x in range(columns):
-                    blend[channel, x] += ring[slot, channel, x] * weight
-        for channel in range(3):
-            gain, bias = plan.gain[channel], plan.bias[channel]
-            if plan.jitter_step == ABSENT:
-                for x in range(columns):
-                    target[channel, y, x] = blend[channel, x] * gain + bias
-                continue
-            red, green, blue = colours[channel, 0], colours[channel, 1], colours[channel, 2]
-            lift = colours[channel, 3]
-            for x in range(columns):
-                value = blend[0, x] * red + blend[1, x] * green + blend[2, x] * blue + lift
-                target[channel, y, x] = min(max(value, float32(0)), float32(255)) * gain + bias
-
-
-@kernel
-def _resample_across(
-    row: np.ndarray, starts: np.ndarray, weights: np.ndarray, left: int, ring: np.ndarray, slot: int
-) -> None:
-    window, into = weights.shape[1], uintp(slot)
-    if window == 2:
-        for place in range(len(starts)):
-            at, x = uintp(3 * starts[place]), left + uintp(place)
-            near, far = weights[place, 0], weights[place, 1]
-            for channel in range(3):
-                i = at + uintp(channel)
-                ring[into, channel, x] = row[i] * near + row[i + uintp(3)] * far
-        return
-    for place in range(len(starts)):
-        at, x = uintp(3 * starts[place]), left + uintp(place)
-        red = green = blue = float32(0)
-        for tap in range(window):
-            weight, i = weights[place, tap], at + uintp(3 * tap)
-            red += row[i] * weight
-            green += row[i + uintp(1)] * weight
-            blue += row[i + uintp(2)] * weight
-        ring[into, 0, x], ring[into, 1, x], ring[into, 2, x] = red, green, blue
-
-
-@kernel
-def _paint(
-    target: np.ndarray, top: int, left: int, bottom: int, right: int, colour: np.ndarray
-) -> None:
+    """The four kinds of row as colours, with NaN where the image shows."""
     for channel in range(3):
-        level = colour[channel]
-        for y in range(top, bottom):
-            for x in range(right - left):
-                target[channel, uintp(y), uintp(left) + uintp(x)] = level
+        fill, erase_fill = plan.fill[channel], plan.erase_fill[channel]
+        for x in range(overlays.shape[2]):
+            border = float32(np.nan) if left <= x < right else fill
+            erased = erased_from <= x < erased_to
+            overlays[0, channel, x] = border
+            overlays[_ERASED, channel, x] = erase_fill if erased else border
+            overlays[_OUTSIDE, channel, x] = fill
+            overlays[_OUTSIDE + _ERASED, channel, x] = erase_fill if erased else fill
+
+
+@inner_kernel
+def _recolour(row: np.ndarray, colours: np.ndarray) -> None:
+    wide = row.shape[1]
+    for x in range(0, wide, LANES):
+        red, green, blue = load(row, x), load(row, wide + x), load(row, 2 * wide + x)
+        for channel in range(3):
+            value = red * repeat(colours[channel, 0]) + green * repeat(colours[channel, 1])
+            value = value + blue * repeat(colours[channel, 2]) + repeat(colours[channel, 3])
+            store(row, channel * wide + x, clip(value, repeat(0), repeat(255)))
+
+
+@inner_kernel
+def _write_row(
+    plan: np.record,
+    ring: np.ndarray,
+    upper: tuple[int, float],
+    lower: tuple[int, float],
+    overlays: np.ndarray,
+    overlay: int,
+    target: np.ndarray,
+    y: int,
+    streams: bool,
+) -> None:
+    """Mix two rows of the ring, each given as its slot and weight, normalise and overlay them."""
+    _, rows, columns = target.shape
+    wide = ring.shape[2]
+    for channel in range(3):
+        gain, bias = plan.gain[channel], repeat(plan.bias[channel])
+        near, near_weight = (3 * upper[0] + channel) * wide, repeat(upper[1] * gain)
+        far, far_weight = (3 * lower[0] + channel) * wide, repeat(lower[1] * gain)
+        paint, at = (3 * overlay + channel) * wide, (channel * rows + y) * columns
+        for x in range(0, wide, LANES):
+            value = load(ring, near + x) * near_weight + load(ring, far + x) * far_weight + bias
+            value = cover(value, load(overlays, paint + x))
+            if streams:
+                stream(target, at + x, value)
+            elif x + LANES <= columns:
+                store(target, at + x, value)
+            else:
+                for rest in range(columns - x):
+                    target[channel, y, x + rest] = lane(value, rest)
