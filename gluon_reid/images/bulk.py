@@ -1,6 +1,6 @@
-"""Decodes a batch's images with as little Python as the decoder allows.
+"""Decodes a batch's images without the GIL.
 
-Compiled code reads the files and picks out the ordinary JPEGs. Any other image, and any failure,
+Compiled code reads the files and decodes the ordinary JPEGs. Any other image, and any failure,
 goes to `ImageStore.read`, so that results and errors are those of reading one image at a time.
 """
 
@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from simplejpeg import decode_jpeg
 
 from gluon_reid.columns import frozen
+from gluon_reid.images import libjpeg
 from gluon_reid.images.stores import ImageRefs, ImageStore
-from gluon_reid.jit import kernel
+from gluon_reid.jit import inner_kernel, kernel
 
-_ENCODED_ROOM = 4 << 20
+_FILE_ROOM = 4 << 20
 _PIXEL_ROOM = 8 << 20
 # Pixels are handed on once there are this many bytes, while they are still in the CPU's cache.
 _PIXEL_GOAL = 2 << 20
@@ -32,8 +32,14 @@ _close = types.ExternalFunction("close", types.intc(types.intc))
 class _Scratch(threading.local):
     def __init__(self) -> None:
         self.path = np.empty(_MAX_PATH, np.uint8)
-        self.encoded = np.empty(_ENCODED_ROOM, np.uint8)
+        self.file = np.empty(_FILE_ROOM, np.uint8)
         self.pixels = np.empty(_PIXEL_ROOM, np.uint8)
+
+    @property
+    def decoder(self) -> np.ndarray | None:
+        if "decoder" not in self.__dict__:  # not at import, since the first one compiles
+            self.__dict__["decoder"] = libjpeg.new_decoder()
+        return self.__dict__["decoder"]
 
 
 _scratch = _Scratch()
@@ -69,68 +75,54 @@ def _holds_its_pixels(refs: ImageRefs) -> bool:
 
 def _decode_run(refs: ImageRefs, first: int) -> ImageRefs | None:
     """Ordinary JPEGs from `first` on, or None if the first image is something else."""
-    spans = np.ascontiguousarray(refs.spans[first:], np.int64)
-    sources, targets = np.empty_like(spans), np.empty_like(spans)
-    prefix = np.frombuffer(refs.prefix, np.uint8)
-    from_files = refs.kind == ImageRefs.FILES
-    data = frozen(refs.data)
-    count = _gather_jpegs(
-        from_files, prefix, data, spans, _scratch.path, _scratch.encoded, sources, targets
+    if _scratch.decoder is None:
+        return None
+    spans = np.array(refs.spans[first:], np.int64, order="C")
+    count = _decode_jpegs(
+        _scratch.decoder,
+        refs.kind == ImageRefs.FILES,
+        np.frombuffer(refs.prefix, np.uint8),
+        frozen(refs.data),
+        spans,
+        _scratch.path,
+        _scratch.file,
+        _scratch.pixels,
     )
-    encoded, pixels = (_scratch.encoded if from_files else data).data, _scratch.pixels.data
-    for done, (start, end, target, target_end) in enumerate(sources[:count].tolist()):
-        try:
-            decode_jpeg(encoded[start:end], buffer=pixels[target:target_end])
-        except (ValueError, KeyError):
-            count = done
-            break
-    return ImageRefs(ImageRefs.PIXELS, _scratch.pixels, targets[:count]) if count else None
+    return ImageRefs(ImageRefs.PIXELS, _scratch.pixels, spans[:count]) if count else None
 
 
 @kernel
-def _gather_jpegs(
+def _decode_jpegs(
+    decoder: np.ndarray,
     from_files: bool,
     prefix: np.ndarray,
     data: np.ndarray,
     spans: np.ndarray,
     path: np.ndarray,
-    encoded: np.ndarray,
-    sources: np.ndarray,
-    targets: np.ndarray,
+    file: np.ndarray,
+    pixels: np.ndarray,
 ) -> int:
-    """Count the leading ordinary JPEGs that fit, and note where each is and where it will go."""
-    used = filled = 0
+    """Decode and count the leading ordinary JPEGs that fit. Their spans become their pixels'."""
+    filled = 0
     for row in range(len(spans)):
         start, end = spans[row, 0], spans[row, 1]
         if filled >= _PIXEL_GOAL or not 0 <= start <= end <= len(data):
             return row
+        encoded = data[start:end]
         if from_files:
-            length = _read_file(prefix, data[start:end], path, encoded[used:])
-            start, end = used, used + length
-            used = end
-            height, width = _ordinary_jpeg_size(encoded[start:end])
-        else:
-            height, width = _ordinary_jpeg_size(data[start:end])
+            encoded = file[: _read_file(prefix, encoded, path, file)]
+        height, width = _ordinary_jpeg_size(encoded)
         after = filled + height * width * 3
-        if after == filled or after > _PIXEL_ROOM:
+        if not filled < after <= len(pixels):
             return row
-        sources[row, 0], sources[row, 1], sources[row, 2], sources[row, 3] = (
-            start,
-            end,
-            filled,
-            after,
-        )
-        targets[row, 0], targets[row, 1], targets[row, 2], targets[row, 3] = (
-            filled,
-            after,
-            height,
-            width,
-        )
+        if not libjpeg.decode(decoder, encoded, pixels[filled:], height, width):
+            return row
+        spans[row, 0], spans[row, 1], spans[row, 2], spans[row, 3] = filled, after, height, width
         filled = after
     return len(spans)
 
 
-@kernel
+@inner_kernel
 def _read_file(prefix: np.ndarray, name: np.ndarray, path: np.ndarray, room: np.ndarray) -> int:
     """Read a file into `room`, and return its length: 0 if it cannot be read or does not fit."""
     length = len(prefix) + len(name)
@@ -150,7 +142,7 @@ def _read_file(prefix: np.ndarray, name: np.ndarray, path: np.ndarray, room: np.
     return count if 0 < count < len(room) else 0
 
 
-@kernel
+@inner_kernel
 def _ordinary_jpeg_size(data: np.ndarray) -> tuple[int, int]:
     """The height and width of a grey or three-colour JPEG without EXIF, and (0, 0) for all else."""
     height = width = 0
@@ -172,6 +164,6 @@ def _ordinary_jpeg_size(data: np.ndarray) -> tuple[int, int]:
     return 0, 0
 
 
-@kernel
+@inner_kernel
 def _big_endian(data: np.ndarray, at: int) -> np.int64:
     return 256 * np.int64(data[at]) + np.int64(data[at + 1])
