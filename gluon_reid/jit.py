@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numba
+from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import register_jitable
 
 
@@ -24,3 +25,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 def inner_kernel(function: Callable[..., Any]) -> Any:
     """Decorator for code that only kernels call. It counts no references, so cannot allocate."""
     return register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function)
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """Decorator for code that writes LLVM. Kernels call it without its first argument."""
+    return numba_intrinsic(function)

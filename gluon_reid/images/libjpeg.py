@@ -15,32 +15,31 @@ import simplejpeg
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from PIL import Image
 
-from gluon_reid.jit import cached, kernel
+from gluon_reid.jit import cached, intrinsic, kernel
 
 # The library's version and the size of its jpeg_decompress_struct, on 64-bit systems. It refuses
 # a pair that is not its own.
 _INTERFACES = ((62, 632), (80, 656))
 _RGB = 2
 _ROWS_AT_ONCE = 16
-# A jmp_buf, a jpeg_error_mgr and a jpeg_decompress_struct, each with room to spare. Only leading
-# fields are named, which are the same in every version.
-_FIELDS = {
-    "error_exit": (512, "u8"),
-    "output_message": (512 + 16, "u8"),
-    "errors": (1024, "u8"),
-    "width": (1024 + 48, "u4"),
-    "height": (1024 + 52, "u4"),
-    "colour_space": (1024 + 64, "i4"),
-    "rows": (2048, f"{_ROWS_AT_ONCE}u8"),
-    "version": (2304, "i8"),
-    "size": (2312, "i8"),
-    "escape": (2320, "u8"),
+# A decoder starts with a jmp_buf, a jpeg_error_mgr and a jpeg_decompress_struct, each with room to
+# spare. Only their leading fields are named, which are the same in every version.
+_ERRORS_AT, _STRUCT_AT, _ROWS_AT = 512, 1024, 2048
+_FIELDS: Any = {
+    "error_exit": ("u8", _ERRORS_AT),
+    "output_message": ("u8", _ERRORS_AT + 16),
+    "errors": ("u8", _STRUCT_AT),
+    "width": ("u4", _STRUCT_AT + 48),
+    "height": ("u4", _STRUCT_AT + 52),
+    "colour_space": ("i4", _STRUCT_AT + 64),
+    "rows": (f"{_ROWS_AT_ONCE}u8", _ROWS_AT),
+    "version": ("i8", 2304),
+    "size": ("i8", 2312),
+    "escape": ("u8", 2320),
 }
-_DECODER = np.dtype({name: (kind, offset) for name, (offset, kind) in _FIELDS.items()})
-_ERRORS_AT, _STRUCT_AT, _ROWS_AT = (_FIELDS[name][0] for name in ("error_exit", "errors", "rows"))
+_DECODER = np.dtype(_FIELDS)
 
 _ADDRESS, _INT = types.intp, types.intc
 _functions: list[str] = []
