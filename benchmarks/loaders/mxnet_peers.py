@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.loaders import inputs as job
 from benchmarks.loaders.contestant import Configurations
-from gluon_reid.backend import import_gluoncv, writable_view
+from gluon_reid.backend import import_gluoncv, readable_view
 
 import mxnet as mx  # isort: skip  # on Python 3.12 it must follow gluon_reid
 
@@ -18,7 +18,7 @@ import mxnet as mx  # isort: skip  # on Python 3.12 it must follow gluon_reid
 def images_of(batches: Iterable[Any]) -> Iterator[np.ndarray]:
     """Each batch's first array, without a copy."""
     for images, *_ in batches:
-        yield writable_view(images)
+        yield readable_view(images)
 
 
 def _stock_loaders(dataset: Any, batch_size: int, batchify_fn: Any = None) -> Configurations:

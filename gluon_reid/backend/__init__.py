@@ -8,7 +8,7 @@ from gluon_reid.backend.arrays import (
     use_allocator,
 )
 from gluon_reid.backend.buffers import release_idle_buffers
-from gluon_reid.backend.c_api import address_of, wrap_memory, writable_view
+from gluon_reid.backend.c_api import address_of, readable_view, wrap_memory, writable_view
 from gluon_reid.backend.contexts import parse_contexts, pin, split_and_load, to_context
 from gluon_reid.backend.gluoncv_import import import_gluoncv
 from gluon_reid.backend.nesting import map_arrays
@@ -21,6 +21,7 @@ __all__ = [
     "map_arrays",
     "parse_contexts",
     "pin",
+    "readable_view",
     "release_idle_buffers",
     "split_and_load",
     "to_context",

@@ -62,8 +62,11 @@ def _allocate(
     made = allocator(shape, dtype) if allocator else None
     if made is None and in_stock_worker:
         made = allocate_shared(shape, dtype)
-    if made is None and elements * dtype.itemsize >= MIN_POOLED_BYTES:
-        made = pool.allocate(shape, dtype, elements * dtype.itemsize)
+    size = elements * dtype.itemsize
+    if made is None and size >= MIN_POOLED_BYTES:
+        made = pool.allocate(shape, dtype, size)
+    if made is None and for_batch:
+        made = c_api.on_heap(shape, dtype, size)
     if made is None:
         array = c_api.empty(shape, dtype, _CPU)
         made = array, c_api.view_of(array, c_api.address_of(array), shape, dtype)

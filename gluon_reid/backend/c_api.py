@@ -2,23 +2,36 @@
 
 import ctypes
 import os
+import struct
+from array import array as int_array
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import mxnet as mx
+import numba
 import numpy as np
 from mxnet.base import _LIB, NDArrayHandle, check_call
 from mxnet.ndarray import NDArray
-from mxnet.ndarray.ndarray import (
-    DLContext,
-    DLManagedTensor,
-    _new_alloc_handle,
-    _new_from_shared_mem,
-)
+from mxnet.ndarray.ndarray import DLManagedTensor, _new_alloc_handle, _new_from_shared_mem
 
-_DLPACK_CPU = DLContext(1, 0)
+from gluon_reid.jit import cached
+
+_ALIGNMENT = 64
+# DLPack's data, device and its number, axes, dtype (3), shape, strides, offset, manager, deleter.
+_MANAGED_TENSOR = struct.Struct("PiiiBBHPPQPP")
 _DLPACK_KINDS = {"i": 0, "u": 1, "b": 1, "f": 2}
-_Deleter = dict(DLManagedTensor._fields_)["deleter"]
+_INT_POINTER = numba.types.CPointer(numba.int64)
+_free: Any = numba.types.ExternalFunction("free", numba.void(_INT_POINTER))
+
+# These calls are so short that they keep the GIL: getting it back would cost more.
+_malloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", ctypes.CDLL(None)))
+_get_data = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
+    ("MXNDArrayGetData", _LIB)
+)
+_from_managed_tensor = ctypes.PYFUNCTYPE(
+    ctypes.c_int, ctypes.c_char_p, ctypes.c_bool, ctypes.c_void_p
+)(("MXNDArrayFromDLPackEx", _LIB))
 
 
 def _from_handle(handle: NDArrayHandle) -> NDArray:
@@ -54,16 +67,27 @@ def view_of(array: NDArray, address: int, shape: tuple[int, ...], dtype: np.dtyp
 
 def address_of(array: NDArray) -> int:
     """Where a CPU array's values are, once pending operations on it have ended."""
-    # Without the wait, an operation on recycled memory may still be writing there.
     check_call(_LIB.MXNDArrayWaitToWrite(array.handle))
+    return _address(array)
+
+
+def _address(array: NDArray) -> int:
     pointer = ctypes.c_void_p()
-    check_call(_LIB.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))
+    check_call(_get_data(array.handle, ctypes.byref(pointer)))
     return pointer.value or 0
 
 
 def writable_view(array: NDArray) -> np.ndarray:
     """A NumPy view of a CPU array that is not empty."""
     return view_of(array, address_of(array), array.shape, np.dtype(array.dtype))
+
+
+def readable_view(array: NDArray) -> np.ndarray:
+    """The same, read-only. It does not queue behind MXNet's work on other arrays."""
+    array.wait_to_read()
+    view = view_of(array, _address(array), array.shape, np.dtype(array.dtype))
+    view.flags.writeable = False
+    return view
 
 
 def wrap_memory(
@@ -74,15 +98,32 @@ def wrap_memory(
     The int64 at `in_use_address` is 1 from now until MXNet has dropped the last view of the array
     and run the last operation on it, and then 0. The caller keeps both mapped until then.
     """
-    dtype = np.dtype(dtype)
-    lengths = (ctypes.c_int64 * len(shape))(*shape)
-    managed = DLManagedTensor(manager_ctx=in_use_address, deleter=_deleter())
-    tensor = managed.dl_tensor
-    tensor.data, tensor.ctx, tensor.ndim, tensor.shape = address, _DLPACK_CPU, len(shape), lengths
-    tensor.dtype = (_DLPACK_KINDS[dtype.kind], 1 if dtype.kind == "b" else 8 * dtype.itemsize, 1)
     ctypes.c_int64.from_address(in_use_address).value = 1
+    return _from_dlpack(address, shape, np.dtype(dtype), in_use_address, _deleter(_mark_free))
+
+
+def on_heap(shape: tuple[int, ...], dtype: np.dtype, size: int) -> tuple[NDArray, np.ndarray]:
+    """An array of `size` bytes from malloc, and its view.
+
+    The view of an array that MXNet made needs a turn in its engine's queue, behind the training.
+    """
+    block = _malloc(size + _ALIGNMENT)
+    if not block:
+        raise MemoryError(f"no memory is left for an array of shape {shape}")
+    address = block + -block % _ALIGNMENT
+    array = _from_dlpack(address, shape, dtype, block, _deleter(_free_block))
+    return array, view_of(array, address, shape, dtype)
+
+
+def _from_dlpack(
+    address: int, shape: tuple[int, ...], dtype: np.dtype, manager: int, deleter: int
+) -> NDArray:
+    lengths = int_array("q", shape)
+    kind = _DLPACK_KINDS[dtype.kind], 1 if dtype.kind == "b" else 8 * dtype.itemsize, 1
+    layout = lengths.buffer_info()[0], 0, 0
+    managed = _MANAGED_TENSOR.pack(address, 1, 0, len(shape), *kind, *layout, manager, deleter)
     handle = NDArrayHandle()
-    check_call(_LIB.MXNDArrayFromDLPackEx(ctypes.byref(managed), True, ctypes.byref(handle)))
+    check_call(_from_managed_tensor(managed, True, ctypes.byref(handle)))
     return _from_handle(handle)
 
 
@@ -98,14 +139,14 @@ def _mark_free(managed: Any) -> None:
     managed[_MANAGER_SLOT][0] = 0
 
 
+def _free_block(managed: Any) -> None:
+    _free(managed[_MANAGER_SLOT])
+
+
 @cache
-def _deleter() -> Any:
+def _deleter(function: Callable[[Any], None]) -> int:
     # Native code: MXNet calls it from its own threads, and taking the GIL there deadlocks fork.
-    import numba
-
-    from gluon_reid.jit import cached
-
-    signature = numba.void(numba.types.CPointer(numba.types.CPointer(numba.int64)))
-    compiled = cached(partial(numba.cfunc, signature), _mark_free)
+    signature = numba.void(numba.types.CPointer(_INT_POINTER))
+    compiled = cached(partial(numba.cfunc, signature), function)
     keep_forever(compiled)
-    return _Deleter(compiled.address)
+    return compiled.address

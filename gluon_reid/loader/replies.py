@@ -48,7 +48,7 @@ class _Writer(cloudpickle.Pickler):
             return "class", address, value.__name__, _class_by_value(value)
         if type(value) in (mx.nd.NDArray, mx.np.ndarray):
             is_mappable = value.size and value.ctx.device_type != "gpu"
-            array = backend.writable_view(value) if is_mappable else value.asnumpy()
+            array = backend.readable_view(value) if is_mappable else value.asnumpy()
             slot = self._ring.lend(array)
             data = array.tobytes() if slot is None else slot
             return "array", data, array.shape, array.dtype.str, type(value) is mx.np.ndarray
@@ -68,7 +68,8 @@ class _Reader(pickle.Unpickler):
         if isinstance(data, Slot):
             array = self._ring.wrap(data, shape, np.dtype(dtype))
         else:
-            array = backend.to_ndarray(np.frombuffer(data, dtype).reshape(shape))
+            array, view = backend.allocate(shape, dtype)
+            view[...] = np.frombuffer(data, dtype).reshape(shape)
         if isinstance(array, mx.np.ndarray) == is_np:
             return array
         return array.as_np_ndarray() if is_np else array.as_nd_ndarray()
