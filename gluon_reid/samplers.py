@@ -3,6 +3,7 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from gluon_reid.columns import frozen, offsets_of
 from gluon_reid.errors import DataError, require_int
-from gluon_reid.seeding import SampleKey, derive, seeded_keys
+from gluon_reid.seeding import KeyArray, SampleKey, derive
 
 _Item = TypeVar("_Item")
 
@@ -38,6 +39,10 @@ class EpochSampler(ABC, Generic[_Item]):
         self.epoch = int(epoch)
 
     def __iter__(self) -> Iterator[_Item]:
+        return self._items(self.key_arrays())
+
+    def key_arrays(self) -> Iterator[KeyArray]:
+        """The next epoch in the loader's quick form: the batches, or else stretches of keys."""
         epoch = self.epoch
         self.epoch += 1
         plan = np.random.default_rng(derive(self.seed, epoch))
@@ -54,8 +59,11 @@ class EpochSampler(ABC, Generic[_Item]):
     @abstractmethod
     def __len__(self) -> int: ...
 
+    def _items(self, arrays: Iterator[KeyArray]) -> Iterator[Any]:
+        return map(list, arrays)
+
     @abstractmethod
-    def _draw(self, plan: np.random.Generator, stream: int) -> Iterator[_Item]:
+    def _draw(self, plan: np.random.Generator, stream: int) -> Iterator[KeyArray]:
         """This rank's share of an epoch. `plan` is the same on all ranks; `stream` seeds keys."""
 
     def _share(self, order: np.ndarray) -> np.ndarray:
@@ -92,13 +100,16 @@ class ShuffleSampler(EpochSampler[SampleKey]):
     def settings(self) -> dict[str, Any]:
         return {"samples": self.length, "shuffle": self.shuffle, **super().settings()}
 
-    def _draw(self, plan: np.random.Generator, stream: int) -> Iterator[SampleKey]:
+    def _items(self, arrays: Iterator[KeyArray]) -> Iterator[SampleKey]:
+        return chain.from_iterable(arrays)
+
+    def _draw(self, plan: np.random.Generator, stream: int) -> Iterator[KeyArray]:
         order = self._share(
             plan.permutation(self.length) if self.shuffle else np.arange(self.length)
         )
-        step = 4096  # Keys are Python objects: make them as they are needed.
+        step = 4096  # Seeds are made as they are needed.
         for start in range(0, len(order), step):
-            yield from seeded_keys(order[start : start + step], stream, start)
+            yield KeyArray.at(order[start : start + step], stream, start)
 
 
 class IdentitySampler(EpochSampler[list[SampleKey]]):
@@ -147,7 +158,7 @@ class IdentitySampler(EpochSampler[list[SampleKey]]):
         """The indices of all images of the identity that image `index` shows."""
         return np.flatnonzero(self._owners == self._owners[index])
 
-    def _draw(self, plan: np.random.Generator, stream: int) -> Iterator[list[SampleKey]]:
+    def _draw(self, plan: np.random.Generator, stream: int) -> Iterator[KeyArray]:
         batches = len(self) * self.world_size
         order = plan.permutation(len(self._counts))
         quotas = _apportion(self._counts[order], batches * self.identities, batches, plan)
@@ -161,7 +172,7 @@ class IdentitySampler(EpochSampler[list[SampleKey]]):
 
         seats = _seat_apart(owners, batches, plan)[self.rank :: self.world_size]
         for number, row in enumerate(groups[seats].reshape(len(self), -1)):
-            yield seeded_keys(row, stream, number * len(row))
+            yield KeyArray.at(row, stream, number * len(row))
 
 
 class BucketSampler(EpochSampler[list[SampleKey]]):
@@ -202,13 +213,13 @@ class BucketSampler(EpochSampler[list[SampleKey]]):
             **super().settings(),
         }
 
-    def _draw(self, plan: np.random.Generator, stream: int) -> Iterator[list[SampleKey]]:
+    def _draw(self, plan: np.random.Generator, stream: int) -> Iterator[KeyArray]:
         order = self._share(plan.permutation(len(self._measures)))
         pools = np.arange(len(order)) // (self.pool * self.batch_size)
         order = order[np.lexsort((self._measures[order], pools))]
         # Ranks shuffle alike, so in each step they work on batches of like cost.
         for start in (plan.permutation(len(self)) * self.batch_size).tolist():
-            yield seeded_keys(order[start : start + self.batch_size], stream, start)
+            yield KeyArray.at(order[start : start + self.batch_size], stream, start)
 
 
 def _checksum(values: np.ndarray) -> str:

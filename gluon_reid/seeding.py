@@ -2,8 +2,8 @@
 
 import operator
 import secrets
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, overload
 
 import numpy as np
 
@@ -26,6 +26,41 @@ class SampleKey(int):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SampleKey, (int(self), self.seed)
+
+
+class KeyArray(Sequence[SampleKey]):
+    """Keys as two int64 arrays. A fused fetch reads those, so no object is made for each key."""
+
+    def __init__(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        self.indices = indices
+        self.seeds = seeds
+
+    @classmethod
+    def at(cls, indices: np.ndarray, stream: int, start: int = 0) -> "KeyArray":
+        """Keys for `indices`, which stand at positions from `start` in an epoch's `stream`."""
+        return cls(indices.astype(np.int64, copy=False), _seeds(stream, start, len(indices)))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @overload
+    def __getitem__(self, place: int) -> SampleKey: ...
+    @overload
+    def __getitem__(self, place: slice) -> "KeyArray": ...
+    def __getitem__(self, place: int | slice) -> "SampleKey | KeyArray":
+        if isinstance(place, slice):
+            return KeyArray(self.indices[place], self.seeds[place])
+        return SampleKey(self.indices.item(place), self.seeds.item(place))
+
+    def __iter__(self) -> Iterator[SampleKey]:
+        return map(SampleKey, self.indices.tolist(), self.seeds.tolist())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack_keys, (self.indices.tobytes(), self.seeds.tobytes())  # quicker than arrays
+
+
+def _unpack_keys(*columns: bytes) -> KeyArray:
+    return KeyArray(*(np.frombuffer(column, np.int64).copy() for column in columns))
 
 
 def _mix(state: Any, counter: Any) -> Any:
@@ -52,8 +87,24 @@ def child_seed(seed: int, position: int) -> int:
 def seeded_keys(indices: Iterable[int], stream: int, start: int = 0) -> list[SampleKey]:
     """Keys for `indices`, which stand at positions from `start` in an epoch's `stream`."""
     plain = indices.tolist() if isinstance(indices, np.ndarray) else list(indices)
-    positions = np.arange(start, start + len(plain), dtype=np.uint64)
-    return list(map(SampleKey, plain, _mix(np.uint64(stream), positions).tolist()))
+    return list(map(SampleKey, plain, _seeds(stream, start, len(plain)).tolist()))
+
+
+def _seeds(stream: int, start: int, count: int) -> np.ndarray:
+    return _mix(np.uint64(stream), np.arange(start, start + count, dtype=np.uint64)).view(np.int64)
+
+
+def key_array(keys: Sequence[int], length: int) -> KeyArray | None:
+    """`keys` as arrays, or None unless all are ints from 0 to below `length`."""
+    indices = keys.indices if isinstance(keys, KeyArray) else np.array(keys)
+    if indices.dtype.kind != "i" or indices.ndim != 1 or not len(indices):
+        return None
+    indices = indices.astype(np.int64, copy=False)
+    if indices.view(np.uint64).max() >= length:  # a negative one is huge here
+        return None
+    if isinstance(keys, KeyArray):
+        return keys
+    return KeyArray(indices, np.array([seed_of(key) for key in keys], np.int64))
 
 
 def fresh_seed() -> int:

@@ -14,7 +14,7 @@ from gluon_reid.datasets.base import Dataset, Fetch
 from gluon_reid.errors import DataError
 from gluon_reid.images import ImageStore
 from gluon_reid.images.bulk import decoded_runs
-from gluon_reid.seeding import seed_of
+from gluon_reid.seeding import key_array
 from gluon_reid.transforms import RandomSource
 from gluon_reid.transforms.fusion import FusedChain
 
@@ -64,10 +64,10 @@ class ImageDataset(Dataset):
         return partial(self._fetch, chain, batchify_fn) if chain and not chain.first else None
 
     def _fetch(self, chain: FusedChain, batchify_fn: BatchifyFn, keys: Sequence[int]) -> Any:
-        indices = np.array(keys)
-        if indices.dtype.kind != "i" or indices.min() < 0 or indices.max() >= len(self):
+        arrays = key_array(keys, len(self))
+        if arrays is None:
             return batchify_fn([self[key] for key in keys])
-        seeds = np.array([seed_of(key) for key in keys], np.int64)
+        indices, seeds = arrays.indices, arrays.seeds
         images = Stacked(*allocate((len(keys), *chain.shape), np.float32))
         sizes = np.empty((len(keys), 2), np.int64)
         rows = slice(0, 0)

@@ -1,7 +1,7 @@
 """Datasets that show another one: whole, in part, or through a function."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from gluon_reid.columns import frozen
 from gluon_reid.datasets.base import Dataset, Fetch
 from gluon_reid.datasets.steps import OnNDArray, as_gluon_input, pipeline_of, refuse_stranding_boxes
 from gluon_reid.errors import DataError
-from gluon_reid.seeding import SampleKey, derive, rekey, seed_of
+from gluon_reid.seeding import KeyArray, SampleKey, derive, key_array, rekey, seed_of
 from gluon_reid.transforms import Transform
 
 
@@ -88,7 +88,12 @@ class Subset(Delegate):
 
     def _fused_fetch(self, batchify_fn: BatchifyFn) -> Fetch | None:
         fetch = super()._fused_fetch(batchify_fn)
-        return fetch and (lambda keys: fetch([self._inner_key(key) for key in keys]))
+        return fetch and (lambda keys: fetch(self._inner_keys(keys)))
+
+    def _inner_keys(self, keys: Sequence[int]) -> Sequence[int]:
+        if (arrays := key_array(keys, len(self))) is None:
+            return [self._inner_key(key) for key in keys]
+        return KeyArray(self._indices[arrays.indices], arrays.seeds)
 
 
 def _take(column: Any, indices: np.ndarray) -> Any:

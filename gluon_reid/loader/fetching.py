@@ -11,7 +11,7 @@ from gluon_reid.datasets.base import fused_fetch, is_builtin_pipeline
 from gluon_reid.loader.faults import Failure, name_sample, name_samples
 from gluon_reid.loader.order import Keys
 from gluon_reid.samplers import IdentitySampler
-from gluon_reid.seeding import SampleKey, rekey
+from gluon_reid.seeding import KeyArray, SampleKey, rekey
 
 # What is in hand, when it is not one sample's index.
 WHOLE_BATCH = -1
@@ -24,8 +24,8 @@ class Task(NamedTuple):
     numpy_mode: tuple[bool, bool]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Two lists of ints pickle several times faster than the keys do.
-        if set(map(type, self.keys)) != {SampleKey}:
+        # Two lists of ints pickle several times faster than a list of keys does.
+        if isinstance(self.keys, KeyArray) or set(map(type, self.keys)) != {SampleKey}:
             return Task, tuple(self)
         return _unpack_task, (list(map(int, self.keys)), [key.seed for key in self.keys], *self[1:])
 
@@ -124,7 +124,7 @@ class Fetcher:
                 raise _Failed(corrupt[keys[place]])
         return keys, samples
 
-    def _candidates(self, keys: Keys, place: int) -> Iterator[Any]:
+    def _candidates(self, keys: list[Any], place: int) -> Iterator[Any]:
         """The key at `place`, then its stand-ins, the best first. They depend only on the batch."""
         key = keys[place]
         yield key

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,10 +10,10 @@ import numpy as np
 from mxnet.gluon.data import BatchSampler
 
 from gluon_reid.loader.global_random import borrowed_generators
-from gluon_reid.samplers import EpochSampler
-from gluon_reid.seeding import SampleKey, derive, seeded_keys
+from gluon_reid.samplers import EpochSampler, ShuffleSampler
+from gluon_reid.seeding import KeyArray, SampleKey, derive, seeded_keys
 
-Keys = list[Any]
+Keys = Sequence[Any]
 
 
 class Order:
@@ -55,12 +55,12 @@ class Order:
             self.sampler.set_epoch(epoch)
 
     @property
-    def rolled_over(self) -> Keys:
+    def rolled_over(self) -> list[Any]:
         """The keys that last_batch="rollover" left for the next epoch."""
         return self.batch_sampler._prev if self._is_wrapped else []
 
     @rolled_over.setter
-    def rolled_over(self, keys: Keys) -> None:
+    def rolled_over(self, keys: list[Any]) -> None:
         if self._is_wrapped:
             self.batch_sampler._prev = keys
 
@@ -90,7 +90,7 @@ class Epoch:
             self._sampler = copy.copy(self._sampler)
             self._sampler._prev = list(self.rolled_in)
         stream = derive(order.seed, self.number)
-        batches = iter(self._sampler) if order.is_pure else _tamed(self._sampler, stream)
+        batches = _batches_of(self._sampler) if order.is_pure else _tamed(self._sampler, stream)
         # Gluon's BatchSampler starts its sampler, which reads the epoch, only when first asked.
         first = list(itertools.islice(batches, 1))
         order.epoch = self.number
@@ -102,13 +102,38 @@ class Epoch:
 
     def __next__(self) -> tuple[Keys, int]:
         number, keys = next(self._batches)
-        is_seeded = keys and isinstance(keys[0], SampleKey)
-        return keys, derive(keys[0].seed if is_seeded else self._stream, number)
+        first = keys[0] if keys else None
+        return keys, derive(first.seed if isinstance(first, SampleKey) else self._stream, number)
 
     @property
-    def rolled_out(self) -> Keys:
+    def rolled_out(self) -> list[Any]:
         """What is left for the next epoch, once this one has been read to its end."""
         return self._sampler._prev if isinstance(self._sampler, BatchSampler) else []
+
+
+def _batches_of(batch_sampler: Any) -> Iterator[Keys]:
+    """The batches of one of our samplers: as arrays, unless a subclass may give others."""
+    is_wrapped = type(batch_sampler) is BatchSampler
+    sampler = batch_sampler._sampler if is_wrapped else batch_sampler
+    if type(sampler).__iter__ is EpochSampler.__iter__:
+        if not is_wrapped:
+            return sampler.key_arrays()
+        if isinstance(sampler, ShuffleSampler) and batch_sampler._last_batch in ("keep", "discard"):
+            keep = batch_sampler._last_batch == "keep"
+            return _regrouped(sampler.key_arrays(), batch_sampler._batch_size, keep)
+    return iter(batch_sampler)
+
+
+def _regrouped(stretches: Iterator[KeyArray], size: int, keep_last: bool) -> Iterator[KeyArray]:
+    rest = KeyArray(np.empty(0, np.int64), np.empty(0, np.int64))
+    for keys in stretches:
+        keys = KeyArray(np.append(rest.indices, keys.indices), np.append(rest.seeds, keys.seeds))
+        whole = len(keys) - len(keys) % size
+        for start in range(0, whole, size):
+            yield keys[start : start + size]
+        rest = keys[whole:]
+    if rest and keep_last:
+        yield rest
 
 
 def _tamed(batch_sampler: Any, stream: int) -> Iterator[Keys]:

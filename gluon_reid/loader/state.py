@@ -73,7 +73,7 @@ def save_keys(keys: Keys) -> list[tuple[int, int | None]]:
     return [(int(key), getattr(key, "seed", None)) for key in keys]
 
 
-def restore_keys(saved: list[tuple[int, int | None]]) -> Keys:
+def restore_keys(saved: list[tuple[int, int | None]]) -> list[Any]:
     return [index if seed is None else SampleKey(index, seed) for index, seed in saved]
 
 
