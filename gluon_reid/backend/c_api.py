@@ -29,9 +29,17 @@ _malloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", ctypes.
 _get_data = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
     ("MXNDArrayGetData", _LIB)
 )
+_is_numpy_shape = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(("MXIsNumpyShape", _LIB))
 _from_managed_tensor = ctypes.PYFUNCTYPE(
     ctypes.c_int, ctypes.c_char_p, ctypes.c_bool, ctypes.c_void_p
 )(("MXNDArrayFromDLPackEx", _LIB))
+
+
+def numpy_mode() -> tuple[bool, bool]:
+    """The switches of `npx.set_np()`, which MXNet keeps for each thread."""
+    shapes = ctypes.c_int()
+    _is_numpy_shape(ctypes.byref(shapes))
+    return shapes.value != 0, mx.is_np_array()
 
 
 def _from_handle(handle: NDArrayHandle) -> NDArray:

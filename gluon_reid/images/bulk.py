@@ -34,12 +34,7 @@ class _Scratch(threading.local):
         self.path = np.empty(_MAX_PATH, np.uint8)
         self.file = np.empty(_FILE_ROOM, np.uint8)
         self.pixels = np.empty(_PIXEL_ROOM, np.uint8)
-
-    @property
-    def decoder(self) -> np.ndarray | None:
-        if "decoder" not in self.__dict__:  # not at import, since the first one compiles
-            self.__dict__["decoder"] = libjpeg.new_decoder()
-        return self.__dict__["decoder"]
+        self.decoder: np.ndarray | None = None  # not at import, since the first one compiles
 
 
 _scratch = _Scratch()
@@ -75,6 +70,8 @@ def _holds_its_pixels(refs: ImageRefs) -> bool:
 
 def _decode_run(refs: ImageRefs, first: int) -> ImageRefs | None:
     """Ordinary JPEGs from `first` on, or None if the first image is something else."""
+    if _scratch.decoder is None:
+        _scratch.decoder = libjpeg.new_decoder()
     if _scratch.decoder is None:
         return None
     spans = np.array(refs.spans[first:], np.int64, order="C")

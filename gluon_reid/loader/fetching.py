@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mxnet import util
 
+from gluon_reid.backend.c_api import numpy_mode
 from gluon_reid.datasets.base import fused_fetch, is_builtin_pipeline
 from gluon_reid.loader.faults import Failure, name_sample, name_samples
 from gluon_reid.loader.order import Keys
@@ -49,11 +50,6 @@ class Pipeline(NamedTuple):
     batchify_fn: Callable[[Any], Any]
     max_corrupt: int
     groups: IdentitySampler | None
-
-
-def numpy_mode() -> tuple[bool, bool]:
-    """The switches of `npx.set_np()`, which MXNet keeps for each thread."""
-    return util.is_np_shape(), util.is_np_array()
 
 
 def enter_numpy_mode(mode: tuple[bool, bool]) -> None:

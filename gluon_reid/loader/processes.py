@@ -23,6 +23,7 @@ from typing import Any
 
 import mxnet as mx
 
+from gluon_reid.backend.c_api import numpy_mode
 from gluon_reid.errors import DataError
 from gluon_reid.loader.child import serve
 from gluon_reid.loader.faults import (
@@ -33,7 +34,7 @@ from gluon_reid.loader.faults import (
     name_sample,
     name_samples,
 )
-from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Pipeline, Result, Task, numpy_mode
+from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Pipeline, Result, Task
 from gluon_reid.loader.parcel import Parcel
 from gluon_reid.loader.replies import read_reply
 from gluon_reid.loader.ring import Borrower
@@ -157,7 +158,7 @@ class ProcessWorkers:
         deadline = time.monotonic() + seconds
         with self._lock:
             # Look even if the job is done: a death must show at once, not after the prefetch.
-            self._receive(0)
+            self._receive(0 if job.done() else seconds)
             while not job.done() and (left := deadline - time.monotonic()) > 0:
                 self._receive(left)
         return job.done()

@@ -41,7 +41,7 @@ class _InUseFlags:
 
     def __init__(self) -> None:
         self.memory = Mapping(_MAX_SLOTS * 8)
-        self.values = self.memory.bytes.view(np.int64)
+        self.values = self.memory.bytes.data.cast("B").cast("q")
 
     def wrap(self, number: int, memory: Mapping, shape: tuple[int, ...], dtype: Any) -> NDArray:
         return wrap_memory(memory.address, shape, dtype, self.memory.address + 8 * number)
@@ -148,7 +148,7 @@ class Borrower:
         self._descriptor = descriptor
         self._pid = os.getpid()
         self._flags = _InUseFlags()
-        self._borrowed = np.zeros(_MAX_SLOTS, bool)
+        self._borrowed: set[int] = set()
         self._mapped: dict[int, Mapping] = {}
 
     @property
@@ -164,13 +164,13 @@ class Borrower:
         return self._flags.wrap(slot.number, self.view(slot), shape, dtype)
 
     def borrow(self, numbers: list[int]) -> None:
-        self._borrowed[numbers] = True
+        self._borrowed.update(numbers)
 
     def give_back(self) -> list[int]:
         """The borrowed slots that nothing holds any more."""
-        numbers = np.flatnonzero(self._borrowed & (self._flags.values == 0))
-        self._borrowed[numbers] = False
-        return numbers.tolist()
+        numbers = [number for number in self._borrowed if not self._flags.values[number]]
+        self._borrowed.difference_update(numbers)
+        return numbers
 
     def close(self) -> None:
         """Free all that is not held. Call it once the worker is dead."""

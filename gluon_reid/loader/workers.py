@@ -6,7 +6,6 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from concurrent import futures
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Protocol
 
@@ -26,16 +25,42 @@ from gluon_reid.loader.global_random import borrowed_generators, seed_mxnet
 _GRACE_SECONDS = 2.0
 
 
-class Job(futures.Future[Result]):
-    """A task that was handed to the workers. Either side may cancel it, up to its end."""
+class Job:
+    """A task that was handed to the workers. Either side may cancel it, up to its end.
+
+    A Future would do, but takes a lock in Python for every look, while the workers want the GIL.
+    """
 
     def __init__(self, task: Task) -> None:
-        super().__init__()
         self.task = task
+        self._end: dict[str, tuple[Result | None]] = {}
+        self._running = threading.Lock()
+        self._running.acquire()
 
-    def finish(self, result: Result) -> None:
-        with suppress(futures.InvalidStateError):
-            self.set_result(result)
+    def finish(self, result: Result | None) -> None:
+        """End the job, unless it has ended. None cancels it."""
+        end = (result,)
+        if self._end.setdefault("end", end) is end:  # atomic, so the first to come wins
+            self._running.release()
+
+    def cancel(self) -> None:
+        self.finish(None)
+
+    def done(self) -> bool:
+        return bool(self._end)
+
+    def cancelled(self) -> bool:
+        return bool(self._end) and self._end["end"][0] is None
+
+    def result(self) -> Result:
+        """Of a job that is done, and was not cancelled."""
+        (result,) = self._end["end"]
+        assert result is not None
+        return result
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it ended within that time. Only one thread may wait."""
+        return bool(self._end) or self._running.acquire(timeout=seconds)
 
 
 class Workers(Protocol):
@@ -146,9 +171,7 @@ class ThreadWorkers:
         return job
 
     def wait(self, job: Job, seconds: float) -> bool:
-        with suppress(futures.TimeoutError, futures.CancelledError):
-            job.result(seconds)
-        return job.done()
+        return job.wait(seconds)
 
     def holdup(self, job: Job) -> tuple[Task, int]:
         running = {held: thread for thread in self._threads if (held := thread.job)}
