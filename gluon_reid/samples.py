@@ -37,7 +37,7 @@ class LabelledSample(NamedTuple):
 
 
 def spatial_axes(image: np.ndarray) -> tuple[int, int]:
-    """The axes of height and width: uint8 images have channels last, normalised ones first."""
+    """The axes of height and width: channels are first if only that fits, or once normalised."""
     if image.ndim == 2:
         return 0, 1
     may_be_first, may_be_last = image.shape[0] in (1, 3), image.shape[2] in (1, 3, 4)

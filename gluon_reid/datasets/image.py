@@ -68,7 +68,7 @@ class ImageDataset(Dataset):
         if arrays is None:
             return batchify_fn([self[key] for key in keys])
         indices, seeds = arrays.indices, arrays.seeds
-        images = Stacked(*allocate((len(keys), *chain.shape), np.float32))
+        images = Stacked(*allocate((len(keys), *chain.shape), chain.dtype))
         sizes = np.empty((len(keys), 2), np.int64)
         rows = slice(0, 0)
         for run in decoded_runs(self.images, indices):

@@ -10,6 +10,7 @@ from gluon_reid.transforms.base import OnImage, OnSample, RandomSource, Transfor
 from gluon_reid.transforms.colour import (
     IMAGENET_MEAN,
     IMAGENET_STD,
+    ChannelsFirst,
     ColorJitter,
     Normalize,
     RandomErasing,
@@ -28,6 +29,7 @@ from gluon_reid.transforms.presets import detection_test, detection_train, reid_
 __all__ = [
     "IMAGENET_MEAN",
     "IMAGENET_STD",
+    "ChannelsFirst",
     "ColorJitter",
     "Compose",
     "Letterbox",

@@ -127,8 +127,8 @@ def rgb_pixels(image: Any, step: object) -> np.ndarray:
     if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
         raise DataError(
             f"{type(step).__name__} takes an RGB uint8 image of height x width x 3, but found "
-            f"{pixels.dtype} of shape {pixels.shape}; put Normalize last, and have your own "
-            "steps before it return such an image"
+            f"{pixels.dtype} of shape {pixels.shape}; put Normalize last (or ChannelsFirst), "
+            "and have your own steps before it return such an image"
         )
     return pixels
 

@@ -115,3 +115,11 @@ class Normalize(Transform):
         planes *= self.gain[:, None, None]
         planes += self.bias[:, None, None]
         return planes
+
+
+@dataclass(frozen=True)
+class ChannelsFirst(Transform):
+    """In place of `Normalize`: uint8 with channels first, for `gr.normalize` on the device."""
+
+    def apply(self, image: np.ndarray, source: RandomSource) -> np.ndarray:
+        return rgb_pixels(image, self).transpose(2, 0, 1).copy()

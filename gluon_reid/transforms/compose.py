@@ -91,7 +91,7 @@ class Compose(Transform):
         if fused is None:
             return sample
         image = rgb_pixels(image_of(sample), self.steps[fused.first])
-        out = np.empty(fused.shape, np.float32)
+        out = np.empty(fused.shape, fused.dtype)
         fused.render(pixel_refs(image), np.array([source.seed]), out[None])
         return with_image(fused.move_boxes(sample, (image.shape[0], image.shape[1]), source), out)
 

@@ -11,7 +11,7 @@ from gluon_reid.images import ImageRefs
 from gluon_reid.samples import DetectionSample
 from gluon_reid.transforms import kernels
 from gluon_reid.transforms.base import RandomSource, Transform
-from gluon_reid.transforms.colour import ColorJitter, Normalize, RandomErasing
+from gluon_reid.transforms.colour import ChannelsFirst, ColorJitter, Normalize, RandomErasing
 from gluon_reid.transforms.geometry import Geometric, Letterbox, PadCrop, RandomFlip, Resize
 from gluon_reid.transforms.placement import Size
 
@@ -24,9 +24,10 @@ _LETTERS: dict[type, str] = {
     PadCrop: "P",
     RandomErasing: "E",
     Normalize: "N",
+    ChannelsFirst: "C",
 }
 # The orders that give what the kernel computes. A flip commutes with a resize and with jitter.
-_STANDARD_CHAIN = re.compile(r"((FRJ?|RJ?F?|RFJ)P?|LF?)E?N$")
+_STANDARD_CHAIN = re.compile(r"((FRJ?|RJ?F?|RFJ)P?|LF?)E?[NC]$")
 
 
 def _letter(step: Transform) -> str:
@@ -48,20 +49,23 @@ class FusedChain:
         self._steps = list(enumerate(steps))[first:]
         found: dict[str, Any] = {_letter(step): step for _, step in self._steps}
         positions = {_letter(step): position for position, step in self._steps}
-        sizing, normalize = found.get("L") or found["R"], found["N"]
+        sizing, normalize = found.get("L") or found["R"], found.get("N")
         self.shape = (3, int(sizing.height), int(sizing.width))
+        self.dtype = np.dtype(np.float32 if normalize else np.uint8)
+        # Bytes are cut off, so adding a half rounds them.
+        gain, bias = (normalize.gain, normalize.bias) if normalize else (1, 0.5)
 
         self._plan = plan = np.zeros(1, kernels.PLAN)
         for letter, name in {"J": "jitter", "F": "flip", "P": "shift", "E": "erase"}.items():
             plan[f"{name}_step"] = positions.get(letter, kernels.ABSENT)
         plan["letterbox"] = "L" in found
-        plan["gain"], plan["bias"] = normalize.gain, normalize.bias
+        plan["gain"], plan["bias"] = gain, bias
         for name, step in (
             ("fill", found.get("L") or found.get("P")),
             ("erase_fill", found.get("E")),
         ):
             if step:
-                plan[name] = np.float32(step.fill) * normalize.gain + normalize.bias
+                plan[name] = np.float32(step.fill) * gain + bias
         if "J" in found:
             plan["jitter_strengths"] = found["J"].strengths
         if "F" in found:

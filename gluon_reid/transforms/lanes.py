@@ -1,7 +1,7 @@
 """Vectors of eight float32 for kernels, in LLVM's portable instructions.
 
 Numba vectorises plain loops, but cannot transpose in registers or write past the cache. Positions
-count the elements of a C-contiguous array, whatever its shape. Nothing checks bounds.
+count the elements of a C-contiguous array of float32 or uint8. Nothing checks bounds.
 """
 
 import operator
@@ -52,6 +52,14 @@ def _read(context: Any, builder: Any, array_type: Any, array: Any, position: Any
     return builder.uitofp(value, _FLOATS) if array_type.dtype == types.uint8 else value
 
 
+def _write(
+    context: Any, builder: Any, array_type: Any, array: Any, position: Any, value: Any
+) -> Any:
+    if array_type.dtype == types.uint8:  # it is cut off, not rounded, and must fit
+        value = builder.trunc(builder.fptosi(value, ir.VectorType(_INT, LANES)), _BYTES)
+    return builder.store(value, _pointer(context, builder, array_type, array, position), align=1)
+
+
 def _shuffle(builder: Any, first: Any, second: Any, order: tuple[int, ...]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_INT, LANES)(list(order)))
 
@@ -67,19 +75,20 @@ def load(_: Any, array: Any, position: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, position: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _pointer(context, builder, array, *arguments[:2]), align=4)
+        _write(context, builder, array, *arguments)
 
     return types.void(array, types.intp, _vector), generate
 
 
 @intrinsic
 def stream(_: Any, array: Any, position: Any, value: Any) -> Any:
-    """Store past the cache, at a multiple of 32 bytes. Call `fence` after the last one."""
+    """Store floats past the cache, at a multiple of 32 bytes. Call `fence` after the last one."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        pointer = _pointer(context, builder, array, *arguments[:2])
-        instruction = builder.store(arguments[2], pointer, align=4 * LANES)
-        instruction.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
+        instruction = _write(context, builder, array, *arguments)
+        if array.dtype == types.float32:
+            instruction.align = 4 * LANES
+            instruction.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
 
     return types.void(array, types.intp, _vector), generate
 
@@ -158,7 +167,7 @@ def transpose(
                 for i in range(LANES)
             ]
         for value, row in zip(square, rows(*arguments[3:]), strict=True):
-            builder.store(value, _pointer(context, builder, target, *row), align=4)
+            _write(context, builder, target, *row, value)
 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
 

@@ -1,7 +1,10 @@
-"""The usual chains. Each runs wholly in the fused kernel."""
+"""The usual chains. Each runs wholly in the fused kernel.
+
+With `normalize=False` they give uint8 with channels first, for `gr.normalize` on the device.
+"""
 
 from gluon_reid.transforms.base import Transform
-from gluon_reid.transforms.colour import ColorJitter, Normalize, RandomErasing
+from gluon_reid.transforms.colour import ChannelsFirst, ColorJitter, Normalize, RandomErasing
 from gluon_reid.transforms.compose import Compose
 from gluon_reid.transforms.geometry import Letterbox, PadCrop, RandomFlip, Resize
 
@@ -13,6 +16,7 @@ def reid_train(
     padding: int = 10,
     erasing: float = 0.5,
     jitter: float = 0.0,
+    normalize: bool = True,
 ) -> Compose:
     """Resize, flip, pad and crop, erase with probability `erasing`, and normalise.
 
@@ -22,19 +26,25 @@ def reid_train(
     steps: list[Transform] = [Resize(height=height, width=width)]
     if jitter:
         steps.append(ColorJitter(jitter, jitter, jitter))
-    return Compose(steps, RandomFlip(), PadCrop(padding), RandomErasing(erasing), Normalize())
+    return Compose(
+        steps, RandomFlip(), PadCrop(padding), RandomErasing(erasing), _last_step(normalize)
+    )
 
 
-def reid_test(*, height: int = 256, width: int = 128) -> Compose:
+def reid_test(*, height: int = 256, width: int = 128, normalize: bool = True) -> Compose:
     """Resize and normalise."""
-    return Compose(Resize(height=height, width=width), Normalize())
+    return Compose(Resize(height=height, width=width), _last_step(normalize))
 
 
-def detection_train(*, height: int = 512, width: int = 512) -> Compose:
+def detection_train(*, height: int = 512, width: int = 512, normalize: bool = True) -> Compose:
     """Letterbox, flip and normalise."""
-    return Compose(Letterbox(height=height, width=width), RandomFlip(), Normalize())
+    return Compose(Letterbox(height=height, width=width), RandomFlip(), _last_step(normalize))
 
 
-def detection_test(*, height: int = 512, width: int = 512) -> Compose:
+def detection_test(*, height: int = 512, width: int = 512, normalize: bool = True) -> Compose:
     """Letterbox and normalise."""
-    return Compose(Letterbox(height=height, width=width), Normalize())
+    return Compose(Letterbox(height=height, width=width), _last_step(normalize))
+
+
+def _last_step(normalize: bool) -> Transform:
+    return Normalize() if normalize else ChannelsFirst()

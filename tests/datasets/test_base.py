@@ -173,6 +173,7 @@ def test_a_transforms_complaint_names_the_file(images):
         lambda images: reid(images, TRAIN).sample([5, 4, 3, 2, 1, 0]),
         lambda images: detection(images, TRAIN),
         lambda images: detection(images, T.detection_train(height=24, width=40)),
+        lambda images: detection(images, T.detection_train(height=24, width=40, normalize=False)),
         lambda images: ImageDataset(images, TRAIN),
     ],
 )

@@ -8,6 +8,7 @@ from PIL import Image
 
 from gluon_reid import DetectionSample
 from gluon_reid import transforms as T
+from gluon_reid.images import ImageRefs
 
 # In grey levels. The plain steps round to uint8 after each of Pillow's two passes, and after
 # jitter, which also magnifies the earlier rounding.
@@ -26,6 +27,7 @@ def chain_of(letters, height, width):
         "P": T.PadCrop(6, fill=(250, 5, 70)),
         "E": T.RandomErasing(0.8),
         "N": T.Normalize(),
+        "C": T.ChannelsFirst(),
     }
     return T.Compose([steps[letter] for letter in letters])
 
@@ -56,6 +58,48 @@ def test_the_kernel_matches_the_plain_steps(letters, rows, columns, height, widt
         assert grey_levels(fused.image, plain.image) <= TOLERANCE_WITH_JITTER
     assert np.array_equal(fused.boxes, plain.boxes)
     assert np.array_equal(fused.labels, plain.labels)
+
+
+@pytest.mark.parametrize("letters", ["RFPE", "RJFPE", "LFE"])
+@given(SIDES, SIDES, SIDES, SIDES, SEEDS)
+def test_bytes_are_the_floats_rounded(letters, rows, columns, height, width, seed):
+    image = np.random.default_rng(seed).integers(0, 256, (rows, columns, 3), np.uint8)
+    image[: rows // 2] = 255  # which must not wrap around
+    chain, source = chain_of(letters + "C", height, width), T.RandomSource(seed)
+    fused = chain(image, source)
+    assert (chain.fused.first, fused.dtype, fused.shape) == (0, np.uint8, (3, height, width))
+    floats = chain_of(letters + "N", height, width)(image, source)
+    assert grey_levels(T.Normalize()(fused.transpose(1, 2, 0)), floats) <= 0.501
+    if "J" not in letters:
+        assert np.abs(fused.astype(int) - step_by_step(chain, image, source)).max() <= 1
+
+
+@pytest.mark.parametrize("letters", ["RFPEN", "RJFPEN", "LFEN", "RFPEC"])
+@given(
+    st.lists(
+        st.sampled_from([(1, 1), (9, 2), (9, 40), (33, 40), (150, 7)]), min_size=1, max_size=5
+    ),
+    SIDES,
+    st.sampled_from([1, 13, 16, 24, 48]),
+    st.sampled_from([0, 0, 16]),
+)
+def test_a_streamed_run_equals_single_images_and_stays_in_bounds(
+    letters, sizes, height, width, skew
+):
+    chain, rng = chain_of(letters, height, width), np.random.default_rng(0)
+    images = [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
+    expected = np.stack([chain(image, T.RandomSource(seed)) for seed, image in enumerate(images)])
+    ends = np.cumsum([image.size for image in images])
+    spans = np.column_stack([[0, *ends[:-1]], ends, sizes])
+    run = ImageRefs(ImageRefs.PIXELS, np.concatenate(images, axis=None), spans)
+
+    memory = np.full(expected.nbytes + 256, 171, np.uint8)
+    start = 64 + -memory.ctypes.data % 64 + skew
+    end = start + expected.nbytes
+    out = memory[start:end].view(expected.dtype).reshape(expected.shape)
+    chain.fused.render(run, np.arange(len(images)), out, past_cache=True)
+    assert np.array_equal(out, expected)
+    assert {*memory[:start], *memory[end:]} == {171}
 
 
 @pytest.mark.parametrize("size", [(128, 64), (900, 333)])
