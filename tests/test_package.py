@@ -61,6 +61,21 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     assert python(script, tmp_path, PYTHONPATH=str(ROOT), **nowhere) == "8"
 
 
+def test_a_cached_kernel_follows_a_change_in_one_that_it_calls(tmp_path):
+    package = tmp_path / "gluon_reid"
+    package.mkdir()
+    (package / "__init__.py").touch()
+    shutil.copy(ROOT / "gluon_reid/jit.py", package)
+    start = "from gluon_reid.jit import kernel\n"
+    (package / "outer.py").write_text(
+        f"{start}from gluon_reid.inner import inner\n@kernel\ndef outer():\n    return inner()\n"
+    )
+    script = "from gluon_reid.outer import outer; print(outer(), len(outer.stats.cache_hits))"
+    for value, hits in (1, 0), (1, 1), (22, 0):
+        (package / "inner.py").write_text(f"{start}@kernel\ndef inner():\n    return {value}\n")
+        assert python(script, tmp_path) == f"{value} {hits}"
+
+
 def test_an_installed_copy_holds_all_that_the_demo_needs(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     leftovers = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "runs", "tests")

@@ -3,16 +3,20 @@ import sys
 
 import mxnet as mx
 import numpy as np
+import psutil
 import pytest
 
-from gluon_reid.backend import address_of, allocate, release_idle_buffers
+from gluon_reid.backend import address_of, allocate, readable_view, release_idle_buffers
 from gluon_reid.backend.buffers import pool
 
 SHAPE = (4, 300, 300)
 
 
-def filled(value, dtype="float32"):
-    array, view = allocate(SHAPE, dtype)
+POOLED_AND_SMALL = pytest.mark.parametrize("shape", [SHAPE, (4, 30)])
+
+
+def filled(value, shape=SHAPE):
+    array, view = allocate(shape, "float32")
     view[...] = value
     return array, view
 
@@ -34,28 +38,50 @@ def test_a_dropped_buffer_is_reused_and_a_held_one_is_not():
         lambda array, view: view[0],
     ],
 )
-def test_a_view_keeps_its_values(hold):
-    held = hold(*filled(1))
+@POOLED_AND_SMALL
+def test_a_view_keeps_its_values(hold, shape):
+    held = hold(*filled(1, shape))
     for _ in range(5):
-        filled(2)
+        filled(2, shape)
     assert ((held if isinstance(held, np.ndarray) else held.asnumpy()) == 1).all()
 
 
-def test_a_pending_operation_reads_the_batch_that_it_was_given():
+@POOLED_AND_SMALL
+def test_a_pending_operation_reads_the_batch_that_it_was_given(shape):
     slow = mx.nd.ones((700, 700))
     results = []
     for value in range(10):
         delay = mx.nd.dot(slow, slow).min() * 0
-        results.append(mx.nd.broadcast_add(filled(value)[0], delay))
+        results.append(mx.nd.broadcast_add(filled(value, shape)[0], delay))
     assert [np.unique(result.asnumpy()).tolist() for result in results] == [[n] for n in range(10)]
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int32", "int64", "float16", "float64"])
-def test_every_dtype_can_be_pooled(dtype):
-    array, view = allocate((1 << 20,), dtype)
+@pytest.mark.parametrize("length", [3, 1 << 20])
+def test_every_dtype_can_be_wrapped(dtype, length):
+    array, view = allocate((length,), dtype)
     view[...] = 1
     assert array.dtype == np.dtype(dtype)
     assert array.copyto(mx.cpu(1)).asnumpy().all()
+
+
+def test_small_arrays_are_freed():
+    filled(1, (200_000,))
+    before = psutil.Process().memory_info().rss
+    for _ in range(500):  # 400 MB in all
+        filled(1, (200_000,))
+    assert psutil.Process().memory_info().rss - before < 100e6
+
+
+def test_an_array_without_axes(numpy_mode):
+    array, _ = filled(7, ())
+    assert (array.shape, array.item()) == ((), 7)
+
+
+def test_a_readable_view_waits_for_its_values():
+    ones = mx.nd.ones((700, 700))
+    view = readable_view(mx.nd.dot(ones, ones))
+    assert (view == 700).all() and not view.flags.writeable
 
 
 def test_memory_that_the_user_lets_go_returns_to_the_system():

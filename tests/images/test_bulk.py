@@ -5,7 +5,7 @@ import pytest
 
 from gluon_reid import DataError
 from gluon_reid.columns import Strings
-from gluon_reid.images import ImageFiles, ImageRefs, ImageStore
+from gluon_reid.images import ImageFiles, ImageRefs, ImageStore, bulk, libjpeg
 from gluon_reid.images.bulk import decoded_runs
 from tests.images.helpers import encode, odd_files, picture
 
@@ -38,6 +38,15 @@ def test_ordinary_jpegs_are_decoded_together_and_leave_no_file_open(tmp_path):
     before = len(os.listdir("/proc/self/fd"))
     assert [len(run.spans) for run in decoded_runs(store, np.arange(8))] == [8]
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_images_come_one_at_a_time_where_pillows_libjpeg_cannot_serve(tmp_path, monkeypatch):
+    monkeypatch.setattr(libjpeg, "_INTERFACES", [(61, 632), (62, 8)])
+    monkeypatch.setattr(libjpeg, "_working_decoder", libjpeg._working_decoder.__wrapped__)
+    monkeypatch.setattr(bulk._scratch, "decoder", None)
+    store = store_of(tmp_path, [encode(picture(seed=seed)) for seed in range(2)])
+    assert [len(run.spans) for run in decoded_runs(store, np.arange(2))] == [1, 1]
+    assert np.array_equal(images_of(store, [0, 1]), [store.read(0), store.read(1)])
 
 
 @pytest.mark.parametrize("damage", ["truncated", "empty", "missing", "pipe"])
