@@ -21,11 +21,13 @@ def run(args: argparse.Namespace) -> int:
     contexts = gr.parse_contexts(config.contexts)
 
     with gr.Run(config, folder, resume=args.resume, overwrite=args.overwrite) as job:
-        size = {"height": config.model.height, "width": config.model.width}
+        height, width = config.model.height, config.model.width
         splits = gr.open_splits(
             config.data,
-            train_transform=transforms.reid_train(**size, **vars(config.augment)),
-            test_transform=transforms.reid_test(**size),
+            train_transform=transforms.reid_train(
+                height=height, width=width, **vars(config.augment)
+            ),
+            test_transform=transforms.reid_test(height=height, width=width),
             synthetic_root=job.synthetic_root,
         )
         job.say(splits)
