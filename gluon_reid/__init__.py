@@ -14,7 +14,8 @@ restore_numpy_aliases()
 
 _SUBMODULES = ("batchify", "caffe", "transforms")
 _NAMES_BY_MODULE = {
-    "backend": ("import_gluoncv", "normalize", "parse_contexts", "split_and_load", "to_context"),
+    "backend": ("import_gluoncv", "parse_contexts", "split_and_load", "to_context"),
+    "backend.normalizing": ("normalize",),
     "datasets.base": ("Dataset",),
     "datasets.caffe_lmdb": ("CaffeLmdbDataset",),
     "datasets.detection_files": ("CocoDetection", "VocDetection", "YoloDetection"),
@@ -57,10 +58,10 @@ if TYPE_CHECKING:
     from gluon_reid import caffe as caffe
     from gluon_reid import transforms as transforms
     from gluon_reid.backend import import_gluoncv as import_gluoncv
-    from gluon_reid.backend import normalize as normalize
     from gluon_reid.backend import parse_contexts as parse_contexts
     from gluon_reid.backend import split_and_load as split_and_load
     from gluon_reid.backend import to_context as to_context
+    from gluon_reid.backend.normalizing import normalize as normalize
     from gluon_reid.datasets.base import Dataset as Dataset
     from gluon_reid.datasets.caffe_lmdb import CaffeLmdbDataset as CaffeLmdbDataset
     from gluon_reid.datasets.detection_files import CocoDetection as CocoDetection

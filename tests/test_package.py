@@ -37,6 +37,11 @@ def test_importing_the_package_does_not_import_mxnet(tmp_path):
     assert python(script, tmp_path, PYTHONPATH=str(ROOT)) == "False"
 
 
+def test_small_batches_do_not_load_numba(tmp_path):
+    script = "import sys, gluon_reid as gr; gr.batchify.Stack()([1]); print('numba' in sys.modules)"
+    assert python(script, tmp_path, PYTHONPATH=str(ROOT)) == "False"
+
+
 def test_it_works_beside_torch_2_and_without_cv2(tmp_path):
     (tmp_path / "torch.py").write_text("__version__ = '2.5.0'")
     (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object')")

@@ -12,7 +12,6 @@ from gluon_reid.backend.c_api import address_of, readable_view, wrap_memory, wri
 from gluon_reid.backend.contexts import parse_contexts, pin, split_and_load, to_context
 from gluon_reid.backend.gluoncv_import import import_gluoncv
 from gluon_reid.backend.nesting import map_arrays
-from gluon_reid.backend.normalizing import normalize
 
 __all__ = [
     "MAX_ELEMENTS",
@@ -20,7 +19,6 @@ __all__ = [
     "allocate",
     "import_gluoncv",
     "map_arrays",
-    "normalize",
     "parse_contexts",
     "pin",
     "readable_view",

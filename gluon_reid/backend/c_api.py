@@ -4,34 +4,31 @@ import ctypes
 import os
 import struct
 from array import array as int_array
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import mxnet as mx
-import numba
 import numpy as np
 from mxnet.base import _LIB, NDArrayHandle, check_call
 from mxnet.ndarray import NDArray
 from mxnet.ndarray.ndarray import DLManagedTensor, _new_alloc_handle, _new_from_shared_mem
 
-from gluon_reid.jit import cached
-
 _ALIGNMENT = 64
 # DLPack's data, device and its number, axes, dtype (3), shape, strides, offset, manager, deleter.
 _MANAGED_TENSOR = struct.Struct("PiiiBBHPPQPP")
 _DLPACK_KINDS = {"i": 0, "u": 1, "b": 1, "f": 2}
-_INT_POINTER = numba.types.CPointer(numba.int64)
-_free: Any = numba.types.ExternalFunction("free", numba.void(_INT_POINTER))
+_Description = ctypes.c_char * _MANAGED_TENSOR.size
+_LIBC = ctypes.CDLL(None)
+_FREE = ctypes.cast(_LIBC.free, ctypes.c_void_p).value or 0
 
 # These calls are so short that they keep the GIL: getting it back would cost more.
-_malloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", ctypes.CDLL(None)))
+_malloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", _LIBC))
 _get_data = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
     ("MXNDArrayGetData", _LIB)
 )
 _is_numpy_shape = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(("MXIsNumpyShape", _LIB))
 _from_managed_tensor = ctypes.PYFUNCTYPE(
-    ctypes.c_int, ctypes.c_char_p, ctypes.c_bool, ctypes.c_void_p
+    ctypes.c_int, ctypes.c_void_p, ctypes.c_bool, ctypes.c_void_p
 )(("MXNDArrayFromDLPackEx", _LIB))
 
 
@@ -75,6 +72,7 @@ def view_of(array: NDArray, address: int, shape: tuple[int, ...], dtype: np.dtyp
 
 def address_of(array: NDArray) -> int:
     """Where a CPU array's values are, once pending operations on it have ended."""
+    # Without the wait, an operation on recycled memory may still be writing there.
     check_call(_LIB.MXNDArrayWaitToWrite(array.handle))
     return _address(array)
 
@@ -106,8 +104,10 @@ def wrap_memory(
     The int64 at `in_use_address` is 1 from now until MXNet has dropped the last view of the array
     and run the last operation on it, and then 0. The caller keeps both mapped until then.
     """
+    lengths = int_array("q", shape)
+    managed = _managed_tensor(address, lengths, np.dtype(dtype), in_use_address, _deleter())
     ctypes.c_int64.from_address(in_use_address).value = 1
-    return _from_dlpack(address, shape, np.dtype(dtype), in_use_address, _deleter(_mark_free))
+    return _from_dlpack(managed, is_transient=True)
 
 
 def on_heap(shape: tuple[int, ...], dtype: np.dtype, size: int) -> tuple[NDArray, np.ndarray]:
@@ -115,23 +115,30 @@ def on_heap(shape: tuple[int, ...], dtype: np.dtype, size: int) -> tuple[NDArray
 
     The view of an array that MXNet made needs a turn in its engine's queue, behind the training.
     """
-    block = _malloc(size + _ALIGNMENT)
+    block = _malloc(_MANAGED_TENSOR.size + _ALIGNMENT + size)
     if not block:
         raise MemoryError(f"no memory is left for an array of shape {shape}")
-    address = block + -block % _ALIGNMENT
-    array = _from_dlpack(address, shape, dtype, block, _deleter(_free_block))
+    address = block + _MANAGED_TENSOR.size
+    address += -address % _ALIGNMENT
+    # The deleter is handed the description. That starts the block, so C's free can be the deleter.
+    lengths = int_array("q", shape)
+    _Description.from_address(block).raw = _managed_tensor(address, lengths, dtype, 0, _FREE)
+    array = _from_dlpack(block, is_transient=False)
     return array, view_of(array, address, shape, dtype)
 
 
-def _from_dlpack(
-    address: int, shape: tuple[int, ...], dtype: np.dtype, manager: int, deleter: int
-) -> NDArray:
-    lengths = int_array("q", shape)
+def _managed_tensor(
+    address: int, lengths: "int_array[int]", dtype: np.dtype, manager: int, deleter: int
+) -> bytes:
+    """DLPack's description of an array. It points to `lengths`, which the caller keeps alive."""
     kind = _DLPACK_KINDS[dtype.kind], 1 if dtype.kind == "b" else 8 * dtype.itemsize, 1
     layout = lengths.buffer_info()[0], 0, 0
-    managed = _MANAGED_TENSOR.pack(address, 1, 0, len(shape), *kind, *layout, manager, deleter)
+    return _MANAGED_TENSOR.pack(address, 1, 0, len(lengths), *kind, *layout, manager, deleter)
+
+
+def _from_dlpack(managed: bytes | int, is_transient: bool) -> NDArray:
     handle = NDArrayHandle()
-    check_call(_from_managed_tensor(managed, True, ctypes.byref(handle)))
+    check_call(_from_managed_tensor(managed, is_transient, ctypes.byref(handle)))
     return _from_handle(handle)
 
 
@@ -147,14 +154,14 @@ def _mark_free(managed: Any) -> None:
     managed[_MANAGER_SLOT][0] = 0
 
 
-def _free_block(managed: Any) -> None:
-    _free(managed[_MANAGER_SLOT])
-
-
 @cache
-def _deleter(function: Callable[[Any], None]) -> int:
+def _deleter() -> int:
     # Native code: MXNet calls it from its own threads, and taking the GIL there deadlocks fork.
-    signature = numba.void(numba.types.CPointer(_INT_POINTER))
-    compiled = cached(partial(numba.cfunc, signature), function)
+    import numba
+
+    from gluon_reid.jit import cached
+
+    signature = numba.void(numba.types.CPointer(numba.types.CPointer(numba.int64)))
+    compiled = cached(partial(numba.cfunc, signature), _mark_free)
     keep_forever(compiled)
     return compiled.address
