@@ -39,9 +39,9 @@ class EpochSampler(ABC, Generic[_Item]):
         self.epoch = int(epoch)
 
     def __iter__(self) -> Iterator[_Item]:
-        return self._items(self.key_arrays())
+        return self._unpack_key_arrays(self.draw_key_arrays())
 
-    def key_arrays(self) -> Iterator[KeyArray]:
+    def draw_key_arrays(self) -> Iterator[KeyArray]:
         """The next epoch in the loader's quick form: the batches, or else stretches of keys."""
         epoch = self.epoch
         self.epoch += 1
@@ -59,8 +59,8 @@ class EpochSampler(ABC, Generic[_Item]):
     @abstractmethod
     def __len__(self) -> int: ...
 
-    def _items(self, arrays: Iterator[KeyArray]) -> Iterator[Any]:
-        return map(list, arrays)
+    def _unpack_key_arrays(self, arrays: Iterator[KeyArray]) -> Iterator[Any]:
+        yield from map(list, arrays)
 
     @abstractmethod
     def _draw(self, plan: np.random.Generator, stream: int) -> Iterator[KeyArray]:
@@ -100,8 +100,8 @@ class ShuffleSampler(EpochSampler[SampleKey]):
     def settings(self) -> dict[str, Any]:
         return {"samples": self.length, "shuffle": self.shuffle, **super().settings()}
 
-    def _items(self, arrays: Iterator[KeyArray]) -> Iterator[SampleKey]:
-        return chain.from_iterable(arrays)
+    def _unpack_key_arrays(self, arrays: Iterator[KeyArray]) -> Iterator[SampleKey]:
+        yield from chain.from_iterable(arrays)
 
     def _draw(self, plan: np.random.Generator, stream: int) -> Iterator[KeyArray]:
         order = self._share(

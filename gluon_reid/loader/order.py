@@ -115,12 +115,14 @@ def _batches_of(batch_sampler: Any) -> Iterator[Keys]:
     """The batches of one of our samplers: as arrays, unless a subclass may give others."""
     is_wrapped = type(batch_sampler) is BatchSampler
     sampler = batch_sampler._sampler if is_wrapped else batch_sampler
-    if type(sampler).__iter__ is EpochSampler.__iter__:
-        if not is_wrapped:
-            return sampler.key_arrays()
-        if isinstance(sampler, ShuffleSampler) and batch_sampler._last_batch in ("keep", "discard"):
-            keep = batch_sampler._last_batch == "keep"
-            return _regrouped(sampler.key_arrays(), batch_sampler._batch_size, keep)
+    if type(sampler).__iter__ is not EpochSampler.__iter__:
+        return iter(batch_sampler)
+    if not is_wrapped:
+        return sampler.draw_key_arrays()
+    size, last = batch_sampler._batch_size, batch_sampler._last_batch
+    is_plain = isinstance(size, int | np.integer) and size > 0 and last in ("keep", "discard")
+    if is_plain and isinstance(sampler, ShuffleSampler):
+        return _regrouped(sampler.draw_key_arrays(), int(size), last == "keep")
     return iter(batch_sampler)
 
 

@@ -21,6 +21,9 @@ def read(sampler):
 
 
 @given(st.integers(0, 300), st.integers(1, 70), st.sampled_from(["keep", "discard", "rollover"]))
+@example(9, 4.0, "keep")
+@example(9, -1, "keep")
+@example(9, None, "keep")
 @example(9000, 100, "keep")
 @example(9000, 5000, "discard")
 def test_shuffled_batches_are_those_of_gluons_batch_sampler(length, size, last):
