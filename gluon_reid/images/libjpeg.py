@@ -27,6 +27,7 @@ _ROWS_AT_ONCE = 16
 # A decoder starts with a jmp_buf, a jpeg_error_mgr and a jpeg_decompress_struct, each with room to
 # spare. Only their leading fields are named, which are the same in every version.
 _ERRORS_AT, _STRUCT_AT, _ROWS_AT = 512, 1024, 2048
+_SETTINGS_AT = _ROWS_AT + 8 * _ROWS_AT_ONCE
 _FIELDS: Any = {
     "error_exit": ("u8", _ERRORS_AT),
     "output_message": ("u8", _ERRORS_AT + 16),
@@ -34,10 +35,11 @@ _FIELDS: Any = {
     "width": ("u4", _STRUCT_AT + 48),
     "height": ("u4", _STRUCT_AT + 52),
     "colour_space": ("i4", _STRUCT_AT + 64),
+    # The rest is ours: where rows go, the interface that works, and the address of `_escape`.
     "rows": (f"{_ROWS_AT_ONCE}u8", _ROWS_AT),
-    "version": ("i8", 2304),
-    "size": ("i8", 2312),
-    "escape": ("u8", 2320),
+    "version": ("i8", _SETTINGS_AT),
+    "size": ("i8", _SETTINGS_AT + 8),
+    "escape": ("u8", _SETTINGS_AT + 16),
 }
 _DECODER = np.dtype(_FIELDS)
 

@@ -33,14 +33,14 @@ class Job:
 
     def __init__(self, task: Task) -> None:
         self.task = task
-        self._end: dict[str, tuple[Result | None]] = {}
-        self._running = threading.Lock()
+        self._end: dict[str, tuple[Result | None]] = {}  # a dict for its atomic setdefault
+        self._running = threading.Lock()  # held until the end, which wakes the waiter
         self._running.acquire()
 
     def finish(self, result: Result | None) -> None:
         """End the job, unless it has ended. None cancels it."""
         end = (result,)
-        if self._end.setdefault("end", end) is end:  # atomic, so the first to come wins
+        if self._end.setdefault("end", end) is end:  # the first to come wins
             self._running.release()
 
     def cancel(self) -> None:

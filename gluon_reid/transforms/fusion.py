@@ -52,7 +52,7 @@ class FusedChain:
         sizing, normalize = found.get("L") or found["R"], found.get("N")
         self.shape = (3, int(sizing.height), int(sizing.width))
         self.dtype = np.dtype(np.float32 if normalize else np.uint8)
-        # Bytes are cut off, so adding a half rounds them.
+        # Conversion to uint8 truncates, so adding a half makes it round.
         gain, bias = (normalize.gain, normalize.bias) if normalize else (1, 0.5)
 
         self._plan = plan = np.zeros(1, kernels.PLAN)

@@ -13,7 +13,7 @@ from gluon_reid.transforms import draws, resampling
 from gluon_reid.transforms.lanes import LANES, clip, cover, fence, lane, load, repeat, store, stream
 
 _CACHE_LINE = 64
-# A row's overlay is the one at the sum of these.
+# Flags of a row, whose sum indexes `overlays`.
 _ERASED, _OUTSIDE = 1, 2
 
 ABSENT = -1
@@ -55,16 +55,16 @@ def render(
     rows, columns = out.shape[2], out.shape[3]
     # Streaming part of a cache line is slower than storing it.
     streams = past_cache and (out.ctypes.data | 4 * columns) % _CACHE_LINE == 0
-    wide = -(-columns // LANES) * LANES
+    wide = -(-columns // LANES) * LANES  # scratch rows hold whole vectors
     colours = np.empty((3, 4), float32)
     places = np.empty(wide, np.int64)
     overlays = np.empty((4, 3, wide), float32)
-    squares = np.empty((3 * wide, LANES), float32)
+    squares = np.empty((3 * wide, LANES), float32)  # a resampled band, still transposed
     for index in range(len(spans)):
         seed, target = seeds[index], out[index]
         image = pixels[spans[index, 0] : spans[index, 1]]
         source_height, source_width = spans[index, 2], spans[index, 3]
-        top, left, height, width, mirrored = _place(plan, seed, spans[index], rows, columns)
+        top, left, height, width, mirrored = _placement(plan, seed, spans[index], rows, columns)
         if not index or source_height != spans[index - 1, 2] or source_width != spans[index - 1, 3]:
             starts, weights = resampling.taps(source_height, height)
             across = resampling.taps(source_width, width)
@@ -90,7 +90,7 @@ def render(
             overlay = _OUTSIDE * (place != y - top) + _ERASED * (y0 <= y < y1)
             start = starts[uintp(place)]
             while ready < start + window:
-                resampling.turn_band(image, 3 * source_width, ready, band)
+                resampling.transpose_band(image, 3 * source_width, ready, band)
                 resampling.resample_band(band, across, places, squares, ring, ready & (slots - 1))
                 ready += LANES
             if window == 2 and plan.jitter_step == ABSENT:  # enlarging, the usual case in re-ID
@@ -107,7 +107,7 @@ def render(
 
 
 @inner_kernel
-def _place(
+def _placement(
     plan: np.record, seed: int, span: np.ndarray, rows: int, columns: int
 ) -> tuple[int, int, int, int, bool]:
     """The top, left, height and width of the resized image, and whether it is mirrored."""

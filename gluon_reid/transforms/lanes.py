@@ -55,7 +55,7 @@ def _read(context: Any, builder: Any, array_type: Any, array: Any, position: Any
 def _write(
     context: Any, builder: Any, array_type: Any, array: Any, position: Any, value: Any
 ) -> Any:
-    if array_type.dtype == types.uint8:  # it is cut off, not rounded, and must fit
+    if array_type.dtype == types.uint8:  # this truncates, and the value must fit
         value = builder.trunc(builder.fptosi(value, ir.VectorType(_INT, LANES)), _BYTES)
     return builder.store(value, _pointer(context, builder, array_type, array, position), align=1)
 
@@ -82,7 +82,7 @@ def store(_: Any, array: Any, position: Any, value: Any) -> Any:
 
 @intrinsic
 def stream(_: Any, array: Any, position: Any, value: Any) -> Any:
-    """Store floats past the cache, at a multiple of 32 bytes. Call `fence` after the last one."""
+    """`store`, but floats go past the cache: to a multiple of 32 bytes, and before a `fence`."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         instruction = _write(context, builder, array, *arguments)

@@ -46,7 +46,7 @@ def slots_for(window: int) -> int:
 
 
 @inner_kernel
-def turn_band(image: np.ndarray, row_length: int, row: int, band: np.ndarray) -> None:
+def transpose_band(image: np.ndarray, row_length: int, row: int, band: np.ndarray) -> None:
     """Copy the rows from `row` on to the columns of `band`. Those below the image repeat others."""
     start = row * row_length
     if row_length >= LANES and start + LANES * row_length <= len(image):
