@@ -5,21 +5,20 @@ import os
 import statistics
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from benchmarks.loaders import chart, floor
+from benchmarks.loaders import chart
 from benchmarks.loaders.driver import Contestant
+from benchmarks.loaders.floor import Floor
 from benchmarks.loaders.inputs import Inputs
 from benchmarks.measure import alternate, summary
 
 JOBS = {
     "reid": {
         "gluon_reid": "ours:jpeg",
-        "gluon_reid, one worker": "ours:one_worker",
-        "gluon_reid, processes": "ours:processes",
-        "gluon_reid, one process": "ours:one_process",
+        "gluon_reid, uint8": "ours:uint8",
         "gluon_reid, decoded pack": "ours:decoded_pack",
         "gluon_reid, stock loader": "ours:stock_loader",
         "GluonCV": "mxnet_peers:gluoncv",
@@ -28,6 +27,12 @@ JOBS = {
         "DALI": "dali_peers:reid",
         "FFCV, JPEG": "torch_peers:ffcv_jpeg",
         "FFCV, raw": "torch_peers:ffcv_raw",
+    },
+    "scaling": {
+        "gluon_reid, one thread": "ours:one_worker",
+        "gluon_reid, two threads": "ours:jpeg",
+        "gluon_reid, one process": "ours:one_process",
+        "gluon_reid, two processes": "ours:processes",
     },
     "detection": {
         "gluon_reid": "ours:detection",
@@ -44,12 +49,19 @@ TARGETS = {
         ("gluon_reid", "floor", 0.5),
         ("gluon_reid, decoded pack", "FFCV, raw", 5),
         ("gluon_reid, stock loader", "GluonCV", 5),
-        ("gluon_reid", "gluon_reid, one worker", 1.8),
-        ("gluon_reid, processes", "gluon_reid, one process", 1.8),
+        ("gluon_reid, uint8", "gluon_reid", None),
+    ],
+    "scaling": [
+        ("gluon_reid, two threads", "gluon_reid, one thread", 1.8),
+        ("gluon_reid, two processes", "gluon_reid, one process", 1.8),
         ("floor", "floor, one core", None),
     ],
     "detection": [("gluon_reid", "GluonCV", 3), ("gluon_reid", "DALI", 1)],
 }
+# The cores on which the floor is measured. One core shows what this machine's second is worth.
+FLOOR_CORES = {"reid": [2], "scaling": [1, 2], "detection": []}
+# Scaling ratios lie closer to their target than a noisy machine's rounds do to each other.
+ROUNDS = {"reid": 7, "scaling": 31, "detection": 7}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -59,7 +71,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--peers", metavar="PYTHON", help="has torchvision, DALI and FFCV")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--only", nargs="+", metavar="NAME", help="contestants to run")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, help="for every job")
     parser.add_argument("--seconds", type=float, default=2, help="the least that a round lasts")
     parser.add_argument("--chart", type=Path, default=Path("runs/loaders.svg"))
     return parser.parse_args()
@@ -76,11 +88,13 @@ def run_job(job: str, inputs: Inputs, options: argparse.Namespace) -> dict[str, 
                 contestants[name] = Contestant(python, target, inputs)
                 stack.callback(contestants[name].close)
         turns = {name: partial(each.measure, options.seconds) for name, each in contestants.items()}
-        if job == "reid":
-            turns["floor"] = partial(floor.rates, inputs, options.seconds / 2)
-        rounds = alternate(turns, options.rounds)
+        floors = {"floor" if cores == 2 else "floor, one core": cores for cores in FLOOR_CORES[job]}
+        if floors:
+            floor = stack.enter_context(closing(Floor(inputs)))
+        for name, cores in floors.items():
+            turns[name] = partial(floor.measure, options.seconds, cores)
+        rounds = alternate(turns, options.rounds or ROUNDS[job])
 
-    floors = rounds.pop("floor", [])
     rates = {name: [each.images_per_second for each in rounds[name]] for name in contestants}
     print("\n| Contestant | Configuration | Images/s | CPU ms/image | Peak MB |")
     print("|---|---|---|---|---|")
@@ -89,9 +103,12 @@ def run_job(job: str, inputs: Inputs, options: argparse.Namespace) -> dict[str, 
         print(
             f"| {name} | {each.label} | {summary(rates[name])} | {cpu:.2f} | {each.peak_mb:,.0f} |"
         )
-    for part in floors[0] if floors else ():
-        rates[part] = [each[part] for each in floors]
-        print(f"| {part} | | {summary(rates[part])} | | |")
+    for name in floors:
+        for part in rounds[name][0]:
+            values = [each[part] for each in rounds[name]]
+            label = floor.label if part == "floor" else f"{part} alone"
+            print(f"| {name} | {label} | {summary(values)} | | |")
+        rates[name] = [each["floor"] for each in rounds[name]]
     print()
     for ours, peer, target in TARGETS[job]:
         if ours in rates and peer in rates:
@@ -99,21 +116,22 @@ def run_job(job: str, inputs: Inputs, options: argparse.Namespace) -> dict[str, 
             verdict = "met" if statistics.median(ratios) >= (target or 0) else "MISSED"
             aim = f"; target {target}: {verdict}" if target else ""
             print(f"{ours} / {peer}: {summary(ratios)}{aim}")
-    return {name: rates[name] for name in (*contestants, "floor") if name in rates}
+    return rates
 
 
 def main() -> None:
     options = parse_arguments()
     # The comparison is for two cores, however many the machine has.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    results = {}
+    results, market = {}, ""
     with tempfile.TemporaryDirectory() as folder:
         inputs = Inputs(Path(folder))
         for job in options.jobs:
-            if job == "reid":
-                title = f"Re-ID: {inputs.prepare_reid(options.market)}"
-            else:
+            if job == "detection":
                 title = f"Detection: {inputs.prepare_detection(*options.coco)}"
+            else:
+                market = market or inputs.prepare_reid(options.market)
+                title = f"{'Re-ID' if job == 'reid' else 'A second worker'}: {market}"
             print(f"\n{title}", flush=True)
             results[title] = run_job(job, inputs, options)
     options.chart.parent.mkdir(parents=True, exist_ok=True)

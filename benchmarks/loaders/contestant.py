@@ -21,17 +21,17 @@ from benchmarks.loaders.inputs import Inputs
 Epoch = Callable[[], Iterator[np.ndarray]]
 Configurations = Iterator[tuple[str, Epoch]]
 
-_FLOATS_PER_PAGE = 1024
+_PAGE_BYTES = 4096
 
 
-def _consume(epoch: Epoch, at_least_seconds: float) -> dict[str, float]:
+def _consume(epoch: Epoch, dtype: str, at_least_seconds: float) -> dict[str, float]:
     """Whole epochs. Every page of every batch is read, so that none is only promised."""
     images, start = 0, time.perf_counter()
     while not images or time.perf_counter() - start < at_least_seconds:
         for batch in epoch():
-            if batch.dtype != np.float32 or batch.shape[1] != 3:
-                raise ValueError(f"expected float32 NCHW, found {batch.dtype} {batch.shape}")
-            batch.ravel(order="K")[::_FLOATS_PER_PAGE].sum()
+            if batch.dtype != dtype or batch.shape[1] != 3:
+                raise ValueError(f"expected {dtype} NCHW, found {batch.dtype} {batch.shape}")
+            batch.ravel(order="K")[:: _PAGE_BYTES // batch.itemsize].sum()
             images += len(batch)
     return {"images": images, "seconds": time.perf_counter() - start}
 
@@ -62,10 +62,11 @@ def main(target: str, folder: str, mode: str) -> None:
         print(json.dumps({"label": max(rates, key=rates.__getitem__)}), file=replies)
         return
     epoch = next(epoch for label, epoch in configurations if label == mode)
+    dtype = "uint8" if target == "ours:uint8" else "float32"
     gc.collect()
     print("{}", file=replies)
     while line := sys.stdin.readline():
-        print(json.dumps(_consume(epoch, float(line))), file=replies)
+        print(json.dumps(_consume(epoch, dtype, float(line))), file=replies)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The two costs that no loader of JPEGs can avoid, each alone and on two cores."""
+"""The two costs that no loader of JPEGs can avoid, each alone and in the fastest way we know."""
 
 import multiprocessing
 import time
@@ -10,39 +10,82 @@ import numpy as np
 import simplejpeg
 
 from benchmarks.loaders.inputs import HEIGHT, REID_BATCH, WIDTH, Inputs
+from gluon_reid.backend import allocate
+from gluon_reid.images import libjpeg
+from gluon_reid.jit import kernel
+from gluon_reid.transforms.lanes import LANES, fence, repeat, stream
+
+# Each way does its part for one batch. They are set up once in each of the floor's processes.
+_ways: dict[str, dict[str, Callable[[], None]]] = {}
 
 
-def _decoding(inputs: Inputs, seconds: float) -> float:
+@kernel
+def _fill_past_cache(batch: np.ndarray, value: float) -> None:
+    for at in range(0, batch.size, LANES):
+        stream(batch, at, repeat(value))
+    fence()
+
+
+def _set_up(inputs: Inputs) -> None:
     files = [Path(path).read_bytes() for path in inputs.reid_files()[0]]
-    start = time.perf_counter()
-    for count, data in enumerate(cycle(files), 1):
-        simplejpeg.decode_jpeg(data)
-        if (elapsed := time.perf_counter() - start) > seconds:
-            return count / elapsed
-    raise ValueError("there are no images")
-
-
-def _writing(inputs: Inputs, seconds: float) -> float:
+    height, width, *_ = simplejpeg.decode_jpeg_header(files[0])
+    encoded = cycle([np.frombuffer(data, np.uint8) for data in files])
+    decoder, pixels = libjpeg.new_decoder(), np.empty(height * width * 3, np.uint8)
     # Two batches in turn: one is being used while the next is filled.
-    batches = np.ones((2, REID_BATCH, 3, HEIGHT, WIDTH), np.float32)
+    batches = cycle([allocate((REID_BATCH, 3, HEIGHT, WIDTH), np.float32)[1] for _ in range(2)])
+
+    def with_simplejpeg() -> None:
+        for _ in range(REID_BATCH):
+            simplejpeg.decode_jpeg(next(encoded), buffer=pixels)
+
+    def with_libjpeg() -> None:
+        for _ in range(REID_BATCH):
+            if not libjpeg.decode(decoder, next(encoded), pixels, height, width):
+                raise ValueError("the floor needs sound JPEGs of one size")
+
+    _ways["decoding"] = {"simplejpeg": with_simplejpeg, "libjpeg": with_libjpeg}
+    _ways["writing"] = {
+        "filling": lambda: next(batches).fill(0.5),
+        "streaming": lambda: _fill_past_cache(next(batches), 0.5),
+    }
+
+
+def _rate(part: str, way: str, seconds: float) -> float:
+    work = _ways[part][way]
+    work(), work()  # compiles, and touches both batches
     count, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds:
-        batches[count % 2].fill(count + 0.5)
-        count += 1
-    return count * REID_BATCH / elapsed
+        work()
+        count += REID_BATCH
+    return count / elapsed
 
 
-def rates(inputs: Inputs, seconds: float) -> dict[str, float]:
-    """Images per second for decoding from memory, for writing the output, and for both in turn.
+def _ways_of(part: str) -> list[str]:
+    return list(_ways[part])
 
-    The floor on one core shows what a second core can give on this machine, with no GIL involved.
-    """
-    with multiprocessing.get_context("spawn").Pool(2) as pool:
 
-        def rate(work: Callable[[Inputs, float], float], cores: int) -> float:
-            return sum(pool.starmap(work, [(inputs, seconds)] * cores, chunksize=1))
+class Floor:
+    """Two processes, so that no GIL is involved."""
 
-        alone = 1 / (1 / rate(_decoding, 1) + 1 / rate(_writing, 1))
-        decoding, writing = rate(_decoding, 2), rate(_writing, 2)
-    both = 1 / (1 / decoding + 1 / writing)
-    return {"decoding": decoding, "writing": writing, "floor": both, "floor, one core": alone}
+    def __init__(self, inputs: Inputs) -> None:
+        self._pool = multiprocessing.get_context("spawn").Pool(2, _set_up, (inputs,))
+        self._best = {}
+        for part in "decoding", "writing":
+            trials: dict[str, float] = dict.fromkeys(self._pool.apply(_ways_of, (part,)), 0)
+            for way in [*trials] * 8:
+                trials[way] += self._rate(part, way, 0.25, cores=2)
+            self._best[part] = max(trials, key=trials.__getitem__)
+        self.label = " and ".join(self._best.values())
+
+    def _rate(self, part: str, way: str, seconds: float, cores: int) -> float:
+        return sum(self._pool.starmap(_rate, [(part, way, seconds)] * cores, chunksize=1))
+
+    def measure(self, seconds: float, cores: int) -> dict[str, float]:
+        """Images per second for decoding from memory, for writing the output, and for both."""
+        rates = {
+            part: self._rate(part, way, seconds / 2, cores) for part, way in self._best.items()
+        }
+        return {**rates, "floor": 1 / sum(1 / rate for rate in rates.values())}
+
+    def close(self) -> None:
+        self._pool.terminate()

@@ -24,6 +24,12 @@ def jpeg(inputs: Inputs) -> Configurations:
     return _reid(_market(inputs), "2 threads", num_workers=2)
 
 
+def uint8(inputs: Inputs) -> Configurations:
+    """Not the same job: it leaves normalising to the device."""
+    transform = transforms.reid_train(height=HEIGHT, width=WIDTH, normalize=False)
+    return _reid(gr.Market1501(inputs.market, transform=transform), "2 threads", num_workers=2)
+
+
 def one_worker(inputs: Inputs) -> Configurations:
     return _reid(_market(inputs), "1 thread", num_workers=1)
 
