@@ -17,12 +17,14 @@ _ALIGNMENT = 64
 # DLPack's data, device and its number, axes, dtype (3), shape, strides, offset, manager, deleter.
 _MANAGED_TENSOR = struct.Struct("PiiiBBHPPQPP")
 _DLPACK_KINDS = {"i": 0, "u": 1, "b": 1, "f": 2}
-_Description = ctypes.c_char * _MANAGED_TENSOR.size
 _LIBC = ctypes.CDLL(None)
 _FREE = ctypes.cast(_LIBC.free, ctypes.c_void_p).value or 0
 
 # These calls are so short that they keep the GIL: getting it back would cost more.
 _malloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", _LIBC))
+_copy = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t)(
+    ("memcpy", _LIBC)
+)
 _get_data = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
     ("MXNDArrayGetData", _LIB)
 )
@@ -115,6 +117,18 @@ def on_heap(shape: tuple[int, ...], dtype: np.dtype, size: int) -> tuple[NDArray
 
     The view of an array that MXNet made needs a turn in its engine's queue, behind the training.
     """
+    array, address = _on_heap(shape, dtype, size)
+    return array, view_of(array, address, shape, dtype)
+
+
+def from_bytes(data: bytes, shape: tuple[int, ...], dtype: np.dtype) -> NDArray:
+    """The same, filled with `data`, which is not empty."""
+    array, address = _on_heap(shape, dtype, len(data))
+    _copy(address, data, len(data))
+    return array
+
+
+def _on_heap(shape: tuple[int, ...], dtype: np.dtype, size: int) -> tuple[NDArray, int]:
     block = _malloc(_MANAGED_TENSOR.size + _ALIGNMENT + size)
     if not block:
         raise MemoryError(f"no memory is left for an array of shape {shape}")
@@ -122,9 +136,8 @@ def on_heap(shape: tuple[int, ...], dtype: np.dtype, size: int) -> tuple[NDArray
     address += -address % _ALIGNMENT
     # The deleter is handed the description. That starts the block, so C's free can be the deleter.
     lengths = int_array("q", shape)
-    _Description.from_address(block).raw = _managed_tensor(address, lengths, dtype, 0, _FREE)
-    array = _from_dlpack(block, is_transient=False)
-    return array, view_of(array, address, shape, dtype)
+    _copy(block, _managed_tensor(address, lengths, dtype, 0, _FREE), _MANAGED_TENSOR.size)
+    return _from_dlpack(block, is_transient=False), address
 
 
 def _managed_tensor(

@@ -28,6 +28,7 @@ def serve(pipe: Connection, pipeline: Pipeline | None, mode: tuple[bool, bool]) 
     gc.freeze()  # What a fork inherited is the parent's to finalise; GPU arrays may be among it.
     _set_signals()
     _die_with_parent()
+    _give_way_to_parent()
     with suppress(EOFError, ConnectionError):
         try:
             enter_numpy_mode(mode)
@@ -88,6 +89,13 @@ def _set_signals() -> None:
         signal.signal(number, signal.SIG_DFL)
     with suppress(Exception):
         faulthandler.enable(all_threads=False)  # A crash then shows its line of Python.
+
+
+def _give_way_to_parent() -> None:
+    """Keep a task's arrival from pushing the parent, which sent it, off its core."""
+    with suppress(OSError, AttributeError):  # only an optimisation
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _die_with_parent() -> None:

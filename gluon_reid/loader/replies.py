@@ -12,6 +12,7 @@ import mxnet as mx
 import numpy as np
 
 from gluon_reid import backend
+from gluon_reid.backend.c_api import from_bytes
 from gluon_reid.loader.fetching import Result
 from gluon_reid.loader.ring import Borrower, Lender, Slot
 
@@ -67,9 +68,10 @@ class _Reader(pickle.Unpickler):
     def _array(self, data: bytes | Slot, shape: tuple[int, ...], dtype: str, is_np: bool) -> Any:
         if isinstance(data, Slot):
             array = self._ring.wrap(data, shape, np.dtype(dtype))
+        elif data:
+            array = from_bytes(data, shape, np.dtype(dtype))
         else:
-            array, view = backend.allocate(shape, dtype)
-            view[...] = np.frombuffer(data, dtype).reshape(shape)
+            array = backend.allocate(shape, dtype)[0]
         if isinstance(array, mx.np.ndarray) == is_np:
             return array
         return array.as_np_ndarray() if is_np else array.as_nd_ndarray()
