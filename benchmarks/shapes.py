@@ -23,7 +23,7 @@ from pycocotools.cocoeval import COCOeval
 
 import gluon_reid as gr
 from benchmarks.measure import alternate, in_fresh_process, peak_mb, reset_peak, resident_mb
-from gluon_reid.formats.detection.outlines import draw_masks
+from gluon_reid.datasets.outlines import draw_masks
 
 HEIGHT, WIDTH = 480, 640
 OBJECTS, CORNERS, KEYPOINTS, CLASSES, DETECTIONS = 7, 24, 17, 80, 20

@@ -21,7 +21,7 @@ import simplejpeg
 
 import gluon_reid as gr
 from benchmarks.measure import in_fresh_process, peak_mb, reset_peak, resident_mb
-from gluon_reid.formats.stores import parquet_shards
+from gluon_reid.formats.shards import parquet
 
 SHARD_IMAGES, CLASSES, SMALL_CACHE_MB = 1000, 10, 16
 KINDS = ("tar", "Parquet, uncompressed", "Parquet, snappy")
@@ -67,7 +67,7 @@ def measure(
 ) -> tuple[float, float, float]:
     """Seconds to open, images a second in a first epoch, and the most memory that they add."""
     warnings.simplefilter("ignore", gr.DataWarning)
-    parquet_shards.CACHE_BYTES = cache_mb << 20
+    parquet.CACHE_BYTES = cache_mb << 20
     steps = gr.transforms.classification_train(height=64, width=64)
     opener = gr.ClassFolders if (folder / "0").exists() else gr.open_shards
     if folder.is_file():
@@ -101,7 +101,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=2000, help="in the smaller set")
     smaller = parser.parse_args().images
-    images, cache_mb = draw_images(), parquet_shards.CACHE_BYTES >> 20
+    images, cache_mb = draw_images(), parquet.CACHE_BYTES >> 20
     print(f"JPEGs of 128 x 128 and {np.mean(list(map(len, images))) / 1e3:.1f} kB")
     for kind in ("folder", *KINDS):
         with tempfile.TemporaryDirectory() as scratch:

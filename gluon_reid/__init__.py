@@ -6,13 +6,11 @@ The names are listed in `__init__.pyi`. Each loads on first use, with only what 
 import lazy_loader
 
 from gluon_reid.core.frameworks import explaining_mxnet
-from gluon_reid.core.moved import keep_released_paths
 from gluon_reid.core.numpy_repair import restore_numpy_aliases
 
 __version__ = "0.2.0"
 
 restore_numpy_aliases()
-keep_released_paths()
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

@@ -52,7 +52,7 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "__pycache__").touch()  # a file in each folder's place stops root too
     (tmp_path / "home").touch()
     (tmp_path / "doubling.py").write_text(
-        "from gluon_reid.core.compiling import kernel\n@kernel\ndef double(x):\n    return 2 * x\n"
+        "from gluon_reid.core.jit import kernel\n@kernel\ndef double(x):\n    return 2 * x\n"
     )
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
     script = "import doubling; print(doubling.double(4))"
@@ -66,7 +66,7 @@ def test_a_cached_kernel_follows_a_change_in_one_that_it_calls(tmp_path):
     (package / "__init__.py").touch()
     (package / "core").mkdir()
     shutil.copy(ROOT / "gluon_reid/core/compiling.py", package / "core")
-    start = "from gluon_reid.core.compiling import kernel\n"
+    start = "from gluon_reid.core.jit import kernel\n"
     (package / "outer.py").write_text(
         f"{start}from gluon_reid.inner import inner\n@kernel\ndef outer():\n    return inner()\n"
     )

@@ -12,9 +12,9 @@ import simplejpeg
 from benchmarks.loaders.inputs import HEIGHT, REID_BATCH, WIDTH, Inputs
 from gluon_reid.backend import allocate
 from gluon_reid.core.columns import offsets_of
-from gluon_reid.core.compiling import kernel
+from gluon_reid.core.jit import kernel
 from gluon_reid.images import libjpeg, scanning, windows
-from gluon_reid.transforms.lanes import LANES, fence, repeat, stream
+from gluon_reid.transforms.kernels.simd import LANES, fence, repeat, stream
 
 # Each way does its part for one batch. They are set up once in each of the floor's processes.
 _ways: dict[str, dict[str, Callable[[], None]]] = {}

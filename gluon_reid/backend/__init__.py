@@ -1,4 +1,4 @@
-"""The door from NumPy into a framework: reusable buffers, devices, and each framework's quirks."""
+"""From NumPy into a framework: reusable buffers, devices, and the quirks of each framework."""
 
 from gluon_reid.backend.arrays import (
     MAX_ELEMENTS,
@@ -7,18 +7,18 @@ from gluon_reid.backend.arrays import (
     to_ndarray,
     to_numpy,
     use_allocator,
-    use_door,
+    use_backend,
 )
 from gluon_reid.backend.buffers import release_idle_buffers
 from gluon_reid.backend.contexts import parse_contexts, pin, split_and_load, to_context
-from gluon_reid.backend.doors import door_named, readable_view
 from gluon_reid.backend.gluoncv_import import import_gluoncv
 from gluon_reid.backend.nesting import map_arrays
+from gluon_reid.backend.registry import backend_named, readable_view
 
 __all__ = [
     "MAX_ELEMENTS",
     "allocate",
-    "door_named",
+    "backend_named",
     "import_gluoncv",
     "map_arrays",
     "parse_contexts",
@@ -31,5 +31,5 @@ __all__ = [
     "to_ndarray",
     "to_numpy",
     "use_allocator",
-    "use_door",
+    "use_backend",
 ]

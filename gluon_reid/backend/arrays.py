@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gluon_reid.backend.base import Backend, Made, Shape
 from gluon_reid.backend.buffers import MIN_POOLED_BYTES, pool
-from gluon_reid.backend.door import Door, Made, Shape
-from gluon_reid.backend.doors import array_types, door_named, readable_view
+from gluon_reid.backend.registry import array_types, backend_named, readable_view
+from gluon_reid.core.dtypes import as_array, convert, mxnet_dtype
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.schema import as_array, convert, mxnet_dtype
 
 # MXNet's released builds index with 32 bits, and refuse this many. The others share the limit.
 MAX_ELEMENTS = (1 << 31) - 1
 
-Allocator = Callable[[Door, Shape, np.dtype], Made | None]
+Allocator = Callable[[Backend, Shape, np.dtype], Made | None]
 
-_door: ContextVar[Door | None] = ContextVar("door", default=None)
+_backend: ContextVar[Backend | None] = ContextVar("backend", default=None)
 _allocator: ContextVar[Allocator | None] = ContextVar("allocator", default=None)
 
 
@@ -33,13 +33,13 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
         variable.reset(token)
 
 
-def use_door(door: Door) -> AbstractContextManager[None]:
-    """Make this thread's batches of that door's arrays."""
-    return _setting(_door, door)
+def use_backend(backend: Backend) -> AbstractContextManager[None]:
+    """Make this thread's batches of that backend's arrays."""
+    return _setting(_backend, backend)
 
 
-def current_door() -> Door:
-    return _door.get() or door_named(None)
+def current_backend() -> Backend:
+    return _backend.get() or backend_named(None)
 
 
 def use_allocator(allocator: Allocator) -> AbstractContextManager[None]:
@@ -52,11 +52,11 @@ def allocate(shape: Shape, dtype: DTypeLike) -> Made:
 
     It is in shared memory inside a loader's worker process, and only there.
     """
-    return _allocate(current_door(), shape, mxnet_dtype(dtype), for_batch=True)
+    return _allocate(current_backend(), shape, mxnet_dtype(dtype), for_batch=True)
 
 
-def _allocate(door: Door, shape: Shape, dtype: np.dtype, for_batch: bool) -> Made:
-    shape = shape or door.shape_of_number()
+def _allocate(backend: Backend, shape: Shape, dtype: np.dtype, for_batch: bool) -> Made:
+    shape = shape or backend.shape_of_number()
     elements = math.prod(shape)
     if elements >= MAX_ELEMENTS:
         raise DataError(
@@ -66,31 +66,33 @@ def _allocate(door: Door, shape: Shape, dtype: np.dtype, for_batch: bool) -> Mad
     made = None
     if for_batch:
         allocator = _allocator.get()
-        made = allocator(door, shape, dtype) if allocator and elements else None
-        made = made or door.for_foreign_loader(shape, dtype)
+        made = allocator(backend, shape, dtype) if allocator and elements else None
+        made = made or backend.for_foreign_loader(shape, dtype)
     size = elements * dtype.itemsize
     if made is None and size >= MIN_POOLED_BYTES:
-        made = pool.lend(size, door, shape, dtype)
-    return made or door.new(shape, dtype, for_batch)
+        made = pool.lend(size, backend, shape, dtype)
+    return made or backend.new(shape, dtype, for_batch)
 
 
-def copy_through(door: Door, value: Any, where: str = "array", for_batch: bool = False) -> Any:
-    """A CPU array of that door's, with exactly these values."""
+def copy_through(
+    backend: Backend, value: Any, where: str = "array", for_batch: bool = False
+) -> Any:
+    """A CPU array of that backend's, with exactly these values."""
     source = as_array(value, where)
     dtype = mxnet_dtype(source.dtype)
-    array, view = _allocate(door, source.shape, dtype, for_batch)
+    array, view = _allocate(backend, source.shape, dtype, for_batch)
     view[...] = convert(source, dtype, where)
     return array
 
 
 def to_batch_array(value: Any, where: str = "array") -> Any:
     """The values in an array such as `allocate` gives."""
-    return copy_through(current_door(), value, where, for_batch=True)
+    return copy_through(current_backend(), value, where, for_batch=True)
 
 
 def to_ndarray(value: Any, where: str = "array", *, for_batch: bool = False) -> Any:
     """The values in an NDArray. `for_batch` places it as `allocate` would."""
-    return copy_through(door_named("mxnet"), value, where, for_batch)
+    return copy_through(backend_named("mxnet"), value, where, for_batch)
 
 
 def to_numpy(value: Any) -> Any:
@@ -100,9 +102,9 @@ def to_numpy(value: Any) -> Any:
     return np.array(readable_view(value))
 
 
-def adopt(door: Door, array: Any) -> Any:
-    """Any framework's array as one of that door's. Arrays of names or objects stay as they are."""
-    if isinstance(array, door.array_type):
+def adopt(backend: Backend, array: Any) -> Any:
+    """Any framework's array as this backend's. Arrays of names or objects stay as they are."""
+    if isinstance(array, backend.array_type):
         return array
     values = readable_view(array)
-    return array if values.dtype.kind in "OSU" else copy_through(door, values)
+    return array if values.dtype.kind in "OSU" else copy_through(backend, values)

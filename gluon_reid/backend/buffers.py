@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from gluon_reid.backend.door import Door, Made, Shape
+from gluon_reid.backend.base import Backend, Made, Shape
 from gluon_reid.core.threads import after_fork
 
 MIN_POOLED_BYTES = 1 << 20
@@ -49,8 +49,8 @@ class _HostBuffer(Buffer):
     def is_free(self) -> bool:
         return not self._in_use.value
 
-    def lend(self, door: Door, shape: Shape, dtype: np.dtype) -> Made:
-        return door.wrap(self._address, shape, dtype, ctypes.addressof(self._in_use))
+    def lend(self, backend: Backend, shape: Shape, dtype: np.dtype) -> Made:
+        return backend.wrap(self._address, shape, dtype, ctypes.addressof(self._in_use))
 
 
 def keep_forever(value: object) -> None:

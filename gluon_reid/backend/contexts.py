@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Any
 
 from gluon_reid.backend.arrays import adopt
-from gluon_reid.backend.door import Door
-from gluon_reid.backend.doors import array_types, door_named, door_of
+from gluon_reid.backend.base import Backend
 from gluon_reid.backend.nesting import PerSample, children, like, map_arrays
+from gluon_reid.backend.registry import array_types, backend_named, backend_of
 from gluon_reid.core.errors import DataError, require_int
 
 
@@ -23,27 +23,33 @@ def parse_contexts(names: Any, arrays: str | None = None) -> list[Any]:
     >>> gr.parse_contexts(["cpu", "cpu(1)"])
     [cpu(0), cpu(1)]
     """
-    door = door_named(arrays)
-    contexts = [door.parse_context(name) for name in ([names] if is_one_context(names) else names)]
+    backend = backend_named(arrays)
+    contexts = [
+        backend.parse_context(name) for name in ([names] if is_one_context(names) else names)
+    ]
     if not contexts:
         raise DataError("no context was given; name at least one, such as cpu(0) or gpu(0)")
     return contexts
 
 
-def _door_for(batch: Any, context: Any, arrays: str | None) -> Door:
+def _backend_for(batch: Any, context: Any, arrays: str | None) -> Backend:
     """The one asked for, else the context's, else that of the batch's arrays, else the default."""
     if arrays is None:
         found = [context]
         map_arrays(found.append, batch)
-        doors = (door for door in map(door_of, found) if door and door.name != "numpy")
-        return next(doors, None) or door_named(None)
-    return door_named(arrays)
+        backends = (
+            backend for backend in map(backend_of, found) if backend and backend.name != "numpy"
+        )
+        return next(backends, None) or backend_named(None)
+    return backend_named(arrays)
 
 
-def _each_array(door: Door, batch: Any, function: Callable[[Any, Any], Any], where: Any) -> Any:
+def _each_array(
+    backend: Backend, batch: Any, function: Callable[[Any, Any], Any], where: Any
+) -> Any:
     def placed(array: Any) -> Any:
-        array = adopt(door, array)
-        return function(array, where) if isinstance(array, door.array_type) else array
+        array = adopt(backend, array)
+        return function(array, where) if isinstance(array, backend.array_type) else array
 
     return map_arrays(placed, batch)
 
@@ -58,14 +64,14 @@ def to_context(batch: Any, context: Any, *, arrays: str | None = None) -> Any:
     >>> batch["images"].context, batch["names"]
     (cpu(1), ['a', 'b'])
     """
-    door = _door_for(batch, context, arrays)
-    return _each_array(door, batch, door.move, door.parse_context(context))
+    backend = _backend_for(batch, context, arrays)
+    return _each_array(backend, batch, backend.move, backend.parse_context(context))
 
 
 def pin(batch: Any, device_id: int = 0, *, arrays: str | None = None) -> Any:
     """`batch` in pinned memory, from which a GPU copies fastest."""
-    door = _door_for(batch, None, arrays)
-    return _each_array(door, batch, door.pin, device_id) if door.can_pin() else batch
+    backend = _backend_for(batch, None, arrays)
+    return _each_array(backend, batch, backend.pin, device_id) if backend.can_pin() else batch
 
 
 def split_and_load(
@@ -84,14 +90,14 @@ def split_and_load(
     """
     require_int("group", group)
     names = [contexts] if is_one_context(contexts) else list(contexts)
-    door = _door_for(batch, next(iter(names), None), arrays)
-    targets = parse_contexts(names, door.name)
+    backend = _backend_for(batch, next(iter(names), None), arrays)
+    targets = parse_contexts(names, backend.name)
     size = _batch_size(batch)
     if size % group:
         raise DataError(f"a batch of {size} samples does not divide into groups of {group}")
     bounds = [group * bound for bound in shard_bounds(size // group, len(targets))]
     return [
-        _each_array(door, _cut(batch, slice(start, end), size), door.move, context)
+        _each_array(backend, _cut(batch, slice(start, end), size), backend.move, context)
         for (start, end), context in zip(pairwise(bounds), targets, strict=False)
     ]
 

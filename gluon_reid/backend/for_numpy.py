@@ -1,11 +1,11 @@
-"""NumPy's door."""
+"""NumPy's backend."""
 
 import ctypes
 from typing import Any
 
 import numpy as np
 
-from gluon_reid.backend.door import Door, Made, Shape, split_device
+from gluon_reid.backend.base import Backend, Made, Shape, split_device
 from gluon_reid.core.errors import DataError
 
 
@@ -37,7 +37,7 @@ class _Lease:
         self._in_use.value = 0
 
 
-class NumpyDoor(Door):
+class NumpyBackend(Backend):
     name = "numpy"
     array_type = np.ndarray
 
@@ -75,4 +75,4 @@ class NumpyDoor(Door):
         return result
 
 
-DOOR = NumpyDoor()
+BACKEND = NumpyBackend()

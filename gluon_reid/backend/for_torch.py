@@ -1,4 +1,4 @@
-"""PyTorch's door. A tensor is made over a NumPy array, which lives as long as its storage."""
+"""PyTorch's backend. A tensor is made over a NumPy array, which lives as long as its storage."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.backend import for_numpy
-from gluon_reid.backend.door import Door, Made, Shape, split_device
+from gluon_reid.backend.base import Backend, Made, Shape, split_device
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.frameworks import require_torch
 
 torch = require_torch()
 
 
-class TorchDoor(Door):
+class TorchBackend(Backend):
     name = "torch"
     array_type = torch.Tensor
     context_type = torch.device
@@ -24,7 +24,7 @@ class TorchDoor(Door):
         return torch.from_numpy(view), view
 
     def wrap(self, address: int, shape: Shape, dtype: np.dtype, in_use_address: int) -> Made:
-        view, _ = for_numpy.DOOR.wrap(address, shape, dtype, in_use_address)
+        view, _ = for_numpy.BACKEND.wrap(address, shape, dtype, in_use_address)
         return torch.from_numpy(view), view
 
     def read(self, array: Any) -> np.ndarray:
@@ -32,7 +32,7 @@ class TorchDoor(Door):
 
     def take_apart(self, array: Any) -> tuple[np.ndarray, None] | None:
         try:
-            return for_numpy.DOOR.take_apart(array.numpy())
+            return for_numpy.BACKEND.take_apart(array.numpy())
         except (TypeError, RuntimeError):  # such as bfloat16, sparse, or with a gradient
             return None
 
@@ -87,4 +87,4 @@ class TorchDoor(Door):
         torch.set_num_threads(1)  # OpenMP would wait for threads that the fork left behind
 
 
-DOOR = TorchDoor()
+BACKEND = TorchBackend()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from gluon_reid.backend.doors import array_types
+from gluon_reid.backend.registry import array_types
 
 
 class PerSample(list[Any]):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gluon_reid.backend.doors import door_of
+from gluon_reid.backend.registry import backend_of
 from gluon_reid.core.errors import DataError
 from gluon_reid.transforms import IMAGENET_MEAN, IMAGENET_STD, Normalize
 
@@ -19,8 +19,8 @@ def normalize(images: Any, mean: Any = IMAGENET_MEAN, std: Any = IMAGENET_STD) -
             images = normalize(images)
     """
     step = Normalize(mean, std)
-    door = door_of(images)
-    if door is None or not isinstance(images, door.array_type):
+    backend = backend_of(images)
+    if backend is None or not isinstance(images, backend.array_type):
         raise DataError(
             f"normalize takes one array, but found {type(images).__name__}; pass the images of "
             "one batch or shard"
@@ -32,4 +32,4 @@ def normalize(images: Any, mean: Any = IMAGENET_MEAN, std: Any = IMAGENET_STD) -
             f"{dtype} of shape {tuple(images.shape)}; give the preset normalize=False, or end the "
             "chain in transforms.ChannelsFirst(). For one image, use transforms.Normalize"
         )
-    return door.scale(images, step.gain.reshape(1, 3, 1, 1), step.bias.reshape(1, 3, 1, 1))
+    return backend.scale(images, step.gain.reshape(1, 3, 1, 1), step.bias.reshape(1, 3, 1, 1))

@@ -9,10 +9,10 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gluon_reid.backend import MAX_ELEMENTS, door_named, use_door
-from gluon_reid.backend.arrays import current_door
+from gluon_reid.backend import MAX_ELEMENTS, backend_named, use_backend
+from gluon_reid.backend.arrays import current_backend
+from gluon_reid.core.dtypes import as_array, common_dtype, convert, mxnet_dtype
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.schema import as_array, common_dtype, convert, mxnet_dtype
 
 BatchifyFn = Callable[[Sequence[Any]], Any]
 
@@ -31,7 +31,7 @@ class Batchify(ABC):
 
     def to(self, arrays: str | None) -> "Batchify":
         """The same function, giving "mxnet", "numpy" or "torch" arrays: PyTorch's `collate_fn`."""
-        return WithArrays(self, door_named(arrays).name)
+        return WithArrays(self, backend_named(arrays).name)
 
     def __repr__(self) -> str:
         given = [(f.name, getattr(self, f.name), f.default) for f in fields(self)]
@@ -52,7 +52,7 @@ class WithArrays(Batchify):
         return [self.function]
 
     def _combine(self, samples: Sequence[Any]) -> Any:
-        with use_door(door_named(self.arrays)):
+        with use_backend(backend_named(self.arrays)):
             return self.function(samples)
 
     def to(self, arrays: str | None) -> Batchify:
@@ -104,7 +104,7 @@ class Stacked(Sequence[np.ndarray]):
 
 def is_stacked(samples: Sequence[Any]) -> TypeGuard[Stacked]:
     """Whether they are a batch already, and of the arrays wanted here, which `to` may change."""
-    return isinstance(samples, Stacked) and isinstance(samples.batch, current_door().array_type)
+    return isinstance(samples, Stacked) and isinstance(samples.batch, current_backend().array_type)
 
 
 def in_field(name: object, function: BatchifyFn, values: Sequence[Any]) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 
 from gluon_reid.backend.nesting import PerSample, like
 from gluon_reid.batchify.base import Batchify, BatchifyFn, FieldBatchify, in_field
+from gluon_reid.core.dtypes import refuse_datasets
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.schema import refuse_datasets
 
 
 def _check_functions(functions: Mapping[Any, Any]) -> None:

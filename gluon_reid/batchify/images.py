@@ -10,9 +10,9 @@ import numpy as np
 from gluon_reid.backend import to_batch_array
 from gluon_reid.batchify.base import Batchify, FieldBatchify, in_field, is_stacked
 from gluon_reid.batchify.pad import Pad
+from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.samples import spatial_axes
-from gluon_reid.core.schema import as_array
 
 
 class ImageBatch(NamedTuple):

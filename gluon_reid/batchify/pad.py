@@ -10,8 +10,8 @@ import numpy as np
 from gluon_reid.backend import allocate, to_batch_array
 from gluon_reid.backend.contexts import shard_bounds
 from gluon_reid.batchify.base import Batchify, arrays_of, check_batch_size, dtype_name, write
+from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError, require_int
-from gluon_reid.core.schema import as_array
 
 # Below this, filling the whole batch first is quicker than filling each sample's margins.
 _SMALL_BATCH_BYTES = 1 << 18

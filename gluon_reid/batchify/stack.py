@@ -16,8 +16,8 @@ from gluon_reid.batchify.base import (
     is_stacked,
     write,
 )
+from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.schema import as_array
 
 
 @dataclass(frozen=True, repr=False)

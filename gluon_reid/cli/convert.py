@@ -26,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gluon_reid.conversion import convert
     from gluon_reid.core.files import expand
     from gluon_reid.core.text import read_text
+    from gluon_reid.opening.conversion import convert
 
     classes = None
     if args.classes:

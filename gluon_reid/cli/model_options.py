@@ -8,7 +8,7 @@ from gluon_reid.cli.source_options import add_box_options, add_encoding_option
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.threads import use_threads
-from gluon_reid.formats.reid.photos import ReidOptions
+from gluon_reid.formats.reid.records import ReidOptions
 
 if TYPE_CHECKING:
     from gluon_reid.models.model import Model
@@ -78,7 +78,7 @@ def given_reid_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def open_split(args: argparse.Namespace, model: "Model", root: PathLike, split: str) -> Any:
     """One split of a re-ID set, read with the options given, or else as the model's run read it."""
-    from gluon_reid.inspection.opening import open_reid
+    from gluon_reid.opening.open import open_reid
     from gluon_reid.packing import pack_splits
 
     given = given_reid_options(args)

@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gluon_reid.datasets.sources import source_files
     from gluon_reid.formats.detection.boxes import standard_split
-    from gluon_reid.inspection.opening import open_any
+    from gluon_reid.formats.sources import source_files
+    from gluon_reid.opening.open import open_any
     from gluon_reid.packing import pack_together
 
     source = expand(args.source)

@@ -99,7 +99,7 @@ def _spare_inputs(args: argparse.Namespace, files: list[Any], sides: list[Any]) 
 
 
 def _open_splits(args: argparse.Namespace, model: "Model") -> dict[str, Any]:
-    from gluon_reid.datasets.reid_folders import check_protocol
+    from gluon_reid.formats.reid.dataset import check_protocol
 
     root = args.data or _own_set(args, model)
     splits = {s: model_options.open_split(args, model, root, s) for s in ("query", "gallery")}

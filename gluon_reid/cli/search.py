@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     model = model_options.load(args)
-    from gluon_reid.datasets.image_folder import ImageFolder
+    from gluon_reid.formats.classes.image_folder import ImageFolder
     from gluon_reid.retrieval import Embeddings, draw_matches, embed, search
     from gluon_reid.retrieval.searching import check_search, require_room
 

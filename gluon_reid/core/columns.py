@@ -1,6 +1,7 @@
 """Read-only columns in flat arrays: forked workers share them, and they pickle compactly."""
 
 import operator
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, overload
@@ -93,3 +94,17 @@ class Strings(Sequence[str]):
     def __repr__(self) -> str:
         shown = ", ".join(repr(self[index]) for index in range(min(len(self), 3)))
         return f"Strings([{shown}{f', ... {len(self):,} in all' if len(self) > 3 else ''}])"
+
+
+def path_column(paths: Sequence[str]) -> Strings:
+    """Paths as a column that stores their common folder once."""
+    prefix = _folder_of(paths[0]) if paths else ""
+    for path in paths:
+        while not path.startswith(prefix):
+            prefix = _folder_of(prefix[:-1])
+    return Strings((path[len(prefix) :] for path in paths), prefix)
+
+
+def _folder_of(path: str) -> str:
+    """Up to and with the last separator, of which Windows has two kinds."""
+    return path.removesuffix(os.path.basename(path))

@@ -4,7 +4,7 @@ import errno
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
@@ -151,3 +151,9 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"this needs {module}, which cannot be imported ({error}); install the "
             f"'{extra}' extra: run `pip install \".[{extra}]\"` in a clone of gluon_reid"
         ) from error
+
+
+def shown(names: Iterable[object], most: int = 100) -> str:
+    """A list for a message, cut short if it is very long."""
+    items = [repr(name) for name in names]
+    return ", ".join(items[:most]) + (f", ... ({len(items):,} in all)" if items[most:] else "")

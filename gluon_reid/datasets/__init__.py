@@ -1,0 +1,1 @@
+"""The typed base classes, their views and the batch fetch. Nothing here knows a file format."""

@@ -16,7 +16,7 @@ from gluon_reid.datasets.keyed import KeyedSamples, follows_columns, gives_group
 from gluon_reid.datasets.shadowing import GuardedTransform
 from gluon_reid.datasets.steps import OnNDArray, as_gluon_input, pipeline_of, refuse_stranding_boxes
 from gluon_reid.transforms import Compose, Transform
-from gluon_reid.transforms.groups import Group
+from gluon_reid.transforms.engine.groups import Group
 
 
 class Dataset(KeyedSamples):

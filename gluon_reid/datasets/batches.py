@@ -14,10 +14,10 @@ from gluon_reid.core.declarations import declares, suits_threads
 from gluon_reid.core.seeding import BATCH_BITS, KeyArray, key_array
 from gluon_reid.datasets.keyed import gives_groups
 from gluon_reid.transforms import Compose
-from gluon_reid.transforms.fields import image_of, image_position, with_image
-from gluon_reid.transforms.groups import Columns, Group
-from gluon_reid.transforms.resampled import Resampled
-from gluon_reid.transforms.stages import MIX, PYTHON
+from gluon_reid.transforms.engine.groups import Columns, Group
+from gluon_reid.transforms.engine.resampled import Resampled
+from gluon_reid.transforms.engine.stages import MIX, PYTHON
+from gluon_reid.transforms.targets import image_of, image_position, with_image
 
 Fetch = Callable[[Sequence[int]], Any]
 

@@ -19,10 +19,11 @@ from gluon_reid.datasets.base import Dataset, Subset
 from gluon_reid.datasets.batches import Fetch, groups_of
 from gluon_reid.datasets.keyed import gives_groups, ties_batches
 from gluon_reid.datasets.steps import pipeline_of
-from gluon_reid.transforms import Compose, RandomSource, draws
-from gluon_reid.transforms.groups import Group, as_pixels
-from gluon_reid.transforms.resampled import Resampled
-from gluon_reid.transforms.stages import seeds_of
+from gluon_reid.transforms import Compose, RandomSource
+from gluon_reid.transforms.engine import random_params
+from gluon_reid.transforms.engine.groups import Group, as_pixels
+from gluon_reid.transforms.engine.resampled import Resampled
+from gluon_reid.transforms.engine.stages import seeds_of
 
 Sampling = Literal["random", "even", "consecutive"]
 
@@ -127,7 +128,9 @@ class Clips(Dataset):
         starts = self.frame_indices.offsets[keys.indices][clips]
         counts = self.frame_indices.offsets[keys.indices + 1][clips] - starts
         wanted = lengths[clips]
-        lots = draws.uniforms(draws.children(keys.seeds, _CHOICE_OF_FRAMES), int(lengths.max()))
+        lots = random_params.uniforms(
+            random_params.children(keys.seeds, _CHOICE_OF_FRAMES), int(lengths.max())
+        )
         # The parts of a short tracklet may be empty, and then repeat a frame.
         first, end = times * counts // wanted, (times + 1) * counts // wanted
         if sampling == "random":

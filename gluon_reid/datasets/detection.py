@@ -1,7 +1,8 @@
 """A detection set, wherever its images and boxes come from."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +14,22 @@ from gluon_reid.core.errors import DataError
 from gluon_reid.core.samples import DETECTION_SAMPLES
 from gluon_reid.core.seeding import SampleKey
 from gluon_reid.datasets.image import ImageDataset
-from gluon_reid.formats.detection.boxes import NO_SHAPES, Shapes
-from gluon_reid.formats.detection.outlines import draw_masks
+from gluon_reid.datasets.outlines import draw_masks
 from gluon_reid.images import ImageStore
 from gluon_reid.transforms import Compose
+
+
+class Shapes(NamedTuple):
+    """What a set has beside its boxes. None is for what was not asked for, or is not there."""
+
+    outlines: Ragged | None = None
+    keypoints: Ragged | None = None
+    keypoint_names: tuple[str, ...] = ()
+    keypoint_pairs: tuple[tuple[int, int], ...] = ()
+    areas: Ragged | None = None
+
+
+NO_SHAPES = Shapes()
 
 
 class DetectionDataset(ImageDataset):
@@ -111,3 +124,13 @@ def held_shapes(dataset: Any) -> Shapes:
     """The masks and keypoints among the columns of a detection set, a view or a pack."""
     outlines, keypoints, names, pairs = (getattr(dataset, n, None) for n in Shapes._fields[:4])
     return Shapes(outlines, keypoints, tuple(names or ()), tuple(map(tuple, pairs or ())))
+
+
+def given_classes(classes: Iterable[str]) -> tuple[str, ...]:
+    """The argument ``classes=``, checked."""
+    if isinstance(classes, str | bytes | os.PathLike | set | frozenset):
+        raise DataError(
+            f"classes: expected names in a fixed order, found a {type(classes).__name__}; "
+            "give a list such as ['cat', 'dog'], or another split's .classes"
+        )
+    return tuple(map(str, classes))

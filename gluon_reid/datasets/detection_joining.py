@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.core.columns import Ragged, offsets_of
-from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.errors import DataError, Report, shown
 from gluon_reid.core.text import name_key
-from gluon_reid.datasets.detection import DetectionDataset, held_shapes
+from gluon_reid.datasets.detection import DetectionDataset, Shapes, given_classes, held_shapes
 from gluon_reid.datasets.joined_images import join_images
 from gluon_reid.datasets.keyed import follows_columns
-from gluon_reid.formats.detection.boxes import Shapes, given_classes, shown
 
 
 def join_detection(

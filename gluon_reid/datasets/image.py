@@ -12,7 +12,7 @@ from gluon_reid.datasets.base import Dataset
 from gluon_reid.datasets.keyed import follows_columns
 from gluon_reid.images import ImageStore
 from gluon_reid.images.bulk import chunks
-from gluon_reid.transforms.groups import Group
+from gluon_reid.transforms.engine.groups import Group
 
 _BLACK = bytes(1)
 

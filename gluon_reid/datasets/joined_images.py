@@ -6,8 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gluon_reid.core.columns import Strings, offsets_of
-from gluon_reid.formats.tables.paths import path_column
+from gluon_reid.core.columns import Strings, offsets_of, path_column
 from gluon_reid.images import ImageFiles, ImageRefs, ImageStore, bulk
 
 

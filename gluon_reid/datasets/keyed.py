@@ -17,8 +17,8 @@ from gluon_reid.core.seeding import KeyArray, seed_array, seed_of
 from gluon_reid.datasets.shadowing import check_transform_name
 from gluon_reid.datasets.steps import pipeline_of
 from gluon_reid.transforms import Compose
-from gluon_reid.transforms.groups import Group
-from gluon_reid.transforms.stages import PYTHON, Partners
+from gluon_reid.transforms.engine.groups import Group
+from gluon_reid.transforms.engine.stages import PYTHON, Partners
 
 
 class KeyedSamples(gluon_bases.Dataset):

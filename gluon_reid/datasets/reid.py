@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 from gluon_reid.batchify import Auto, Stack, Tuple
 from gluon_reid.batchify.base import BatchifyFn
 from gluon_reid.core.columns import frozen
+from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.samples import ReidSample
-from gluon_reid.core.schema import as_array
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.keyed import follows_columns
-from gluon_reid.formats.reid.photos import NO_CAMERA
 from gluon_reid.images import ImageStore
-from gluon_reid.transforms.groups import Columns
+from gluon_reid.transforms.engine.groups import Columns
+
+NO_CAMERA = -1
 
 
 class ReidDataset(ImageDataset):

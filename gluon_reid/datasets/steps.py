@@ -11,8 +11,8 @@ from gluon_reid.core.errors import DataError
 from gluon_reid.core.frameworks import mxnet_works
 from gluon_reid.transforms import Compose, OnImage, RandomSource, Resize, ResizeShort, Transform
 from gluon_reid.transforms.base import name_of
-from gluon_reid.transforms.geometry import Geometric
-from gluon_reid.transforms.mixing import Mixing
+from gluon_reid.transforms.steps.geometry import Geometric
+from gluon_reid.transforms.steps.mixing import Mixing
 
 
 def as_gluon_input(value: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.batchify import Auto, Dict, Pad
+from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError, import_extra, require_int
-from gluon_reid.core.schema import as_array
 from gluon_reid.core.seeding import derive, seeded_keys
 from gluon_reid.packing import PackedDataset
 

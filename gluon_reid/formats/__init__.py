@@ -1,1 +1,1 @@
-"""Files in, read-only columns out. Nothing here loads pixels."""
+"""A folder for each file format, with its recognition, reader, dataset class and writer."""

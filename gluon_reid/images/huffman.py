@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import int64, uint64
 
-from gluon_reid.core.compiling import inner_kernel
+from gluon_reid.core.jit import inner_kernel
 from gluon_reid.images import native
 
 # The version and the struct size of the one interface whose fields are named below.

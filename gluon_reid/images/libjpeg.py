@@ -16,7 +16,7 @@ import simplejpeg
 from numba import types
 from PIL import Image
 
-from gluon_reid.core.compiling import bare_kernel, cached, inner_kernel
+from gluon_reid.core.jit import bare_kernel, cached, inner_kernel
 from gluon_reid.images import huffman, native, scanning, windows
 from gluon_reid.images.native import ADDRESS, INT, pointer_to
 

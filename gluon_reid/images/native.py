@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gluon_reid.core.compiling import intrinsic
+from gluon_reid.core.jit import intrinsic
 
 ADDRESS, INT = types.intp, types.intc
 

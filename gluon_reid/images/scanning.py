@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from gluon_reid.core.columns import frozen
-from gluon_reid.core.compiling import bare_kernel, inner_kernel
+from gluon_reid.core.jit import bare_kernel, inner_kernel
 from gluon_reid.images.limits import MAX_PIXELS
 from gluon_reid.images.native import find_byte, move_bytes, pointer_to, read_16, read_32, viewer
 from gluon_reid.images.stores import ImageRefs

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gluon_reid.core.compiling import brief_kernel, inner_kernel
+from gluon_reid.core.jit import brief_kernel, inner_kernel
 from gluon_reid.images.native import pointer_to
 
 # The columns of a plan: the window in the stored and reduced image, then the upright corner of its

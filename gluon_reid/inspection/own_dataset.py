@@ -15,8 +15,8 @@ import numpy as np
 from gluon_reid.backend import gluon_bases
 from gluon_reid.backend.nesting import parts_of
 from gluon_reid.batchify.base import BatchifyFn
+from gluon_reid.core.dtypes import INHERITED_TRANSFORM
 from gluon_reid.core.errors import DataError, Problem, require_int
-from gluon_reid.core.schema import INHERITED_TRANSFORM
 from gluon_reid.inspection.sample_fields import A_DATASET, SampleField
 from gluon_reid.loader.torch_parts import refuse_stream
 

@@ -12,8 +12,8 @@ from gluon_reid import batchify
 from gluon_reid.backend.nesting import children
 from gluon_reid.batchify.auto import shape_of
 from gluon_reid.batchify.base import BatchifyFn
+from gluon_reid.core.dtypes import INHERITED_TRANSFORM, MAX_NESTING, as_array, mxnet_dtype
 from gluon_reid.core.errors import DataError, Problem
-from gluon_reid.core.schema import INHERITED_TRANSFORM, MAX_NESTING, as_array, mxnet_dtype
 
 A_DATASET = "a dataset"
 _MOST_SHOWN = 4

@@ -8,8 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from gluon_reid.core.errors import Problem
-from gluon_reid.formats.detection.boxes import shown
+from gluon_reid.core.errors import Problem, shown
 from gluon_reid.inspection.duplicates import Duplicate, roles_of
 
 Figures = Mapping[str, Mapping[str, Any]]  # by split

@@ -13,13 +13,13 @@ from tqdm import tqdm
 from gluon_reid.core.errors import Problem, Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.threads import available_cores
-from gluon_reid.datasets.reid_folders import check_protocol
-from gluon_reid.formats.tables.paths import UNLISTED
+from gluon_reid.formats.common.paths import UNLISTED
+from gluon_reid.formats.reid.dataset import check_protocol
 from gluon_reid.inspection.duplicates import Duplicate, find_duplicates, glance_at_pixels
 from gluon_reid.inspection.figures import Size, figures_of, has_boxes, image_of, totals_of
 from gluon_reid.inspection.labels import count_labels, sum_labels
-from gluon_reid.inspection.opening import choose_kind, open_any
 from gluon_reid.inspection.score_risks import lacking_classes, shared_images, unlabelled_images
+from gluon_reid.opening.open import choose_kind, open_any
 from gluon_reid.packing import verify_pack
 
 _CHUNK = 64  # samples that one thread reads at a time

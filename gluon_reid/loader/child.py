@@ -15,12 +15,12 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 
 from gluon_reid import backend
-from gluon_reid.backend.doors import enter_numpy_mode, open_doors
+from gluon_reid.backend.registry import enter_numpy_mode, open_backends
 from gluon_reid.loader.faults import Failure, name_samples
 from gluon_reid.loader.fetching import NOTHING, Fetcher, Pipeline, Result, Task
 from gluon_reid.loader.global_random import seed_worker
-from gluon_reid.loader.parcel import open_parcel
-from gluon_reid.loader.replies import write_reply
+from gluon_reid.loader.ipc import write_reply
+from gluon_reid.loader.pickling import open_parcel
 from gluon_reid.loader.ring import Lender
 
 
@@ -38,8 +38,8 @@ def serve(pipe: Connection, pipeline: Pipeline | None, mode: tuple[bool, bool]) 
                 pipeline, parent_ids = open_parcel(pipe.recv_bytes())
             ring = Lender()
             fetch = Fetcher(pipeline, ring.in_hand)
-            for door in open_doors():
-                door.enter_worker_process()
+            for each in open_backends():
+                each.enter_worker_process()
         except Exception as error:
             pipe.send(str(Failure(error, "while it set up the dataset and batchify function")))
             return

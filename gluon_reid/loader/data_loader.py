@@ -12,7 +12,7 @@ from typing import Any
 from gluon_reid import backend
 from gluon_reid.backend import gluon_bases
 from gluon_reid.backend.contexts import is_one_context
-from gluon_reid.backend.doors import open_doors
+from gluon_reid.backend.registry import open_backends
 from gluon_reid.batchify import Auto
 from gluon_reid.batchify.base import Batchify, WithArrays
 from gluon_reid.core.declarations import suits_threads
@@ -21,7 +21,7 @@ from gluon_reid.core.seeding import fresh_seed
 from gluon_reid.loader import state as states
 from gluon_reid.loader.fetching import Pipeline
 from gluon_reid.loader.order import Order
-from gluon_reid.loader.passes import Pass, Supply
+from gluon_reid.loader.passes import BatchSource, Pass
 from gluon_reid.loader.samplers import EpochSampler, IdentitySampler, ShuffleSampler
 from gluon_reid.loader.torch_parts import as_view, refuse_stream
 from gluon_reid.loader.workers import NoWorkers, ThreadWorkers, Workers
@@ -90,7 +90,7 @@ class DataLoader(gluon_bases.DataLoader):
         self._order = Order(self._batch_sampler, base_seed)
         self._seed_is_open = seed is None and (given is None or not self._order.is_pure)
         self._batchify_fn, arrays = _choose_batchify(dataset, batchify_fn, arrays)
-        self.arrays = backend.door_named(arrays).name
+        self.arrays = backend.backend_named(arrays).name
         self._num_workers = max(0, num_workers)
         self._prefetch = max(0, 2 * self._num_workers if prefetch is None else int(prefetch))
         if thread_pool is None:
@@ -104,7 +104,7 @@ class DataLoader(gluon_bases.DataLoader):
         is_users = not isinstance(self._batchify_fn, Batchify)
         converts = is_users and arrays is not None
         pipeline = Pipeline(dataset, self._batchify_fn, max_corrupt, groups, self.arrays, converts)
-        self._supply = Supply(
+        self._supply = BatchSource(
             pipeline,
             self._order,
             workers=NoWorkers(pipeline),
@@ -328,9 +328,9 @@ def _placement(
 
     With no `arrays`, a batch is pinned by the framework that made it.
     """
-    door = backend.door_named(arrays)
+    chosen = backend.backend_named(arrays)
     if contexts is not None:
-        arrays = door.name
+        arrays = chosen.name
         targets = backend.parse_contexts(contexts, arrays)
         if is_one_context(contexts):
             return partial(backend.to_context, context=targets[0], arrays=arrays)
@@ -339,9 +339,9 @@ def _placement(
     if not pin_memory:
         return None
     if not any(
-        each.can_pin() for each in ([door] if arrays else open_doors())
+        each.can_pin() for each in ([chosen] if arrays else open_backends())
     ):  # as PyTorch's loader does
-        message = f"pin_memory=True has no effect, since {door.name} has no GPU to copy to here"
+        message = f"pin_memory=True has no effect, since {chosen.name} has no GPU to copy to here"
         warnings.warn(message, stacklevel=3)
         return None
     return partial(backend.pin, device_id=pin_device_id, arrays=arrays)

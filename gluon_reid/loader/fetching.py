@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_reid.backend import door_named, map_arrays, use_door
+from gluon_reid.backend import backend_named, map_arrays, use_backend
 from gluon_reid.backend.arrays import adopt
 from gluon_reid.batchify.base import Batchify
 from gluon_reid.core.declarations import suits_threads
+from gluon_reid.core.dtypes import refuse_datasets
 from gluon_reid.core.errors import is_exhaustion
-from gluon_reid.core.schema import refuse_datasets
 from gluon_reid.core.seeding import KeyArray, SampleKey, rekey, seeding_plain_keys, tied
 from gluon_reid.datasets.batches import fused_fetch
 from gluon_reid.datasets.keyed import ties_batches
@@ -65,7 +65,7 @@ class Fetcher:
 
     def __init__(self, pipeline: Pipeline, in_hand: ctypes.c_int64 | None = None) -> None:
         self._dataset, self._batchify, self._max_corrupt, self._groups = pipeline[:4]
-        self._door, self._converts = door_named(pipeline.arrays), pipeline.converts
+        self._backend, self._converts = backend_named(pipeline.arrays), pipeline.converts
         self._fused = fused_fetch(self._dataset, self._batchify)
         self._ties = ties_batches(self._dataset)
         self.suits_threads = suits_threads(self._dataset, self._batchify)
@@ -73,7 +73,7 @@ class Fetcher:
         self.in_hand.value = NOTHING
 
     def __call__(self, task: Task) -> Result:
-        with use_door(self._door), seeding_plain_keys(task.seed):
+        with use_backend(self._backend), seeding_plain_keys(task.seed):
             return self._make(task._replace(keys=tied(task.keys)) if self._ties else task)
 
     def _make(self, task: Task) -> Result:
@@ -167,7 +167,7 @@ class Fetcher:
             if not isinstance(self._batchify, Batchify):  # ours look for themselves
                 refuse_datasets(samples, "a sample")
             batch = self._batchify(samples)
-            return map_arrays(partial(adopt, self._door), batch) if self._converts else batch
+            return map_arrays(partial(adopt, self._backend), batch) if self._converts else batch
         except KeyboardInterrupt:
             raise
         except BaseException as error:

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from gluon_reid.backend.door import Door
-from gluon_reid.backend.doors import open_doors
+from gluon_reid.backend.base import Backend
+from gluon_reid.backend.registry import open_backends
 from gluon_reid.core.seeding import derive
 
 
@@ -21,12 +21,12 @@ def seed_worker(seed: int, is_process: bool) -> None:
     """Seed the generators that a worker has to itself. Workers never touch a GPU."""
     if is_process:
         _seed_python_and_numpy(seed)
-    for door in open_doors():
-        door.seed_worker(_seed_for(door, seed), is_process)
+    for backend in open_backends():
+        backend.seed_worker(_seed_for(backend, seed), is_process)
 
 
-def _seed_for(door: Door, seed: int) -> int:
-    return derive(seed, 2 if door.name == "mxnet" else 3)
+def _seed_for(backend: Backend, seed: int) -> int:
+    return derive(seed, 2 if backend.name == "mxnet" else 3)
 
 
 @contextmanager
@@ -36,8 +36,8 @@ def borrowed_generators(seed: int) -> Iterator[None]:
     _seed_python_and_numpy(seed)
     try:
         with ExitStack() as stack:
-            for door in open_doors():
-                stack.enter_context(door.borrowed_generator(_seed_for(door, seed)))
+            for backend in open_backends():
+                stack.enter_context(backend.borrowed_generator(_seed_for(backend, seed)))
             yield
     finally:
         random.setstate(python_state)

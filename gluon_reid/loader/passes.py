@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from gluon_reid.backend.doors import numpy_mode
+from gluon_reid.backend.registry import numpy_mode
 from gluon_reid.core.errors import DataError, DataWarning
 from gluon_reid.loader.faults import Failure, WorkerTimeout, name_sample, name_samples
 from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Fetcher, Pipeline, Task
@@ -23,7 +23,7 @@ _PROBE_SECONDS = 1.0
 
 
 @dataclass
-class Supply:
+class BatchSource:
     """What the passes of one loader share."""
 
     pipeline: Pipeline
@@ -38,7 +38,7 @@ class Supply:
 class Pass:
     """The batches of the order's next epoch."""
 
-    def __init__(self, supply: Supply) -> None:
+    def __init__(self, supply: BatchSource) -> None:
         self._supply = supply
         self._jobs: deque[Job] = deque()
         self._placed: dict[Job, Any] = {}

@@ -21,7 +21,7 @@ from contextlib import ExitStack, suppress
 from multiprocessing.reduction import recv_handle
 from typing import Any
 
-from gluon_reid.backend.doors import numpy_mode, open_doors
+from gluon_reid.backend.registry import numpy_mode, open_backends
 from gluon_reid.core.errors import DataError
 from gluon_reid.loader.child import serve
 from gluon_reid.loader.faults import (
@@ -33,8 +33,8 @@ from gluon_reid.loader.faults import (
     name_samples,
 )
 from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Pipeline, Result, Task
-from gluon_reid.loader.parcel import Parcel
-from gluon_reid.loader.replies import read_reply
+from gluon_reid.loader.ipc import read_reply
+from gluon_reid.loader.pickling import Parcel
 from gluon_reid.loader.ring import Borrower
 from gluon_reid.loader.workers import Job, threads_paused
 
@@ -186,8 +186,8 @@ class ProcessWorkers:
         with threads_paused(), warnings.catch_warnings():
             # Python 3.12 warns of MXNet's threads, which MXNet itself stops around a fork.
             warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
-            for door in open_doors():
-                door.before_fork()
+            for backend in open_backends():
+                backend.before_fork()
             while len(self._workers) < self._count:
                 self._workers.append(_Worker(self._context, self._pipeline))
 

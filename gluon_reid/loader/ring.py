@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_reid.backend.door import Door, Made, Shape
+from gluon_reid.backend.base import Backend, Made, Shape
 from gluon_reid.loader.mapping import Mapping, memory_file
 
 # Smaller arrays go through the pipe, as do all once the caller holds every slot.
@@ -42,8 +42,10 @@ class _InUseFlags:
         self.memory = Mapping(_MAX_SLOTS * 8)
         self.values = self.memory.bytes.data.cast("B").cast("q")
 
-    def wrap(self, number: int, memory: Mapping, door: Door, shape: Shape, dtype: Any) -> Made:
-        return door.wrap(memory.address, shape, dtype, self.memory.address + 8 * number)
+    def wrap(
+        self, number: int, memory: Mapping, backend: Backend, shape: Shape, dtype: Any
+    ) -> Made:
+        return backend.wrap(memory.address, shape, dtype, self.memory.address + 8 * number)
 
 
 @dataclass
@@ -88,13 +90,13 @@ class Lender:
         lent, self._newly_lent = self._newly_lent, []
         return lent
 
-    def allocate(self, door: Door, shape: Shape, dtype: np.dtype) -> Made | None:
+    def allocate(self, backend: Backend, shape: Shape, dtype: np.dtype) -> Made | None:
         """For `backend.use_allocator`: an array in a free slot, if it is worth one."""
         size = math.prod(shape) * dtype.itemsize
         buffer = self._free_buffer(size)
         if buffer is None:
             return None
-        return self._flags.wrap(buffer.slot.number, buffer.memory, door, shape, dtype)
+        return self._flags.wrap(buffer.slot.number, buffer.memory, backend, shape, dtype)
 
     def lend(self, array: np.ndarray) -> Slot | None:
         """The slot that a contiguous `array` starts, else one with a copy of it, else None."""
@@ -156,8 +158,8 @@ class Borrower:
             self._mapped[slot.number] = Mapping(slot.size, self._descriptor, slot.offset)
         return self._mapped[slot.number]
 
-    def wrap(self, slot: Slot, door: Door, shape: Shape, dtype: np.dtype) -> Any:
-        return self._flags.wrap(slot.number, self.view(slot), door, shape, dtype)[0]
+    def wrap(self, slot: Slot, backend: Backend, shape: Shape, dtype: np.dtype) -> Any:
+        return self._flags.wrap(slot.number, self.view(slot), backend, shape, dtype)[0]
 
     def borrow(self, numbers: list[int]) -> None:
         self._borrowed.update(numbers)

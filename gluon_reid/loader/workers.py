@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Protocol
 
 from gluon_reid.backend import release_idle_buffers
-from gluon_reid.backend.doors import enter_numpy_mode
+from gluon_reid.backend.registry import enter_numpy_mode
 from gluon_reid.loader.faults import Failure
 from gluon_reid.loader.fetching import (
     WHOLE_BATCH,

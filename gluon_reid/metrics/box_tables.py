@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError, Report
-from gluon_reid.core.schema import as_array
 
 _PARTS = ("boxes", "labels", "scores")
 _PADDING = -1

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_reid.core.compiling import kernel
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.jit import kernel
 
 METRICS = ("cosine", "euclidean")
 QUERY_BLOCK = 1024

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_reid.core.compiling import kernel
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.jit import kernel
 from gluon_reid.metrics.distances import (
     QUERY_BLOCK,
     Block,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gluon_reid.core.compiling import kernel
 from gluon_reid.core.errors import require_int
+from gluon_reid.core.jit import kernel
 from gluon_reid.metrics.distances import (
     QUERY_BLOCK,
     Block,

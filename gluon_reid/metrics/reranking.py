@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gluon_reid.core.compiling import kernel
 from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.jit import kernel
 from gluon_reid.metrics.distances import (
     QUERY_BLOCK,
     Features,

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.schema import as_array
 from gluon_reid.core.text import name_key
 
 

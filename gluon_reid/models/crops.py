@@ -14,9 +14,9 @@ from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import expand
 from gluon_reid.images import ImageFiles, bulk, read_image
 from gluon_reid.transforms import Normalize
-from gluon_reid.transforms.layout import placements
-from gluon_reid.transforms.pixels import Held, Images, as_patches
-from gluon_reid.transforms.resampled import Resampled
+from gluon_reid.transforms.engine.folding import placements
+from gluon_reid.transforms.engine.pixels import ArrayImages, Images, as_patches
+from gluon_reid.transforms.engine.resampled import Resampled
 
 _CACHED_BYTES = 4 << 20  # a larger batch is written past the CPU's cache
 _NO_SEEDS = np.empty(0, np.int64)
@@ -61,7 +61,7 @@ def parts_of(images: Sequence[Any], first: int = 0) -> Iterator[Images]:
             files = ImageFiles(Strings([str(expand(path)) for _, path in run]))
             yield from bulk.chunks(files, np.arange(len(files)))
         else:
-            yield Held([rgb_pixels(image, f"image {number}") for number, image in run])
+            yield ArrayImages([rgb_pixels(image, f"image {number}") for number, image in run])
 
 
 def windows_of(boxes: Any, height: int, width: int) -> np.ndarray:
@@ -102,7 +102,7 @@ def crops_of(frame: np.ndarray, windows: np.ndarray) -> Images:
     """Read in place, or from copies of the windows alone if the frame is a view, as of BGR."""
     if frame.flags.c_contiguous:
         return _InFrame(frame, windows)
-    return Held([frame[y1:y2, x1:x2] for x1, y1, x2, y2 in windows.tolist()])
+    return ArrayImages([frame[y1:y2, x1:x2] for x1, y1, x2, y2 in windows.tolist()])
 
 
 class _InFrame:

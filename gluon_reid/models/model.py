@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from gluon_reid import transforms
-from gluon_reid.backend import allocate, door_named, use_door
+from gluon_reid.backend import allocate, backend_named, use_backend
 from gluon_reid.backend.arrays import copy_through
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike
 from gluon_reid.models import crops
 from gluon_reid.models.config import Config
 from gluon_reid.models.runners import GluonRunner, Runner, runner_for
-from gluon_reid.transforms.pixels import Images
+from gluon_reid.transforms.engine.pixels import Images
 
 MAX_SIDE = 4096
 Levels = tuple[float, float, float]
@@ -168,14 +168,14 @@ class Model:
         return transforms.Normalize(self.mean, self.std)
 
     def _batch(self, count: int, parts: Iterator[Images], arrays: str) -> Any:
-        with use_door(door_named(arrays)):
+        with use_backend(backend_named(arrays)):
             batch, view = allocate((count, 3, self.height, self.width), np.float32)
         crops.fill(view, parts, self._normalize)
         return batch
 
     def _probed(self) -> np.ndarray:
         images = probe_images(self.height, self.width)
-        return self.runner(copy_through(door_named(self.runner.arrays), images))
+        return self.runner(copy_through(backend_named(self.runner.arrays), images))
 
     def _fingerprint(self) -> str:
         # The probe also makes Gluon create the weights whose sizes it has put off.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gluon_reid.backend import door_named, readable_view, split_and_load
+from gluon_reid.backend import backend_named, readable_view, split_and_load
 from gluon_reid.backend.arrays import copy_through
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.frameworks import is_loaded
@@ -24,7 +24,7 @@ class Runner:
         """Float32 rows for normalised NCHW `images`, which are arrays of the kind `arrays`."""
         mirrored = None
         if flip:  # first, since a function may change its argument
-            mirrored = copy_through(door_named(self.arrays), readable_view(images)[..., ::-1])
+            mirrored = copy_through(backend_named(self.arrays), readable_view(images)[..., ::-1])
         features = self.rows(images)
         return (features + self.rows(mirrored)) / 2 if flip else features
 

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
-from gluon_reid.core.schema import Field
 from gluon_reid.datasets.base import Dataset, Delegate
-from gluon_reid.datasets.detection import DetectionDataset
+from gluon_reid.datasets.detection import DetectionDataset, Shapes
 from gluon_reid.datasets.image import ImageDataset
-from gluon_reid.datasets.image_folder import BareImages
 from gluon_reid.datasets.reid import ReidDataset
-from gluon_reid.datasets.text import TextDataset
-from gluon_reid.formats.detection.boxes import Shapes
-from gluon_reid.formats.stores.mapped import MappedFile
+from gluon_reid.formats.classes.image_folder import BareImages
+from gluon_reid.formats.common.mapped import MappedFile
+from gluon_reid.formats.text.dataset import TextDataset
 from gluon_reid.packing.header import COLUMN_PREFIX
 from gluon_reid.packing.images import PackedImages
 from gluon_reid.packing.reader import PackFile

@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.schema import Field
 
 VERSION = 1
 MAGIC = b"ARROW1"

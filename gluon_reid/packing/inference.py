@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from gluon_reid.core.dtypes import Field, as_array, common_dtype
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.schema import Field, as_array, common_dtype
 
 
 def widen(field: Field | None, value: Any, where: str) -> Field:

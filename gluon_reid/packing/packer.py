@@ -8,11 +8,11 @@ from typing import Any, BinaryIO
 
 from tqdm import tqdm
 
+from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike, atomic_write, expand
 from gluon_reid.core.overwriting import refuse_overwriting
-from gluon_reid.core.schema import Field
-from gluon_reid.datasets.sources import source_files
+from gluon_reid.formats.sources import source_files
 from gluon_reid.packing.folders import is_pack
 from gluon_reid.packing.header import IMAGE_FIELDS, ImageMode
 from gluon_reid.packing.one_pass import rows_in_one_pass

@@ -11,15 +11,15 @@ import numpy as np
 from PIL import Image
 
 from gluon_reid.core.columns import Ragged, Strings
+from gluon_reid.core.dtypes import Field, as_array, common_dtype
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import read_bytes
 from gluon_reid.core.samples import DetectionSample, ReidSample, TextSample, is_detection
-from gluon_reid.core.schema import Field, as_array, common_dtype
 from gluon_reid.datasets.base import Dataset
 from gluon_reid.datasets.keyed import follows_columns
+from gluon_reid.datasets.outlines import encode_masks
 from gluon_reid.datasets.reid import ReidDataset
 from gluon_reid.datasets.steps import pipeline_of, refuse_stranding_boxes
-from gluon_reid.formats.detection.outlines import encode_masks
 from gluon_reid.images import decode_image
 from gluon_reid.images.limits import MAX_IMAGE_BYTES
 from gluon_reid.metrics.box_tables import areas_of

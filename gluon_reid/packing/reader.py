@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from gluon_reid.core.columns import Ragged, Strings, frozen, offsets_of
 from gluon_reid.core.errors import DataError
-from gluon_reid.formats.stores.mapped import MappedFile
+from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.packing.header import MAGIC, ColumnType, Entry, damaged, read_header
 
 

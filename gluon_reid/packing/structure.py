@@ -8,9 +8,11 @@ from functools import cache
 from numbers import Number
 from typing import Any
 
+from gluon_reid.core import samples
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.moved import current_path, released_path
 from gluon_reid.packing.header import Container, Header
+
+_OUR_SAMPLES = "gluon_reid.samples"  # a constant of the file format, and no module
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Structure:
         if isinstance(sample, Mapping):
             return cls("dict", tuple(sample if declared is None else declared))
         if hasattr(sample, "_fields") and list(declared or sample._fields) == list(sample._fields):
-            module, name = released_path(type(sample).__module__), type(sample).__name__
+            module, name = type(sample).__module__, type(sample).__name__
+            if getattr(samples, name, None) is type(sample):
+                module = _OUR_SAMPLES
             return cls("namedtuple", sample._fields, f"{module}:{name}")
         if not isinstance(sample, tuple | list) or _is_one_array(sample, declared):
             return cls("value", tuple(declared or ["value"]))
@@ -81,7 +85,8 @@ def sample_builder(header: Header) -> Callable[[list[Any]], Any]:
 def _named_tuple(sample_type: str, names: tuple[str, ...]) -> Any:
     # A file never makes us import anything: the class counts only if the program has it already.
     module, _, name = sample_type.partition(":")
-    known = getattr(sys.modules.get(current_path(module)), "__dict__", {}).get(name)
+    home = samples if module == _OUR_SAMPLES else sys.modules.get(module)
+    known = getattr(home, "__dict__", {}).get(name)
     is_tuple = isinstance(known, type) and issubclass(known, tuple)
     return known if is_tuple and getattr(known, "_fields", None) == names else _stand_in(names)
 

@@ -2,7 +2,7 @@
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
-from gluon_reid.formats.stores.mapped import MappedFile
+from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.packing.header import CHECKSUMS_KEY, FILE_CHECKSUM, checksum, damage_message
 from gluon_reid.packing.reader import PackFile
 

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.schema import Field
 from gluon_reid.packing.header import CHECKSUMS_KEY, FILE_CHECKSUM, ColumnType, Header, checksum
 
 # A chunk bounds the writer's memory, and costs the reader a little on opening.

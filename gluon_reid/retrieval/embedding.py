@@ -6,7 +6,7 @@ import numpy as np
 
 from gluon_reid.datasets.base import Dataset
 from gluon_reid.datasets.image import ImageDataset
-from gluon_reid.datasets.sources import mapped_files
+from gluon_reid.formats.sources import mapped_files
 from gluon_reid.images import ImageStore
 from gluon_reid.models.features import extract_features
 from gluon_reid.models.model import Model

@@ -12,9 +12,9 @@ from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import IMAGE_SUFFIXES, expand
 from gluon_reid.datasets.base import Dataset
 from gluon_reid.datasets.image import ImageDataset
-from gluon_reid.datasets.image_folder import ImageFolder
 from gluon_reid.datasets.joined_images import join_images
-from gluon_reid.datasets.reid_folders import open_reid, open_reid_splits
+from gluon_reid.formats.classes.image_folder import ImageFolder
+from gluon_reid.formats.reid.dataset import open_reid, open_reid_splits
 from gluon_reid.formats.reid.manifest import MANIFEST
 from gluon_reid.formats.reid.mot import MOT
 from gluon_reid.images import ImageFiles, ImageStore

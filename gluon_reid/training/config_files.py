@@ -10,7 +10,7 @@ import yaml
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, atomic_write, expand
 from gluon_reid.core.shipped import shipped
-from gluon_reid.formats.yaml_files import parse_yaml, read_yaml
+from gluon_reid.formats.common.yaml_files import parse_yaml, read_yaml
 from gluon_reid.models.config import Config
 from gluon_reid.models.config_checks import KEYS, assemble, flatten, is_list
 

@@ -10,12 +10,12 @@ import numpy as np
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike
 from gluon_reid.datasets.reid import ReidDataset
-from gluon_reid.datasets.reid_folders import check_protocol, join_reid
-from gluon_reid.formats.reid.photos import ReidOptions
+from gluon_reid.formats.reid.dataset import check_protocol, join_reid
+from gluon_reid.formats.reid.records import ReidOptions
 from gluon_reid.formats.reid.synthetic import make_synthetic_market
 from gluon_reid.formats.reid.track_queries import choose_queries
-from gluon_reid.inspection.opening import open_reid
 from gluon_reid.models.config import DataConfig
+from gluon_reid.opening.open import open_reid
 
 
 class Splits(NamedTuple):

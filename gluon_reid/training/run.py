@@ -23,7 +23,7 @@ from gluon_reid.training import checkpoints, pictures, run_folder
 from gluon_reid.training.cluster import Cluster, abort
 from gluon_reid.training.config_files import differences, save_config
 from gluon_reid.training.history import History
-from gluon_reid.training.journal import Journal
+from gluon_reid.training.logger import Journal
 from gluon_reid.training.progress import Progress
 from gluon_reid.training.scoring import Scorer
 from gluon_reid.training.stopping import Stopped, StopSignals

@@ -6,10 +6,19 @@
 (3, 256, 128)
 """
 
-from gluon_reid.transforms.affine import RandomAffine
 from gluon_reid.transforms.base import OnImage, OnSample, RandomSource, Transform
-from gluon_reid.transforms.blur import RandomBlur
-from gluon_reid.transforms.colour import (
+from gluon_reid.transforms.compose import Compose
+from gluon_reid.transforms.presets import (
+    classification_test,
+    classification_train,
+    detection_test,
+    detection_train,
+    reid_test,
+    reid_train,
+)
+from gluon_reid.transforms.steps.affine import RandomAffine
+from gluon_reid.transforms.steps.blur import RandomBlur
+from gluon_reid.transforms.steps.colour import (
     IMAGENET_MEAN,
     IMAGENET_STD,
     ChannelsFirst,
@@ -20,9 +29,8 @@ from gluon_reid.transforms.colour import (
     RandomGrayscale,
     RandomHSV,
 )
-from gluon_reid.transforms.compose import Compose
-from gluon_reid.transforms.crops import RandomIoUCrop, RandomResizedCrop
-from gluon_reid.transforms.geometry import (
+from gluon_reid.transforms.steps.crops import RandomIoUCrop, RandomResizedCrop
+from gluon_reid.transforms.steps.geometry import (
     COCO_KEYPOINT_PAIRS,
     CenterCrop,
     Letterbox,
@@ -33,17 +41,9 @@ from gluon_reid.transforms.geometry import (
     Resize,
     ResizeShort,
 )
-from gluon_reid.transforms.mixing import MixUp, Mosaic
-from gluon_reid.transforms.policies import AutoAugment, RandAugment
-from gluon_reid.transforms.presets import (
-    classification_test,
-    classification_train,
-    detection_test,
-    detection_train,
-    reid_test,
-    reid_train,
-)
-from gluon_reid.transforms.sizing import RandomSize, TiedBatches
+from gluon_reid.transforms.steps.mixing import MixUp, Mosaic
+from gluon_reid.transforms.steps.policies import AutoAugment, RandAugment
+from gluon_reid.transforms.steps.sizing import RandomSize, TiedBatches
 
 __all__ = [
     "COCO_KEYPOINT_PAIRS",

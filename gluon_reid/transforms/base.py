@@ -9,7 +9,7 @@ import numpy as np
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.samples import DetectionSample, spatial_axes
 from gluon_reid.core.seeding import SampleKey, child_seed, derive, fresh_seed
-from gluon_reid.transforms.fields import has_moving_fields, image_of, with_image
+from gluon_reid.transforms.targets import has_moving_fields, image_of, with_image
 
 # Far above real use, and low enough for no count of an image's bytes to overflow in a kernel.
 _MAX_LENGTH = 1 << 24

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.core.declarations import declares, suits_threads
+from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.schema import as_array
-from gluon_reid.transforms import stages
 from gluon_reid.transforms.base import OnImage, RandomSource, Seed, Transform, name_of
-from gluon_reid.transforms.fields import Told, told
-from gluon_reid.transforms.geometry import Geometric
-from gluon_reid.transforms.groups import Group
-from gluon_reid.transforms.mixing import Mosaic
-from gluon_reid.transforms.moves import Size
-from gluon_reid.transforms.sizing import RandomSize
-from gluon_reid.transforms.stages import Context, Partners, Stage, Staged
+from gluon_reid.transforms.engine import stages
+from gluon_reid.transforms.engine.groups import Group
+from gluon_reid.transforms.engine.moves import Size
+from gluon_reid.transforms.engine.stages import Context, Partners, Stage, Staged
+from gluon_reid.transforms.steps.geometry import Geometric
+from gluon_reid.transforms.steps.mixing import Mosaic
+from gluon_reid.transforms.steps.sizing import RandomSize
+from gluon_reid.transforms.targets import Told, told
 
 Step = Callable[..., Any]
 

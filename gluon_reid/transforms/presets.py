@@ -3,10 +3,11 @@
 With `normalize=False` they give uint8 with channels first, for `gr.normalize` on the device.
 """
 
-from gluon_reid.transforms.affine import RandomAffine
 from gluon_reid.transforms.base import Transform
-from gluon_reid.transforms.blur import RandomBlur
-from gluon_reid.transforms.colour import (
+from gluon_reid.transforms.compose import Compose
+from gluon_reid.transforms.steps.affine import RandomAffine
+from gluon_reid.transforms.steps.blur import RandomBlur
+from gluon_reid.transforms.steps.colour import (
     ChannelsFirst,
     ColorJitter,
     Normalize,
@@ -14,9 +15,8 @@ from gluon_reid.transforms.colour import (
     RandomGrayscale,
     RandomHSV,
 )
-from gluon_reid.transforms.compose import Compose
-from gluon_reid.transforms.crops import RandomResizedCrop
-from gluon_reid.transforms.geometry import (
+from gluon_reid.transforms.steps.crops import RandomResizedCrop
+from gluon_reid.transforms.steps.geometry import (
     CenterCrop,
     Letterbox,
     PadCrop,
@@ -24,8 +24,8 @@ from gluon_reid.transforms.geometry import (
     Resize,
     ResizeShort,
 )
-from gluon_reid.transforms.mixing import MixUp, Mosaic
-from gluon_reid.transforms.policies import AutoAugment
+from gluon_reid.transforms.steps.mixing import MixUp, Mosaic
+from gluon_reid.transforms.steps.policies import AutoAugment
 
 # ImageNet's models are scored on the middle 224 pixels of 256.
 _CROPPED_SHARE = 224 / 256

@@ -5,7 +5,13 @@ import numpy as np
 import psutil
 import pytest
 
-from gluon_reid.backend import allocate, door_named, readable_view, release_idle_buffers, use_door
+from gluon_reid.backend import (
+    allocate,
+    backend_named,
+    readable_view,
+    release_idle_buffers,
+    use_backend,
+)
 from gluon_reid.backend.buffers import pool
 from tests.helpers import every_array_kind, mx
 
@@ -20,8 +26,8 @@ def address_of(array):
 
 
 @pytest.fixture
-def door(arrays):
-    with use_door(door_named(arrays)):
+def backend(arrays):
+    with use_backend(backend_named(arrays)):
         yield
 
 
@@ -32,7 +38,7 @@ def filled(value, shape=SHAPE):
 
 
 @every_array_kind
-def test_a_dropped_buffer_is_reused_and_a_held_one_is_not(door):
+def test_a_dropped_buffer_is_reused_and_a_held_one_is_not(backend):
     first, second = filled(1)[0], filled(2)[0]
     address = address_of(second)
     assert address != address_of(first)
@@ -51,7 +57,7 @@ def test_a_dropped_buffer_is_reused_and_a_held_one_is_not(door):
 )
 @POOLED_AND_SMALL
 @every_array_kind
-def test_a_view_keeps_its_values(hold, shape, door):
+def test_a_view_keeps_its_values(hold, shape, backend):
     held = hold(*filled(1, shape))
     for _ in range(5):
         filled(2, shape)

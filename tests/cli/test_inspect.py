@@ -19,7 +19,7 @@ from tests.formats.detection.sets import (
     write_voc,
     write_yolo,
 )
-from tests.formats.recordio_sets import write_records
+from tests.formats.recordio.sets import write_records
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 import gluon_reid as gr
 from gluon_reid.caffe import write_lmdb
 from gluon_reid.cli.main import main
-from tests.datasets.test_recordio import DETECTIONS, labelled, write_rec
+from tests.formats.recordio.test_recordio import DETECTIONS, labelled, write_rec
 from tests.packing.sets import assert_same, every, pixels
 from tests.training.helpers import train
 

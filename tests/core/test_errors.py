@@ -8,7 +8,7 @@ from PIL import Image
 import gluon_reid as gr
 from gluon_reid.core.errors import Report
 from gluon_reid.core.files import list_images
-from gluon_reid.formats.stores.mapped import MappedFile
+from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.images.decoding import image_size
 
 

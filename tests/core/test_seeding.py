@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gluon_reid.core.seeding import child_seed, derive, seed_of, seeded_keys
-from gluon_reid.transforms import draws
+from gluon_reid.transforms.engine import random_params
 
 
 @given(st.integers(0, 2**63 - 1), st.integers(0, 2**40))
 def test_python_numpy_and_compiled_seeds_agree(stream, position):
     (key,) = pickle.loads(pickle.dumps(seeded_keys([5], stream, position)))
     assert key == 5
-    (compiled,) = draws.children(np.array([stream]), position)
+    (compiled,) = random_params.children(np.array([stream]), position)
     assert key.seed == child_seed(stream, position) == compiled
 
 

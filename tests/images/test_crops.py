@@ -12,7 +12,7 @@ from gluon_reid.core.columns import Strings
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.images import ImageFiles, bulk
 from gluon_reid.images.crops import ImageCrops, named_images
-from tests.formats.detection.mot_sets import walking, write_sequence
+from tests.formats.mot.sets import walking, write_sequence
 
 SIDE = 200
 

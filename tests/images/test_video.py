@@ -5,7 +5,7 @@ import gluon_reid as gr
 from gluon_reid.cli.main import main
 from gluon_reid.core.columns import Strings
 from gluon_reid.images import video
-from tests.formats.detection.mot_sets import walking, write_rows, write_video
+from tests.formats.mot.sets import walking, write_rows, write_video
 
 pytest.importorskip("av")
 

@@ -11,7 +11,7 @@ import pytest
 import gluon_reid as gr
 from gluon_reid import backend, batchify
 from gluon_reid.backend import buffers
-from gluon_reid.backend.doors import door_of
+from gluon_reid.backend.registry import backend_of
 from gluon_reid.distributed.ray_bridge import from_ray
 from tests.helpers import every_array_kind, mx
 from tests.loader.helpers import FORK, Numbers, contents, every_kind, indices
@@ -21,7 +21,7 @@ SIZE = 2**17
 
 def kinds_in(batch):
     found = set()
-    backend.map_arrays(lambda array: found.add(door_of(array).name), batch)
+    backend.map_arrays(lambda array: found.add(backend_of(array).name), batch)
     return found
 
 

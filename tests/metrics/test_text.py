@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import gluon_reid as gr
 from gluon_reid.core.columns import Strings
-from gluon_reid.datasets.text import TextDataset
+from gluon_reid.formats.text.dataset import TextDataset
 from gluon_reid.images import ImageFiles
 from tests.formats.reid.sets import write_image
 

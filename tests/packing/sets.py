@@ -9,7 +9,7 @@ from gluon_reid.backend import map_arrays, to_numpy
 from gluon_reid.core.columns import Strings
 from gluon_reid.datasets.detection import DetectionDataset
 from gluon_reid.datasets.reid import ReidDataset
-from gluon_reid.datasets.text import TextDataset
+from gluon_reid.formats.text.dataset import TextDataset
 from gluon_reid.images import ImageFiles
 from tests.helpers import ragged
 

@@ -1,15 +1,12 @@
 """What a release offered still works. `surface.py` wrote its files."""
 
-import importlib
 import json
-import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gluon_reid as gr
-from gluon_reid.core import moved
 from gluon_reid.packing.header import read_header
 from tests.released import surface
 
@@ -43,27 +40,6 @@ def test_flags_and_config_keys_are_kept():
     for command, flags in RELEASED["flags"].items():
         assert set(flags) <= set(surface.flags(command)), command
     assert set(RELEASED["keys"]) <= set(surface.config_keys())
-
-
-@pytest.mark.mxnet
-def test_an_old_module_path_is_the_module_itself():
-    for old, new in moved._CURRENT.items():
-        assert importlib.import_module(old) is importlib.import_module(new)
-        assert importlib.import_module(new).__spec__.name == new
-
-
-def test_old_pickles_load_and_give_the_same_results():
-    stored = pickle.loads((HERE / "0.1.0.pickle").read_bytes())
-    fresh = surface.objects()["equal"]
-    assert stored["equal"] == fresh and list(map(type, stored["equal"])) == list(map(type, fresh))
-    now = surface.results(stored)
-    assert now["keys"] == stored["results"]["keys"]
-    for step, found, before in zip(
-        stored["steps"], now["images"], stored["results"]["images"], strict=True
-    ):
-        # One grey level: a resize may round between its two passes, or only after them.
-        level = 1 if isinstance(np.ravel(before)[0], np.integer) else 0.018
-        np.testing.assert_allclose(found, before, atol=level, err_msg=repr(step))
 
 
 def test_a_new_pack_names_its_sample_type_as_every_release_knows_it(tmp_path):

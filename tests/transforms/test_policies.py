@@ -3,7 +3,7 @@ import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
 from gluon_reid import transforms as T
-from gluon_reid.transforms.policies import OPERATIONS
+from gluon_reid.transforms.steps.policies import OPERATIONS
 from tests.transforms.plain import texture
 
 IMAGE = texture(60, 44) // 2 + 40

@@ -1,4 +1,4 @@
-"""MXNet's door, and its quirks."""
+"""MXNet's backend, and its quirks."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
-from gluon_reid.backend.door import Door, Made, Shape, split_device
+from gluon_reid.backend.base import Backend, Made, Shape, split_device
 from gluon_reid.backend.for_mxnet import c_api, stock_workers
 from gluon_reid.backend.for_mxnet.pinning import pinned_copy
 from gluon_reid.backend.for_mxnet.shared_buffers import allocate_shared
@@ -16,7 +16,7 @@ from gluon_reid.core.errors import DataError
 _CPU = mx.cpu(0)
 
 
-class MxnetDoor(Door):
+class MxnetBackend(Backend):
     name = "mxnet"
     array_type = NDArray
     context_type = mx.Context
@@ -114,4 +114,4 @@ def _gpu_count() -> int:
         return 0
 
 
-DOOR = MxnetDoor()
+BACKEND = MxnetBackend()

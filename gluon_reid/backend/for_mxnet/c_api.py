@@ -89,7 +89,7 @@ def readable_view(array: NDArray) -> np.ndarray:
 def wrap_memory(
     address: int, shape: tuple[int, ...], dtype: np.dtype, in_use_address: int
 ) -> NDArray:
-    """See `Door.wrap`."""
+    """See `Backend.wrap`."""
     lengths = int_array("q", shape)
     managed = _managed_tensor(address, lengths, np.dtype(dtype), in_use_address, _deleter())
     ctypes.c_int64.from_address(in_use_address).value = 1
@@ -180,7 +180,7 @@ def _deleter() -> int:
     # Native code: MXNet calls it from its own threads, and taking the GIL there deadlocks fork.
     import numba
 
-    from gluon_reid.core.compiling import cached
+    from gluon_reid.core.jit import cached
 
     signature = numba.void(numba.types.CPointer(numba.types.CPointer(numba.int64)))
     compiled = cached(partial(numba.cfunc, signature), _mark_free)

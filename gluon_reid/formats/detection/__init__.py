@@ -1,1 +1,1 @@
-"""COCO, Pascal VOC and YOLO."""
+"""What the readers and writers of COCO, Pascal VOC and YOLO share."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -12,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gluon_reid.core.columns import Ragged, Strings, offsets_of
+from gluon_reid.core.columns import Ragged, Strings, offsets_of, path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
-from gluon_reid.formats.tables.paths import path_column
+from gluon_reid.datasets.detection import NO_SHAPES, Shapes
 
 MAX_SIDE = 1 << 24  # of a stated image size; float32 holds whole pixels up to here
 LARGEST_FRACTION = 1.5  # further out than half the image, a coordinate is no fraction at all
@@ -27,19 +26,6 @@ _FLAGS = {
     **dict.fromkeys(("", "0", "false", "no", "none", "nan", "unspecified"), False),
     **dict.fromkeys(("1", "true", "yes"), True),
 }
-
-
-class Shapes(NamedTuple):
-    """What a set has beside its boxes. None is for what was not asked for, or is not there."""
-
-    outlines: Ragged | None = None
-    keypoints: Ragged | None = None
-    keypoint_names: tuple[str, ...] = ()
-    keypoint_pairs: tuple[tuple[int, int], ...] = ()
-    areas: Ragged | None = None
-
-
-NO_SHAPES = Shapes()
 
 
 class Annotations(NamedTuple):
@@ -256,19 +242,3 @@ def count_other_angle(written: Iterable[object], where: str, report: Report) -> 
     texts = (str(each).strip() for each in written)
     if any(re.fullmatch(r"-?[\d.]+", text) and text.strip("-0.") for text in texts):
         report.repaired("boxes with an angle in an unknown unit, read as upright", where)
-
-
-def given_classes(classes: Iterable[str]) -> tuple[str, ...]:
-    """The argument ``classes=``, checked."""
-    if isinstance(classes, str | bytes | os.PathLike | set | frozenset):
-        raise DataError(
-            f"classes: expected names in a fixed order, found a {type(classes).__name__}; "
-            "give a list such as ['cat', 'dog'], or another split's .classes"
-        )
-    return tuple(map(str, classes))
-
-
-def shown(names: Iterable[object], most: int = 100) -> str:
-    """A list for a message, cut short if it is very long."""
-    items = [repr(name) for name in names]
-    return ", ".join(items[:most]) + (f", ... ({len(items):,} in all)" if items[most:] else "")

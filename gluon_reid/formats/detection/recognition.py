@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, is_litter, list_files
+from gluon_reid.formats.coco.reader import preview
+from gluon_reid.formats.common.finding import Folders, base_name, glance
 from gluon_reid.formats.detection.boxes import standard_split
-from gluon_reid.formats.detection.coco import preview
-from gluon_reid.formats.detection.finding import Folders, base_name, glance
-from gluon_reid.formats.detection.yolo_leftovers import holds_rows
-from gluon_reid.formats.detection.yolo_settings import find_settings
-from gluon_reid.formats.detection.yolo_tree import label_file
+from gluon_reid.formats.yolo.leftovers import holds_rows
+from gluon_reid.formats.yolo.settings import find_settings
+from gluon_reid.formats.yolo.tree import label_file
 
 _GLANCE_FILES = 50
 # What the official download keeps beside the boxes.

@@ -10,8 +10,8 @@ import numpy as np
 
 from gluon_reid.core.columns import Ragged, offsets_of
 from gluon_reid.core.errors import DataError, Report
+from gluon_reid.datasets.outlines import MAX_REACH, Outline, encode_outlines
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, Annotations, count_boxes
-from gluon_reid.formats.detection.outlines import MAX_REACH, Outline, encode_outlines
 
 MAX_KEYPOINTS = 10_000
 VISIBLE = 2
@@ -22,7 +22,7 @@ _RIGHT = {"left": "right", "l": "r"}
 Locate = Callable[[int], str]
 
 
-class Wanted(NamedTuple):
+class ShapeOptions(NamedTuple):
     """What a reader is asked for beside the boxes."""
 
     masks: bool = False
@@ -30,7 +30,7 @@ class Wanted(NamedTuple):
     areas: bool = False
 
 
-BOXES_ONLY = Wanted()
+BOXES_ONLY = ShapeOptions()
 
 
 def outline_column(

@@ -11,8 +11,8 @@ from pathlib import Path
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES
 from gluon_reid.core.text import read_text
+from gluon_reid.formats.common.finding import stem
 from gluon_reid.formats.detection.boxes import SPLITS, standard_split
-from gluon_reid.formats.detection.finding import stem
 
 Find = Callable[[str, Path], str | None]  # a row and its list -> the file that it names
 

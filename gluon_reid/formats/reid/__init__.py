@@ -1,6 +1,6 @@
 """The layouts of re-ID sets."""
 
 from gluon_reid.formats.reid.layouts import LAYOUTS
-from gluon_reid.formats.reid.photos import Layout
+from gluon_reid.formats.reid.records import Layout
 
 __all__ = ["LAYOUTS", "Layout"]

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gluon_reid.core.files import list_images
-from gluon_reid.formats.photo_listing import list_photos
+from gluon_reid.formats.common.image_listing import list_photos
+from gluon_reid.formats.common.splits import folders_named, split_folders
 from gluon_reid.formats.reid.manifest import without_repeats
 from gluon_reid.formats.reid.mars import MARS
-from gluon_reid.formats.reid.photos import SPLITS, Layout, Photo, Request
+from gluon_reid.formats.reid.records import SPLITS, Layout, Record, Request
 from gluon_reid.formats.reid.vehicle_id import VEHICLE_ID
-from gluon_reid.formats.split_folders import folders_named, split_folders
 from gluon_reid.formats.tables.reading import Row, Table, read_table
 
 _ID_AND_CAMERA = re.compile(r"(-1|\d{1,18})_c(\d{1,9})(?!\d)", re.ASCII | re.IGNORECASE)
@@ -46,7 +46,7 @@ class _NamedFiles:
         pattern = re.compile(_ID_AND_CAMERA.pattern + self.signature, _ID_AND_CAMERA.flags)
         return sum(bool(pattern.match(name)) for name in sample) * 2 > len(sample)
 
-    def parse(self, root: Path, request: Request) -> Iterator[Photo]:
+    def parse(self, root: Path, request: Request) -> Iterator[Record]:
         splits = self.splits(root)
         _refuse_linked_splits(splits, request)
         if "gallery" in splits.values():
@@ -59,7 +59,7 @@ class _NamedFiles:
             for file in list_photos(folder, request.report):
                 if match := _ID_AND_CAMERA.match(file.rpartition("/")[2]):
                     # Only the number counts: "2" and "0002" are one person.
-                    yield Photo(f"{folder}/{file}", _as_id(match[1]), int(match[2]), split)
+                    yield Record(f"{folder}/{file}", _as_id(match[1]), int(match[2]), split)
                 else:
                     expected = f"a name like <id>_c<camera>..., such as {self.example}"
                     request.unmatched(folder / file, expected)
@@ -101,7 +101,7 @@ def _is_msmt17(root: Path) -> bool:
     )
 
 
-def _parse_msmt17(root: Path, request: Request) -> Iterator[Photo]:
+def _parse_msmt17(root: Path, request: Request) -> Iterator[Record]:
     for split, part in _MSMT_LISTS.items():
         listing = root / f"list_{split}.txt"
         if ("train" if split == "val" else split) not in request.splits or not listing.is_file():
@@ -114,7 +114,7 @@ def _parse_msmt17(root: Path, request: Request) -> Iterator[Photo]:
         yield from without_repeats(table, _msmt17_photos(table, split, request), request.report)
 
 
-def _msmt17_photos(table: Table, split: str, request: Request) -> Iterator[tuple[Row, Photo]]:
+def _msmt17_photos(table: Table, split: str, request: Request) -> Iterator[tuple[Row, Record]]:
     for row in table.rows:
         identity = row.cells[table.path_column == 0].strip()
         camera = _MSMT_CAMERA.match(os.path.basename(row.image))
@@ -129,7 +129,7 @@ def _msmt17_photos(table: Table, split: str, request: Request) -> Iterator[tuple
             )
         else:
             # Without its zeros, id 0 is not taken for a distractor: here it is a person.
-            yield row, Photo(row.image, str(int(identity)), int(camera[1]), split)
+            yield row, Record(row.image, str(int(identity)), int(camera[1]), split)
 
 
 MARKET_STYLE = tuple(

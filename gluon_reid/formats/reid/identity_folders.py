@@ -9,9 +9,10 @@ from pathlib import Path
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import list_images
 from gluon_reid.core.text import name_key
-from gluon_reid.formats.photo_listing import list_photos
-from gluon_reid.formats.reid.photos import NO_CAMERA, Layout, Photo, Request
-from gluon_reid.formats.split_folders import repeats_splits, split_folders, subfolders
+from gluon_reid.datasets.reid import NO_CAMERA
+from gluon_reid.formats.common.image_listing import list_photos
+from gluon_reid.formats.common.splits import repeats_splits, split_folders, subfolders
+from gluon_reid.formats.reid.records import Layout, Record, Request
 
 # "c3", "cam03" or "c3s1" as a word of the path. The strict ends keep hashes from matching.
 _CAMERA = re.compile(
@@ -98,7 +99,7 @@ def _matches(root: Path) -> bool:
     return _has_splits(root) or (len(split_folders(root)) < 2 and _holds_identities(root, 2))
 
 
-def _parse(root: Path, request: Request) -> Iterator[Photo]:
+def _parse(root: Path, request: Request) -> Iterator[Record]:
     splits = {root: ""}
     if _has_splits(root):
         splits = split_folders(root)
@@ -122,7 +123,7 @@ def report_outside(root: Path, splits: dict[Path, str], request: Request) -> Non
         request.unmatched(path, f"a path like {layout} under {root}")
 
 
-def _photos(folder: Path, split: str, request: Request) -> Iterator[Photo]:
+def _photos(folder: Path, split: str, request: Request) -> Iterator[Record]:
     names = list_photos(folder, request.report)
     if camera_folders(folder):
         yield from _photos_by_camera(folder, names, split, request)
@@ -131,14 +132,14 @@ def _photos(folder: Path, split: str, request: Request) -> Iterator[Photo]:
     for name in names:
         identity, _, file = name.partition("/")
         if file:
-            yield Photo(f"{folder}/{name}", name_key(identity), camera_in(file), split)
+            yield Record(f"{folder}/{name}", name_key(identity), camera_in(file), split)
         else:
             request.unmatched(folder / name, f"a path like <identity>/<image> under {folder}")
 
 
 def _photos_by_camera(
     folder: Path, names: list[str], split: str, request: Request
-) -> Iterator[Photo]:
+) -> Iterator[Record]:
     for name in names:
         top, _, rest = name.partition("/")
         inner, _, file = rest.partition("/")
@@ -153,7 +154,7 @@ def _photos_by_camera(
         # PRID 2011 numbers each camera's people alike, though only the first 200 are the same.
         if folder.name in _PRID_FOLDERS and identity > _PRID_SHARED and identity.startswith("pers"):
             identity = f"{top}/{identity}"
-        yield Photo(f"{folder}/{name}", name_key(identity), camera, split)
+        yield Record(f"{folder}/{name}", name_key(identity), camera, split)
 
 
 def _doubt_the_order(folder: Path, names: list[str], report: Report) -> None:
@@ -172,7 +173,7 @@ def _doubt_the_order(folder: Path, names: list[str], report: Report) -> None:
         )
 
 
-def with_cameras_for_all_or_none(photos: list[Photo], request: Request) -> Iterator[Photo]:
+def with_cameras_for_all_or_none(photos: list[Record], request: Request) -> Iterator[Record]:
     named = sum(photo.camera != NO_CAMERA for photo in photos)
     by_chance = named * 2 <= len(photos)
     if named and by_chance:

@@ -11,28 +11,27 @@ from pathlib import Path
 
 import numpy as np
 
-from gluon_reid.core.columns import frozen
+from gluon_reid.core.columns import frozen, path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, RealPaths, expand
+from gluon_reid.datasets.reid import NO_CAMERA
+from gluon_reid.formats.common.splits import subfolders
 from gluon_reid.formats.reid.benchmarks import BENCHMARKS
 from gluon_reid.formats.reid.columns import ReidColumns
 from gluon_reid.formats.reid.identity_folders import IDENTITY_FOLDERS
 from gluon_reid.formats.reid.manifest import MANIFEST
 from gluon_reid.formats.reid.mot import MOT
-from gluon_reid.formats.reid.photos import (
+from gluon_reid.formats.reid.records import (
     DISTRACTOR,
     JUNK,
-    NO_CAMERA,
     SPLITS,
     Layout,
-    Photo,
+    Record,
     ReidOptions,
     Request,
 )
 from gluon_reid.formats.reid.splits import assign_splits, find_distractor
 from gluon_reid.formats.reid.tracklet_folders import TRACKLET_FOLDERS
-from gluon_reid.formats.split_folders import subfolders
-from gluon_reid.formats.tables.paths import path_column
 from gluon_reid.images.crops import frame_of, named_images
 
 # Any folders of pictures may look like these.
@@ -58,7 +57,7 @@ def read_reid(
 ) -> dict[str, ReidColumns]:
     """Those of `splits` that hold images. No image is decoded."""
     layout, folder = _locate(expand(root), layouts)
-    if layout is MOT:  # It has too many boxes to make a `Photo` of each.
+    if layout is MOT:  # It has too many boxes to make a `Record` of each.
         return dict(layout.parse(folder, Request(splits, options, report)))
     # Without cameras, a gallery must be checked for copies of the queries.
     needed = {*splits, "query"} if options.ignore_cameras and "gallery" in splits else splits
@@ -92,7 +91,7 @@ def read_reid(
 
 
 def _columns(
-    layout: Layout, photos: list[Photo], pids: dict[str, int], has_cameras: bool
+    layout: Layout, photos: list[Record], pids: dict[str, int], has_cameras: bool
 ) -> ReidColumns:
     lengths = [photo.length for photo in photos]
 
@@ -149,7 +148,7 @@ def _candidates(root: Path, layouts: Sequence[Layout]) -> list[tuple[Layout, Pat
     return []
 
 
-def _without_junk(photos: Iterable[Photo], request: Request) -> list[Photo]:
+def _without_junk(photos: Iterable[Record], request: Request) -> list[Record]:
     kept = []
     for photo in photos:
         if photo.identity != JUNK:
@@ -181,7 +180,7 @@ def _report_near_twins(names: Iterable[str], where: Path, report: Report) -> Non
             report.repaired(kind, f"{where}: {first!r} and {name!r}")
 
 
-def _training_photos(layout: Layout, folder: Path, options: ReidOptions) -> list[Photo]:
+def _training_photos(layout: Layout, folder: Path, options: ReidOptions) -> list[Record]:
     """Their faults are for the training split to report."""
     with suppress(DataError):
         request = Request(["train"], options, Report(collect=True))
@@ -189,7 +188,9 @@ def _training_photos(layout: Layout, folder: Path, options: ReidOptions) -> list
     return []
 
 
-def _without_trained_files(photos: list[Photo], others: list[Photo], report: Report) -> list[Photo]:
+def _without_trained_files(
+    photos: list[Record], others: list[Record], report: Report
+) -> list[Record]:
     """Through a link, a file that is trained on could be tested on under another name."""
     real = RealPaths()
     trained = {real(photo.path): photo.path for photo in others if photo.split == "train"}
@@ -203,7 +204,7 @@ def _without_trained_files(photos: list[Photo], others: list[Photo], report: Rep
     return kept
 
 
-def _without_copies_of_queries(photos: list[Photo], report: Report) -> list[Photo]:
+def _without_copies_of_queries(photos: list[Record], report: Report) -> list[Record]:
     """The camera rule is what keeps a query from finding itself; without it, the copy must go."""
     queries = defaultdict(list)
     for photo in photos:
@@ -219,7 +220,7 @@ def _without_copies_of_queries(photos: list[Photo], report: Report) -> list[Phot
     return kept
 
 
-def _own_name(photo: Photo) -> tuple[str, ...]:
+def _own_name(photo: Record) -> tuple[str, ...]:
     """Every tracklet may start with a 1.jpg, so its folder is part of its name."""
     return Path(photo.path).parts[-2:] if photo.frames else (os.path.basename(photo.path),)
 

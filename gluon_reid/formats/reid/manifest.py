@@ -8,9 +8,11 @@ from pathlib import Path
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES
 from gluon_reid.core.text import name_key
+from gluon_reid.datasets.reid import NO_CAMERA
+from gluon_reid.formats.common.paths import report_unlisted
+from gluon_reid.formats.common.splits import SPLIT_NAMES
 from gluon_reid.formats.reid.manifest_boxes import TRACK_HEADINGS, split_in_time, with_crops
-from gluon_reid.formats.reid.photos import JUNK, NO_CAMERA, Layout, Photo, Request
-from gluon_reid.formats.split_folders import SPLIT_NAMES
+from gluon_reid.formats.reid.records import JUNK, Layout, Record, Request
 from gluon_reid.formats.tables.box_columns import find_box_columns
 from gluon_reid.formats.tables.cells import (
     are_distinct_integers,
@@ -18,7 +20,6 @@ from gluon_reid.formats.tables.cells import (
     is_lost,
     whole_numbers,
 )
-from gluon_reid.formats.tables.paths import report_unlisted
 from gluon_reid.formats.tables.reading import TABLE_SUFFIXES, Row, Table, find_tables, read_table
 from gluon_reid.images.video import VIDEO_SUFFIXES
 
@@ -66,7 +67,7 @@ def is_surely_manifest(root: Path, encoding: str | None = None) -> bool:
     return False
 
 
-def _parse(root: Path, request: Request) -> Iterator[Photo]:
+def _parse(root: Path, request: Request) -> Iterator[Record]:
     path, *others = _manifests(root)
     if others:
         raise DataError(
@@ -81,10 +82,10 @@ def _parse(root: Path, request: Request) -> Iterator[Photo]:
 
 
 def without_repeats(
-    table: Table, rows: Iterable[tuple[Row, Photo]], report: Report
-) -> Iterator[Photo]:
+    table: Table, rows: Iterable[tuple[Row, Record]], report: Report
+) -> Iterator[Record]:
     """Each image once, unless it is both a query and in the gallery."""
-    seen: dict[str, list[tuple[int, Photo]]] = {}
+    seen: dict[str, list[tuple[int, Record]]] = {}
     for row, photo in rows:
         earlier = seen.setdefault(photo.path, [])
         if any(photo == other for _, other in earlier):
@@ -97,7 +98,7 @@ def without_repeats(
             report.error(table.where(row), message)
 
 
-def _photos(table: Table, request: Request) -> Iterator[tuple[Row, Photo]]:
+def _photos(table: Table, request: Request) -> Iterator[tuple[Row, Record]]:
     identities, cameras, splits = (
         [_cell(row, column) for row in table.rows] for column in _columns(table, request.report)
     )
@@ -128,7 +129,7 @@ def _photos(table: Table, request: Request) -> Iterator[tuple[Row, Photo]]:
             )
         else:
             split = SPLIT_NAMES.get(split.lower(), "")
-            yield row, Photo(row.image, identity, numbers.get(camera, NO_CAMERA), split)
+            yield row, Record(row.image, identity, numbers.get(camera, NO_CAMERA), split)
             continue
         request.report.error(table.where(row), problem)
 
@@ -150,7 +151,7 @@ def _missing_identities(identities: list[str], table: Table, report: Report) -> 
     return missing
 
 
-def _is_query_in_gallery(first: Photo, second: Photo) -> bool:
+def _is_query_in_gallery(first: Record, second: Record) -> bool:
     splits = {first.split, second.split}
     return first[:3] == second[:3] and splits in ({"query", "gallery"}, {"query", "test"})
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gluon_reid.core.errors import DataError, Report
-from gluon_reid.formats.box_options import UNKNOWN
+from gluon_reid.datasets.reid import NO_CAMERA
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, look_like_fractions
-from gluon_reid.formats.reid.photos import JUNK, NO_CAMERA, Photo, Request
+from gluon_reid.formats.mot.box_options import UNKNOWN
+from gluon_reid.formats.reid.records import JUNK, Record, Request
 from gluon_reid.formats.reid.splits import assign_splits
 from gluon_reid.formats.reid.track_queries import choose_queries, halves_of
 from gluon_reid.formats.tables.box_columns import (
@@ -190,8 +191,8 @@ def _thinned(moments: list[Moment], names: list[str], request: Request) -> np.nd
 
 
 def split_in_time(
-    photos: Iterable[Photo], moments: dict[str, Moment], request: Request
-) -> list[Photo]:
+    photos: Iterable[Record], moments: dict[str, Moment], request: Request
+) -> list[Record]:
     """Crops of numbered frames that state no camera or split are divided as MOT's tracks are."""
     given = list(photos)
     people = [photo for photo in given if photo.identity != JUNK]

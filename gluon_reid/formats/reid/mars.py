@@ -13,9 +13,9 @@ import numpy as np
 from gluon_reid.core.errors import DataError, raise_if_exhausted
 from gluon_reid.core.files import list_images, read_bytes
 from gluon_reid.core.text import read_text
-from gluon_reid.formats.photo_listing import list_photos
-from gluon_reid.formats.reid.photos import JUNK, Layout, Photo, Request
-from gluon_reid.formats.split_folders import folders_named, split_folders, subfolders
+from gluon_reid.formats.common.image_listing import list_photos
+from gluon_reid.formats.common.splits import folders_named, split_folders, subfolders
+from gluon_reid.formats.reid.records import JUNK, Layout, Record, Request
 
 MAX_INFO_BYTES = 16 << 20  # the real files have under 50 kB
 
@@ -50,7 +50,7 @@ def _matches(root: Path) -> bool:
     return False
 
 
-def _parse(root: Path, request: Request) -> Iterator[Photo]:
+def _parse(root: Path, request: Request) -> Iterator[Record]:
     folders = _folders(root)
     if any(_info_file(root, part).is_file() for part in _PARTS.values()):
         folders = {f: split for f, split in folders.items() if split in _PARTS.values()}
@@ -75,7 +75,7 @@ def _identity(digits: str) -> str:
     return JUNK if "-" in digits else f"{int(digits):04d}"
 
 
-def _by_names(folder: Path, split: str, request: Request) -> list[Photo]:
+def _by_names(folder: Path, split: str, request: Request) -> list[Record]:
     tracklets = defaultdict(list)
     for path in list_photos(folder, request.report):
         start = path.rfind("/") + 1
@@ -87,11 +87,11 @@ def _by_names(folder: Path, split: str, request: Request) -> list[Photo]:
     for (inner, digits, camera, _), numbered in tracklets.items():
         frames = tuple(name for _, name in sorted(numbered))
         first = f"{folder}/{inner}{frames[0]}"
-        photos.append(Photo(first, _identity(digits), int(camera), split, frames=frames))
+        photos.append(Record(first, _identity(digits), int(camera), split, frames=frames))
     return photos
 
 
-def _by_info(root: Path, folder: Path, split: str, request: Request) -> list[Photo]:
+def _by_info(root: Path, folder: Path, split: str, request: Request) -> list[Record]:
     """A row of the table is a tracklet: its first and last frame from 1, identity and camera."""
     file = _info_file(root, split)
     table = _read_numbers(file)
@@ -113,7 +113,7 @@ def _by_info(root: Path, folder: Path, split: str, request: Request) -> list[Pho
             stray = next((name for name in frames if not name.startswith(start)), None)
             if stray is None:
                 path = f"{folder}/{match[1]}/{frames[0]}"
-                photos.append(Photo(path, identity, camera, split, frames=frames))
+                photos.append(Record(path, identity, camera, split, frames=frames))
                 continue
         else:
             stray = frames[0] if frames else "none"
@@ -135,7 +135,7 @@ def _frame_names(listing: Path, folder: Path, request: Request) -> tuple[Path, l
     return folder, [name for photo in _by_names(folder, "", request) for name in photo.frames]
 
 
-def _with_queries(tested: list[Photo], root: Path, request: Request) -> list[Photo]:
+def _with_queries(tested: list[Record], root: Path, request: Request) -> list[Record]:
     """The gallery is the whole test set, as in the authors' code: other queries count too."""
     file = root / "info" / "query_IDX.mat"
     if not file.is_file():

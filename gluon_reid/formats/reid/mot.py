@@ -11,16 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gluon_reid.core.columns import frozen
+from gluon_reid.core.columns import frozen, path_column
 from gluon_reid.core.errors import DataError
-from gluon_reid.formats.box_options import UNKNOWN
-from gluon_reid.formats.detection.mot import PlacedRows, annotated, read_sequence
-from gluon_reid.formats.detection.mot_tree import find_sequences, is_mot
+from gluon_reid.formats.mot.box_options import UNKNOWN
+from gluon_reid.formats.mot.reader import PlacedRows, annotated, read_sequence
+from gluon_reid.formats.mot.tree import find_sequences, is_mot
 from gluon_reid.formats.reid.columns import ReidColumns
-from gluon_reid.formats.reid.photos import Layout, Photo, Request
+from gluon_reid.formats.reid.records import Layout, Record, Request
 from gluon_reid.formats.reid.splits import assign_splits
 from gluon_reid.formats.reid.track_queries import choose_queries, halves_of
-from gluon_reid.formats.tables.paths import path_column
 from gluon_reid.images.crops import ImageCrops, pixel_windows
 from gluon_reid.images.video import frame_store
 
@@ -90,10 +89,10 @@ class _Set:
     def held_out(self) -> list[int]:
         """The tracks to test on, drawn as any set's identities are."""
 
-        def stand_ins(name: str, length: int) -> Iterator[Photo]:
-            yield Photo(name, name, 1, "")
+        def stand_ins(name: str, length: int) -> Iterator[Record]:
+            yield Record(name, name, 1, "")
             if length >= _SHORTEST_TRACK:
-                yield Photo(f"{name}/", name, 1 + (length >= _LONG_TRACK), "")
+                yield Record(f"{name}/", name, 1 + (length >= _LONG_TRACK), "")
 
         photos = [photo for track in self.lengths.items() for photo in stand_ins(*track)]
         drawn = assign_splits(photos, self._request)

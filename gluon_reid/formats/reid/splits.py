@@ -6,12 +6,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from gluon_reid.formats.reid.photos import DISTRACTOR, JUNK, Photo, ReidOptions, Request
+from gluon_reid.formats.reid.records import DISTRACTOR, JUNK, Record, ReidOptions, Request
 
 _MARKET_DISTRACTOR = re.compile(r"0000(_c\d+s|C\d+T)\d")  # and MARS's
 
 
-def find_distractor(photos: list[Photo], request: Request) -> str | None:
+def find_distractor(photos: list[Record], request: Request) -> str | None:
     """`0000` if it holds strangers, as in Market-1501, and None if it is somebody."""
     own = [photo for photo in photos if photo.identity == DISTRACTOR]
     splits = {photo.split for photo in own}
@@ -34,8 +34,8 @@ def find_distractor(photos: list[Photo], request: Request) -> str | None:
 
 
 def assign_splits(
-    photos: list[Photo], request: Request, distractor: str | None = None
-) -> list[Photo]:
+    photos: list[Record], request: Request, distractor: str | None = None
+) -> list[Record]:
     """The photos, each in `train`, `query` or `gallery`. A `distractor` goes to the gallery."""
     options = request.options
     stated = {photo.split for photo in photos}
@@ -53,7 +53,7 @@ def assign_splits(
     return [photo for photo in photos if photo.split != "test"] + divided
 
 
-def draw_single_shot(photos: list[Photo], seed: int) -> Iterator[Photo]:
+def draw_single_shot(photos: list[Record], seed: int) -> Iterator[Record]:
     """One photo of each identity goes to the gallery, and all its others are queries."""
     for own in _by_identity(photos).values():
         chosen = min(own, key=lambda photo: _lot(seed, os.path.basename(photo.path)))
@@ -61,7 +61,7 @@ def draw_single_shot(photos: list[Photo], seed: int) -> Iterator[Photo]:
             yield photo._replace(split="gallery" if photo is chosen else "query")
 
 
-def _place_val(photos: list[Photo], request: Request) -> list[Photo]:
+def _place_val(photos: list[Record], request: Request) -> list[Record]:
     if request.options.include_val:
         return [p._replace(split="train") if p.split == "val" else p for p in photos]
     testing = "query" in request.splits or "gallery" in request.splits
@@ -76,7 +76,7 @@ def _place_val(photos: list[Photo], request: Request) -> list[Photo]:
     return kept
 
 
-def _by_identity(photos: list[Photo]) -> dict[str, list[Photo]]:
+def _by_identity(photos: list[Record]) -> dict[str, list[Record]]:
     groups = defaultdict(list)
     for photo in photos:
         groups[photo.identity].append(photo)
@@ -89,7 +89,7 @@ def _lot(seed: int, name: str) -> bytes:
 
 
 def _held_out(
-    identities: dict[str, list[Photo]], options: ReidOptions, distractor: str | None
+    identities: dict[str, list[Record]], options: ReidOptions, distractor: str | None
 ) -> set[str]:
     people = [name for name in identities if name != distractor]
     count = round(options.test_fraction * len(people))
@@ -107,7 +107,7 @@ def _held_out(
     return identities.keys() - sorted(people, key=preference)[count:]
 
 
-def _draw_queries(own: list[Photo], seed: int, distractor: str | None) -> Iterator[Photo]:
+def _draw_queries(own: list[Record], seed: int, distractor: str | None) -> Iterator[Record]:
     """Divide one identity's photos so that each query has a match left in the gallery."""
     own = sorted(own, key=lambda p: (_lot(seed, p.identity + os.path.basename(p.path)), p.path))
     cameras = defaultdict(list)

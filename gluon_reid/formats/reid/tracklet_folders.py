@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gluon_reid.core.text import name_key
-from gluon_reid.formats.photo_listing import list_photos
+from gluon_reid.datasets.reid import NO_CAMERA
+from gluon_reid.formats.common.image_listing import list_photos
+from gluon_reid.formats.common.splits import split_folders, subfolders
 from gluon_reid.formats.reid.identity_folders import (
     camera_folders,
     camera_in,
@@ -15,8 +17,7 @@ from gluon_reid.formats.reid.identity_folders import (
     report_outside,
     with_cameras_for_all_or_none,
 )
-from gluon_reid.formats.reid.photos import NO_CAMERA, Layout, Photo, Request
-from gluon_reid.formats.split_folders import split_folders, subfolders
+from gluon_reid.formats.reid.records import Layout, Record, Request
 
 _GLANCE = 12  # identities
 _SAYS_TRACKLET = re.compile(
@@ -66,7 +67,7 @@ def _matches(root: Path) -> bool:
     return len(identities) >= (2 if 2 * marked > len(names) else 3)
 
 
-def _parse(root: Path, request: Request) -> Iterator[Photo]:
+def _parse(root: Path, request: Request) -> Iterator[Record]:
     splits = split_folders(root)
     if splits:
         report_outside(root, splits, request)
@@ -75,7 +76,7 @@ def _parse(root: Path, request: Request) -> Iterator[Photo]:
     yield from with_cameras_for_all_or_none(photos, request)
 
 
-def _tracklets(folder: Path, split: str, request: Request) -> Iterator[Photo]:
+def _tracklets(folder: Path, split: str, request: Request) -> Iterator[Record]:
     by_folder = defaultdict(list)
     for path in list_photos(folder, request.report):
         inner, _, name = path.rpartition("/")
@@ -95,7 +96,7 @@ def _tracklets(folder: Path, split: str, request: Request) -> Iterator[Photo]:
             run_in = _RUN_IN_CAMERA.match(frames[0])
             camera = int(run_in[1]) if run_in else camera_in(f"{parts[1]}/{frames[0]}")
         first = f"{folder}/{inner}/{frames[0]}"
-        yield Photo(first, name_key(parts[0]), camera, split, frames=frames)
+        yield Record(first, name_key(parts[0]), camera, split, frames=frames)
 
 
 def _in_time(name: str) -> list[str | int]:

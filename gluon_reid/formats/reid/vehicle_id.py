@@ -8,9 +8,10 @@ from pathlib import Path
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import list_files, list_images
 from gluon_reid.core.text import read_text
-from gluon_reid.formats.reid.photos import NO_CAMERA, Layout, Photo, Request
+from gluon_reid.datasets.reid import NO_CAMERA
+from gluon_reid.formats.common.splits import folders_named
+from gluon_reid.formats.reid.records import Layout, Record, Request
 from gluon_reid.formats.reid.splits import draw_single_shot
-from gluon_reid.formats.split_folders import folders_named
 
 _LISTS, _IMAGES = "train_test_split", "image"
 _TEST_LIST = re.compile(r"test_list_(\d+)\.txt", re.ASCII)
@@ -37,7 +38,7 @@ def _test_lists(folder: Path) -> list[Path]:
     return [folder / match[0] for match in sorted(found, key=lambda match: int(match[1]))]
 
 
-def _parse(path: Path, request: Request) -> Iterator[Photo]:
+def _parse(path: Path, request: Request) -> Iterator[Record]:
     lists, images = folders_named(_root_of(path), (_LISTS, _IMAGES)).values()
     names = list_images(images)
     # A spreadsheet drops the zeros of 0039138.
@@ -54,8 +55,8 @@ def _parse(path: Path, request: Request) -> Iterator[Photo]:
 
 def _read_list(
     listing: Path, images: Path, files: dict[str, str], split: str, request: Request
-) -> list[Photo]:
-    report, photos = request.report, dict[str, Photo]()
+) -> list[Record]:
+    report, photos = request.report, dict[str, Record]()
     text = read_text(listing, _MAX_LIST_BYTES, request.options.encoding, report)
     for number, line in enumerate(text.split("\n"), 1):
         cells = _CELL.findall(line)
@@ -77,7 +78,7 @@ def _read_list(
                 "none; restore the image, or delete the line",
             )
         else:
-            photo = Photo(f"{images}/{name}", str(int(match[1])), NO_CAMERA, split)
+            photo = Record(f"{images}/{name}", str(int(match[1])), NO_CAMERA, split)
             if (first := photos.setdefault(name, photo)) != photo:
                 report.error(where, f"{name} has identity {first.identity} above; delete one line")
             elif first is not photo:

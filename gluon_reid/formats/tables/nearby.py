@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import list_files, list_images
-from gluon_reid.formats.split_folders import subfolders
+from gluon_reid.formats.common.splits import subfolders
 from gluon_reid.formats.tables.reading import TABLE_SUFFIXES, find_tables
 
 _MOST = 20  # more folders are classes or people, and more text files are each an image's own

@@ -14,13 +14,13 @@ from typing import NamedTuple
 from gluon_reid.core.errors import DataError, Report, raise_if_exhausted
 from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, expand, is_litter
 from gluon_reid.core.text import decode_text, name_key, read_text
+from gluon_reid.formats.common.paths import MAX_PATH, ImageFinder, has_image_suffix, names_litter
 from gluon_reid.formats.tables.cells import (
     are_distinct_integers,
     are_row_numbers,
     as_shown,
     is_lost,
 )
-from gluon_reid.formats.tables.paths import MAX_PATH, ImageFinder, has_image_suffix, names_litter
 from gluon_reid.formats.tables.splitting import (
     MAX_COLUMNS,
     SAMPLE_LINES,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES
-from gluon_reid.formats.tables.paths import has_image_suffix
+from gluon_reid.formats.common.paths import has_image_suffix
 
 MAX_COLUMNS = 1000
 SAMPLE_LINES = 100

@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gluon_reid.core.errors import DataError, Report
+from gluon_reid.formats.coco.reader import read_coco
 from gluon_reid.formats.detection.boxes import RawBoxes, assemble
-from gluon_reid.formats.detection.coco import read_coco
-from gluon_reid.formats.detection.voc import read_voc
-from gluon_reid.formats.detection.yolo import read_yolo
+from gluon_reid.formats.voc.reader import read_voc
+from gluon_reid.formats.yolo.reader import read_yolo
 from tests.formats.detection.sets import (
     CLASSES,
     PICTURES,

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.formats.reid.layouts import read_reid
-from gluon_reid.formats.reid.photos import SPLITS, Photo, ReidOptions, Request
+from gluon_reid.formats.reid.records import SPLITS, Record, ReidOptions, Request
 from gluon_reid.formats.reid.splits import assign_splits
-from gluon_reid.inspection.recognition import recognise
+from gluon_reid.opening.recognition import recognise
 from tests.formats.reid.sets import GALLERY, LAYOUTS, ROWS, write_image, write_people, write_set
 
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
@@ -210,7 +210,7 @@ def test_without_cameras_a_query_cannot_find_its_own_copy(tmp_path):
 )
 def test_a_drawn_split_loses_nothing_leaks_nothing_and_can_be_scored(cameras, seed, fraction):
     photos = [
-        Photo(f"/{person}/{number}.jpg", str(person), camera, "")
+        Record(f"/{person}/{number}.jpg", str(person), camera, "")
         for person, own in enumerate(cameras)
         for number, camera in enumerate(own)
     ]

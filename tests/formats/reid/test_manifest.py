@@ -2,7 +2,7 @@ import pytest
 
 from gluon_reid.core.errors import DataError, DataWarning, Report
 from gluon_reid.formats.reid.layouts import read_reid
-from gluon_reid.formats.reid.photos import ReidOptions
+from gluon_reid.formats.reid.records import ReidOptions
 from tests.formats.reid.sets import write_image
 
 

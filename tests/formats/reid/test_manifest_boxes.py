@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gluon_reid as gr
-from tests.formats.detection.mot_sets import walking, write_rows, write_sequence
+from tests.formats.mot.sets import walking, write_rows, write_sequence
 
 FRAME = "img1/000001.jpg"
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.io import loadmat, savemat
 
 import gluon_reid as gr
-from gluon_reid.datasets.reid_folders import check_protocol
+from gluon_reid.formats.reid.dataset import check_protocol
 from tests.conftest import real_folder
 from tests.formats.reid.sets import write_image, write_set
 from tests.formats.reid.tracklet_sets import MARS_TEST, MARS_TRAIN, mars_names, write_mars

@@ -5,7 +5,7 @@ import pytest
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.formats.reid.layouts import read_reid
-from gluon_reid.formats.reid.photos import SPLITS, ReidOptions
+from gluon_reid.formats.reid.records import SPLITS, ReidOptions
 from gluon_reid.formats.reid.synthetic import make_synthetic_market
 from gluon_reid.images import read_image
 from gluon_reid.metrics import evaluate

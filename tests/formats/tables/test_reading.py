@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gluon_reid.core.columns import path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.text import name_key
 from gluon_reid.formats.reid.layouts import read_reid
-from gluon_reid.formats.reid.photos import SPLITS, ReidOptions
-from gluon_reid.formats.tables.paths import path_column
+from gluon_reid.formats.reid.records import SPLITS, ReidOptions
 from gluon_reid.formats.tables.reading import find_tables
 from gluon_reid.formats.tables.splitting import MAX_COLUMNS
-from gluon_reid.formats.tables.text_labels import labels_from_table
+from gluon_reid.formats.text.reader import labels_from_table
 from tests.formats.reid.sets import write_image
 
 NAMES = ["img/a1.png", "img/b 2.png", "img/é3.png"]

@@ -1,0 +1,1 @@
+"""Caffe's LMDB databases of Datums."""

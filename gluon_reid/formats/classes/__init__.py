@@ -1,0 +1,1 @@
+"""Images labelled by class, and images without labels."""

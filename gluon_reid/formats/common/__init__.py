@@ -1,0 +1,1 @@
+"""What the formats share: listing images, resolving paths and naming splits."""

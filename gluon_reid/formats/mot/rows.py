@@ -1,0 +1,220 @@
+"""The rows of a MOTChallenge `gt.txt`: frame, track, box, and perhaps flag, class, visibility."""
+
+import csv
+import io
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.text import read_utf8
+from gluon_reid.formats.mot.box_options import UNKNOWN
+from gluon_reid.formats.tables.box_columns import (
+    FRAME_HEADINGS,
+    NUMBER,
+    VISIBILITY_HEADINGS,
+    find_box_columns,
+    number_in,
+)
+from gluon_reid.formats.tables.reading import plain_name
+
+MAX_ROWS_BYTES = 1 << 30
+
+_FRAME, _TRACK, _LEFT, _TOP, _WIDTH, _HEIGHT, _FLAG, _CLASS, _VISIBILITY = range(9)
+_NAMES = ("frame", "track id", "left", "top", "width", "height", "flag", "class", "visibility")
+_DEFAULTS = (1, UNKNOWN, UNKNOWN)  # of the last three
+_TRACK_HEADINGS = {"id", "track", "trackid", "objectid", "targetid", "personid", "identity", "pid"}
+_OPTIONAL_HEADINGS = (
+    {"flag", "conf", "confidence", "score", "mark", "consider", "active", "notignored"},
+    {"class", "classid", "cls", "category", "categoryid", "label", "type"},
+    VISIBILITY_HEADINGS,
+)
+_LARGEST = (1 << 31) - 1
+_REMARK = re.compile(r"\s*(#|totals?\b)", re.IGNORECASE)
+_GLANCE_LINES = 100
+
+
+class MotRows(NamedTuple):
+    """Sound rows. `corners` count from 0; a class or visibility that is not given is `UNKNOWN`."""
+
+    lines: np.ndarray
+    frames: np.ndarray
+    tracks: np.ndarray
+    corners: np.ndarray
+    is_flagged: np.ndarray  # with 0, as not to be counted
+    classes: np.ndarray
+    visibility: np.ndarray
+
+    def select(self, chosen: np.ndarray) -> "MotRows":
+        if chosen.dtype == bool and chosen.all():
+            return self
+        return MotRows(*(column[chosen] for column in self))
+
+
+def read_rows(path: Path | None, has_labels: bool, report: Report, encoding: str | None) -> MotRows:
+    """The rows of `path`, or none. With labels, the eighth column is always a class."""
+    data = read_utf8(path, MAX_ROWS_BYTES, encoding, report) if path else b""
+    values, lines = _plain(data) or _as_saved(data, path, report)
+    del data
+    if values.shape[1] > len(_NAMES) and not has_labels and not _has_classes(values):
+        values = values[:, :_CLASS]  # MOT15 has a place in the world there
+    columns = [*values.T[: len(_NAMES)]]
+    columns += [np.broadcast_to(float(v), len(lines)) for v in _DEFAULTS[len(columns) - _FLAG :]]
+    sound = np.ones(len(lines), bool)
+    for column, expected, is_right in _checks(columns):
+        for row in np.flatnonzero(sound & ~is_right).tolist():
+            found = f"expected {expected} as the {_NAMES[column]}, found {columns[column][row]:g}"
+            report.error(f"{path}, line {lines[row]}", f"{found}; correct the row, or delete it")
+        sound &= is_right
+    if not sound.all():
+        columns, lines = [column[sound] for column in columns], lines[sound]
+    corners = np.empty((len(lines), 4), np.float32)
+    for axis in range(2):
+        corners[:, axis] = columns[_LEFT + axis] - 1
+        corners[:, axis + 2] = columns[_LEFT + axis] - 1 + columns[_WIDTH + axis]
+    frames, tracks, classes = (columns[c].astype(np.int32) for c in (_FRAME, _TRACK, _CLASS))
+    visibility = columns[_VISIBILITY].astype(np.float32)
+    return MotRows(lines, frames, tracks, corners, columns[_FLAG] == 0, classes, visibility)
+
+
+def _checks(columns: list[np.ndarray]) -> Iterator[tuple[int, str, np.ndarray]]:
+    for column, values in enumerate(columns):
+        yield column, "a finite number of ordinary size", np.abs(values) <= _LARGEST
+    for column, least in ((_FRAME, 1), (_TRACK, UNKNOWN), (_CLASS, UNKNOWN)):
+        values = columns[column]
+        yield (
+            column,
+            f"a whole number from {least} on",
+            (values >= least) & (values == values.round()),
+        )
+    for column in (_WIDTH, _HEIGHT):
+        yield column, "0 or more pixels", columns[column] >= 0
+
+
+def _has_classes(values: np.ndarray) -> bool:
+    classes = values[:, _CLASS]
+    is_class = (classes >= 1) & (classes == classes.round())
+    return bool(is_class.all() and (np.abs(values[:, _VISIBILITY]) <= 2).all())
+
+
+def _plain(data: bytes) -> tuple[np.ndarray, np.ndarray] | None:
+    """A file of numbers and commas alone, at the speed of NumPy's parser."""
+    if data[:1].isdigit() and not data.startswith(b"0,1,2,3,4,5"):
+        with suppress(ValueError):
+            values = np.loadtxt(io.BytesIO(data), delimiter=",", comments=None, ndmin=2)
+            count = data.count(b"\n") + (not data.endswith(b"\n"))
+            if len(values) == count and values.shape[1] > _HEIGHT:
+                return values, np.arange(1, count + 1, dtype=np.int32)
+    return None
+
+
+def _as_saved(data: bytes, path: Path | None, report: Report) -> tuple[np.ndarray, np.ndarray]:
+    """Any other file: with titles, headings, other separators, decimal commas or faults."""
+    values, lines = array("d"), array("i")
+    header: list[str] = []
+    order: list[int | None] = []
+    box, width = None, 0
+    for line, cells in _records(data, path):
+        where = f"{path}, line {line}"
+        if _REMARK.match(cells[0]) or cells == header:
+            report.note("comments, totals and repeated headers", where)
+            continue
+        if not width:
+            if not _is_data(cells):
+                header = cells if len(cells) > _HEIGHT else header
+                report.note("title rows and headers", where)
+                continue
+            box = find_box_columns(header, path)
+            order = _named_order(header, box.columns) if box else []
+            width = len(order or cells)
+        if order:
+            cells = _in_order(cells, order)
+        try:
+            if len(cells) != width or width <= _HEIGHT:
+                expected = f"{width} values, as in the first row" if width > _HEIGHT else "6 values"
+                raise ValueError(
+                    f"expected {expected} ({', '.join(_NAMES[:width])}), found {len(cells)}"
+                )
+            values.extend(_numbers(cells))
+            lines.append(line)
+        except ValueError as error:
+            report.error(where, f"{error}; correct the row, or delete it")
+            width = width if lines else 0
+    if data.strip() and not lines and not header and not report.problems:
+        raise DataError(
+            f"{path}: expected rows of {', '.join(_NAMES[:_FLAG])}, found none; check that it is "
+            "the ground truth, in MOTChallenge's format"
+        )
+    table = np.frombuffer(values).reshape(-1, width or len(_NAMES))
+    if box and order:
+        corners = box.corners(table[:, _LEFT:_FLAG])
+        table[:, _LEFT:_FLAG] = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+    return table, np.frombuffer(lines, np.intc)
+
+
+def _records(data: bytes, path: Path | None) -> Iterator[tuple[int, list[str]]]:
+    """The lines that hold anything, under the separator that gives the most numbers."""
+    lines = data.decode().replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    votes: Counter[str] = Counter()
+    for separator in "\t;|, ":  # in a tie, commas are decimal
+        for text in lines[:_GLANCE_LINES]:
+            bare = (cell.strip('" \xa0') for cell in text[:1000].split(separator))
+            votes[separator] += sum(bool(NUMBER.fullmatch(cell)) for cell in bare) > _HEIGHT
+    separator = max(votes, key=votes.__getitem__) if votes.total() else ","
+    for line, text in enumerate(lines, 1):
+        cells = text.split(None if separator == " " else separator)
+        if '"' in text:
+            try:
+                cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+            except csv.Error as error:
+                raise DataError(f"{path}, line {line}: {error}; correct the row") from error
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            yield line, cells
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Whether a row is meant as data: a first row with a slip must not pass for a title."""
+    plain = [cell.strip() for cell in cells if cell.strip()]
+    if len(plain) > _HEIGHT and plain == list(map(str, range(len(plain)))):  # a data frame's header
+        return False
+    return 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in plain) > len(plain) > 1
+
+
+def _named_order(header: list[str], box: list[int]) -> list[int | None]:
+    """Where each of the nine values stands, if the headings tell."""
+    names = list(map(plain_name, header))
+    frame, track, *optional = (
+        next((column for column, name in enumerate(names) if name in headings), None)
+        for headings in (FRAME_HEADINGS, _TRACK_HEADINGS, *_OPTIONAL_HEADINGS)
+    )
+    order = [frame, track, *box, *optional]
+    if order[:_FLAG] == list(range(_FLAG)) and optional[0] is None and len(names) > _FLAG:
+        order[_FLAG] = None if _FLAG in optional else _FLAG  # the flag has no settled name
+    return [] if frame is None or track is None else order
+
+
+def _in_order(cells: list[str], order: list[int | None]) -> list[str]:
+    return [
+        str(_DEFAULTS[place - _FLAG]) if column is None else "".join(cells[column : column + 1])
+        for place, column in enumerate(order)
+    ]
+
+
+def _numbers(cells: list[str]) -> list[float]:
+    with suppress(ValueError):
+        return list(map(float, cells))
+    numbers = []
+    for column, cell in enumerate(cells):
+        if (number := number_in(cell, cells)) is None:
+            name = _NAMES[column] if column < len(_NAMES) else f"value {column + 1}"
+            raise ValueError(f"expected a number such as 1234.5 as the {name}, found {cell!r}")
+        numbers.append(number)
+    return numbers

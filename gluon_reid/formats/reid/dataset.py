@@ -1,0 +1,197 @@
+"""Re-ID datasets over image files: Market-1501 and the other layouts, alone or joined."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.files import PathLike, expand
+from gluon_reid.datasets.joined_images import join_images
+from gluon_reid.datasets.reid import ReidDataset
+from gluon_reid.formats.reid.benchmarks import MARKET_STYLE
+from gluon_reid.formats.reid.columns import ReidColumns
+from gluon_reid.formats.reid.layouts import LAYOUTS, read_reid
+from gluon_reid.formats.reid.records import SPLITS, Layout, ReidOptions
+from gluon_reid.images import ImageFiles
+
+
+class ReidFiles(ReidDataset):
+    """One split of a re-ID set whose images are files, or boxes in them.
+
+    Attributes:
+        layout: The name of the layout that was recognised.
+        identity_names: Each pid's identity as its folder, file name or manifest spells it.
+        report: The counts of what was left out.
+    """
+
+    def __init__(
+        self,
+        columns: ReidColumns,
+        split: str,
+        transform: Callable[..., Any] | None,
+        report: Report,
+    ) -> None:
+        images = ImageFiles(columns.paths) if columns.images is None else columns.images
+        super().__init__(
+            images,
+            columns.pids,
+            columns.cameras,
+            split=split,
+            transform=transform,
+            tracklets=columns.tracklets,
+            frame_numbers=columns.frame_numbers,
+        )
+        self.layout = columns.layout
+        self.identity_names = columns.names
+        self.report = report
+
+
+class Market1501(ReidFiles):
+    """One split of Market-1501: `train`, `query` or `gallery` (`test` means `gallery`).
+
+    `root` is the version folder or its parent. Samples are `ReidSample(image, label, camera)`;
+    `label` is the class index on `train` and the person id elsewhere. Junk images (id -1) are left
+    out and counted in `report`; distractors (id 0000) stay. `options` are those of `ReidOptions`.
+
+    Example::
+
+        train = Market1501("~/data/market1501", "train", transform=transforms.reid_train())
+    """
+
+    def __init__(
+        self,
+        root: PathLike,
+        split: str = "train",
+        transform: Callable[..., Any] | None = None,
+        *,
+        report: Report | None = None,
+        **options: Any,
+    ) -> None:
+        report = report or Report()
+        super().__init__(
+            *_read_split(root, split, options, report, MARKET_STYLE), transform, report
+        )
+        report.warn(root)
+
+
+def open_reid(
+    root: PathLike,
+    split: str = "train",
+    transform: Callable[..., Any] | None = None,
+    *,
+    report: Report | None = None,
+    **options: Any,
+) -> ReidFiles:
+    """One split of the folder or manifest at `root`, in whichever layout it has.
+
+    `options` are those of `ReidOptions`. Give all splits of a set the same ones.
+    """
+    report = report or Report()
+    dataset = ReidFiles(*_read_split(root, split, options, report, LAYOUTS), transform, report)
+    report.warn(root)
+    return dataset
+
+
+def open_reid_splits(
+    root: PathLike, *, report: Report | None = None, **options: Any
+) -> dict[str, ReidFiles]:
+    """Every split that has images, from one pass over the files: each problem is found once."""
+    report = report or Report()
+    found = read_reid(root, SPLITS, ReidOptions(**options), report)
+    report.warn(root)
+    return {split: ReidFiles(columns, split, None, report) for split, columns in found.items()}
+
+
+def _read_split(
+    root: PathLike, split: str, options: dict[str, Any], report: Report, layouts: Sequence[Layout]
+) -> tuple[ReidColumns, str]:
+    split = "gallery" if split == "test" else split
+    if split not in SPLITS:
+        raise DataError(f"split must be 'train', 'query', 'gallery' or 'test', not {split!r}")
+    found = read_reid(root, [split], ReidOptions(**options), report, layouts)
+    if split not in found:
+        raise DataError(
+            f"{expand(root)}: found no images for the split {split!r}; restore its folder or rows. "
+            "A set without splits needs a test_fraction between 0 and 1, and an identity with two "
+            "or more images"
+        )
+    return found[split], split
+
+
+def join_reid(datasets: Iterable[Any], transform: Callable[..., Any] | None = None) -> ReidDataset:
+    """One training set from several re-ID sets: folders, packs or views of them.
+
+    Identities and cameras are numbered afresh from 1, set after set, so that no two sets share
+    one. If any set has no cameras, the result has none. `transform` replaces the sets' own.
+    Beside a set with tracklets, each image of a set without them is a tracklet of its own.
+
+    >>> gr.join_reid([gr.open_reid("market"), gr.open_reid("market", "query")]).num_classes
+    6
+    """
+    parts = list(datasets)
+    if not parts:
+        raise DataError("join_reid: expected re-ID datasets, found none; pass a list of them")
+    for position, part in enumerate(parts):
+        if not (hasattr(part, "pids") and hasattr(part, "images")):
+            raise DataError(
+                f"join_reid: item {position} is a {type(part).__name__}; pass a list of datasets "
+                "from open_reid"
+            )
+        if transform is None and part.is_transformed:
+            raise DataError(
+                f"join_reid: dataset {position} has a transform, which joining would drop; pass "
+                "it as join_reid(datasets, transform=...)"
+            )
+    has_cameras = all(part.has_cameras for part in parts)
+    return ReidDataset(
+        join_images([part.images for part in parts]),
+        _numbered_apart([part.pids for part in parts]),
+        _numbered_apart([part.cameras for part in parts]) if has_cameras else None,
+        transform=transform,
+        tracklets=_joined_tracklets(parts),
+    )
+
+
+def _joined_tracklets(parts: list[Any]) -> np.ndarray | None:
+    columns = [getattr(part, "tracklets", None) for part in parts]
+    if all(column is None for column in columns):
+        return None
+    pairs = zip(parts, columns, strict=True)
+    return _numbered_apart([np.arange(len(part)) if own is None else own for part, own in pairs])
+
+
+def _numbered_apart(columns: list[np.ndarray]) -> np.ndarray:
+    numbered, first = [], 1
+    for column in columns:
+        values, ranks = np.unique(column, return_inverse=True)
+        numbered.append(first + ranks)
+        first += len(values)
+    return np.concatenate(numbered)
+
+
+def check_protocol(query: ReidDataset, gallery: ReidDataset) -> None:
+    """Refuse a test set in which no query can be scored. Call it before training, not after."""
+    where = query.describe(0) if len(query) else "query"
+    if not np.isin(query.pids, gallery.pids).any():
+        raise DataError(
+            f"{where}: neither this query's identity nor any other's is in the gallery; put more "
+            "images of the same identities there"
+        )
+    if not (query.has_cameras and gallery.has_cameras):
+        if getattr(query, "tracklets", None) is not None and query.paths[0] in gallery.paths:
+            raise DataError(
+                f"{where}: is a query and in the gallery too, so without cameras it would match "
+                "itself; keep the cameras, or pack the set again with ignore_cameras=True"
+            )
+        return
+    seen_by: dict[int, set[int]] = {}
+    for pid, camera in zip(gallery.pids.tolist(), gallery.cameras.tolist(), strict=True):
+        seen_by.setdefault(pid, set()).add(camera)
+    pairs = zip(query.pids.tolist(), query.cameras.tolist(), strict=True)
+    if not any(seen_by.get(pid, set()) - {camera} for pid, camera in pairs):
+        raise DataError(
+            f"{where}: this and every other test identity was seen by one camera only, and matches "
+            "from the query's own camera do not count; set ignore_cameras=True to score without "
+            "cameras"
+        )

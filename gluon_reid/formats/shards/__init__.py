@@ -1,0 +1,1 @@
+"""Hugging Face's Parquet files and WebDataset's tar shards."""

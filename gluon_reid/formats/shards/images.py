@@ -1,0 +1,128 @@
+"""Images that lie inside shards, and are read from their places in them."""
+
+import os
+import platform
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from gluon_reid.core.columns import Ragged, Strings, offsets_of, path_column
+from gluon_reid.core.errors import DataError, raise_if_exhausted
+from gluon_reid.images import ImageRefs, ImageStore, decode_image
+
+NOWHERE = -1  # the start of an image whose bytes have no known place in the file
+
+_POINTER = b"version https://git-lfs"
+
+
+class ShardFile:
+    """A file that is open only while it is read, as a set may have more than a process may open."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._errors():
+            status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise DataError(f"{path}: expected a file, found a folder or device; check the path")
+        self.size, self._written = status.st_size, status.st_mtime_ns
+        self._machine = platform.node()
+        with self.open() as file:
+            if file.read(len(_POINTER)) == _POINTER:
+                raise DataError(f"{path}: is a Git LFS pointer, not the data; run `git lfs pull`")
+
+    @contextmanager
+    def open(self, buffering: int = -1) -> Iterator[BinaryIO]:
+        with self._errors(), open(self.path, "rb", buffering) as file:
+            status = os.fstat(file.fileno())
+            # A copy at the same path of another machine is as good.
+            is_newer = status.st_mtime_ns != self._written and platform.node() == self._machine
+            if is_newer or status.st_size != self.size:
+                raise DataError(
+                    f"{self.path}: the file changed after it was opened; open the dataset again"
+                )
+            yield file
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise_if_exhausted(error)
+            raise DataError(
+                f"{self.path}: cannot read the file ({error.strerror or error}); restore it, or "
+                "correct the path"
+            ) from error
+
+
+class Shard(NamedTuple):
+    """What one file holds. `index` is its format's own record of where the images are."""
+
+    file: ShardFile
+    names: Strings
+    index: Any
+    columns: list[str]  # those beside the image's
+    label_column: str | None
+    labels: list[Any]  # numbers or text, and None for a sample without one
+    classes: tuple[str, ...] | None = None
+
+
+class ShardImages(ImageStore):
+    """Its `paths` are `SHARD#POSITION`. The `names` that the images had are only ever shown."""
+
+    def __init__(self, shards: Sequence[Shard], spans: np.ndarray) -> None:
+        self.files = [shard.file for shard in shards]
+        parts = [shard.names.encoded for shard in shards]
+        lengths = np.concatenate([part.lengths for part in parts])
+        self.names = Strings(Ragged(np.concatenate([p.values for p in parts]), offsets_of(lengths)))
+        self._firsts = offsets_of(list(map(len, parts)))
+        self._spans = spans  # each image's start and length in its file
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    @cached_property
+    def paths(self) -> Strings:  # type: ignore[override]
+        shards = path_column([str(file.path) for file in self.files])
+        ends = zip(Strings(shards.encoded), np.diff(self._firsts).tolist(), strict=True)
+        names = (f"{end}#{row}" for end, count in ends for row in range(count))
+        return Strings(names, shards.prefix)
+
+    def name(self, index: int) -> str:
+        shard, own = self._shard_of(index), self.names[index]
+        place = f"{self.files[shard].path}#{index - self._firsts[shard]}"
+        return f"{place} ({own})" if own else place
+
+    def read(self, index: int) -> np.ndarray:
+        return decode_image(self.encoded(index), self.name(index))
+
+    def encoded(self, index: int) -> bytes:
+        index = range(len(self))[index]
+        return self._fetch(np.array([index]))[index]
+
+    def refs(self, indices: np.ndarray) -> ImageRefs:
+        found = self._fetch(np.unique(indices))
+        parts = [found[index] for index in indices.tolist()]
+        offsets, spans = offsets_of(list(map(len, parts))), np.zeros((len(parts), 4), np.int64)
+        spans[:, 0], spans[:, 1] = offsets[:-1], offsets[1:]
+        return ImageRefs(ImageRefs.ENCODED, np.frombuffer(b"".join(parts), np.uint8), spans)
+
+    def _shard_of(self, indices: Any) -> Any:
+        return self._firsts.searchsorted(indices, side="right") - 1
+
+    def _fetch(self, indices: np.ndarray) -> dict[int, bytes]:
+        """The bytes of these images, which are in ascending order. Each shard is opened once."""
+        found = {}
+        columns = (self._shard_of(indices), indices, *self._spans[indices].T)
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        for shard, own in groupby(rows, lambda row: row[0]):
+            with self.files[shard].open(buffering=0) as file:
+                for _, index, start, length in own:
+                    file.seek(start)
+                    found[index] = file.read(length)
+        return found

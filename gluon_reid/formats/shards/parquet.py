@@ -1,0 +1,272 @@
+"""Parquet files with a column of encoded images, as Hugging Face's `datasets` writes them.
+
+pyarrow reads no less than a row group. Where a group is not compressed, its first reading shows
+where each image lies in the file, and from then on each is read alone. Compressed groups are kept
+in a cache.
+"""
+
+import json
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gluon_reid.core.columns import Strings, offsets_of
+from gluon_reid.core.errors import DataError, DataWarning, Report, raise_if_exhausted, shown
+from gluon_reid.formats.shards.images import NOWHERE, Shard, ShardFile, ShardImages
+from gluon_reid.formats.shards.labels import (
+    ShardOptions,
+    choose_image,
+    choose_label,
+    plain_labels,
+)
+
+MAX_GROUP_BYTES = (1 << 31) - 1  # what an Arrow array of bytes can hold
+MAX_ROWS = 100_000_000  # in one file
+CACHE_BYTES = 256 << 20  # in each process
+
+_WASTE = 16  # times the bytes that were asked for may be decompressed before the user is told
+_EMBED = "save the set with its images embedded, as push_to_hub and to_parquet do"
+
+
+class _Group(NamedTuple):
+    """The images of one row group. `start` and `length` say where their chunk is in the file."""
+
+    file: ShardFile
+    metadata: Any
+    number: int
+    column: str
+    rows: int
+    start: int
+    length: int
+    size: int  # when decompressed
+    is_compressed: bool
+
+
+@contextmanager
+def _opened(file: ShardFile, metadata: Any = None) -> Iterator[Any]:
+    import pyarrow.parquet as pq
+
+    with file.open() as stream:
+        try:
+            # Without pyarrow's threads, which a forked worker does not have.
+            yield pq.ParquetFile(
+                stream, metadata=metadata, pre_buffer=False, page_checksum_verification=True
+            )
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise_if_exhausted(error)
+            raise DataError(
+                f"{file.path}: expected a whole Parquet file ({error}); download or write it again"
+            ) from error
+
+
+def holds_images(path: Path) -> bool:
+    """Whether a Parquet file has a column of bytes. If it is damaged, opening it will say so."""
+    with suppress(DataError), _opened(ShardFile(path)) as parquet:
+        return bool(_image_columns(parquet.schema_arrow))
+    return True
+
+
+def read_parquet(file: ShardFile, options: ShardOptions, report: Report) -> Shard:
+    """Read the footer, the labels and the images' names, and none of the images."""
+    with _opened(file) as parquet:
+        schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
+        if rows > MAX_ROWS:
+            raise DataError(f"{file.path}: has over {MAX_ROWS:,} rows; write it as several files")
+        if not (pictured := _image_columns(schema)):
+            raise DataError(
+                f"{file.path}: expected a column of encoded images, found only "
+                f"{shown(schema.names, 10)}; {_EMBED}"
+            )
+        image = choose_image(file.path, pictured, options)
+        groups = list(_groups(file, parquet.metadata, pictured[image]))
+        declared = _class_names(schema)
+        columns = [name for name in schema.names if name != image]
+        single = [name for name in columns if _is_label(schema.field(name).type)]
+        if options.label_column in set(columns).difference(single):
+            raise DataError(
+                f"{file.path}: expected a number or text in each row of {options.label_column!r}, "
+                f"found {schema.field(options.label_column).type}; choose another label_column"
+            )
+        column = choose_label(file.path, single, options, [c for c in single if c in declared])
+        labels = plain_labels(_values(parquet, column)) if column else [None] * rows
+        kind = schema.field(image).type
+        is_named = pa.types.is_struct(kind) and kind.get_field_index("path") >= 0
+        names = _values(parquet, f"{image}.path") if is_named else [None] * rows
+        if not len(labels) == len(names) == sum(group.rows for group in groups):
+            raise pa.ArrowInvalid("its columns differ in length")
+    own = Strings(str(name or "") for name in names)
+    return Shard(file, own, groups, columns, column, labels, declared.get(column or ""))
+
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _is_label(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return _is_label(kind.value_type)
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return is_number or kind in (pa.bool_(), pa.string(), pa.large_string(), pa.string_view())
+
+
+def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
+    """What Hugging Face says of each column. Files from other writers say nothing."""
+    with suppress(KeyError, TypeError, ValueError, AttributeError, RecursionError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: each for name, each in features.items() if isinstance(each, dict)}
+    return {}
+
+
+def _class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
+    return {
+        column: tuple(map(str, feature["names"]))
+        for column, feature in _features(schema).items()
+        if feature.get("_type") == "ClassLabel" and isinstance(feature.get("names"), list)
+    }
+
+
+def _image_columns(schema: pa.Schema) -> dict[str, str]:
+    """For each column that may hold images, the path of its bytes."""
+    found, features = {}, _features(schema)
+    for field in schema:
+        if _is_bytes(field.type):
+            found[field.name] = field.name
+        elif pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0:
+            is_image = features.get(field.name, {}).get("_type", "Image") == "Image"  # not audio
+            if is_image:
+                found[field.name] = f"{field.name}.bytes"
+    return found
+
+
+def _groups(file: ShardFile, metadata: Any, column: str) -> Iterator[_Group]:
+    place = [metadata.schema.column(n).path for n in range(metadata.num_columns)].index(column)
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        if not group.num_rows:
+            continue
+        chunk, where = group.column(place), f"{file.path}, row group {number}"
+        if (size := chunk.total_uncompressed_size) > MAX_GROUP_BYTES:
+            raise DataError(
+                f"{where}: has {size:,} bytes of images, over the limit of {MAX_GROUP_BYTES:,}; "
+                "write the file with row_group_size=100"
+            )
+        start = chunk.dictionary_page_offset or chunk.data_page_offset
+        length, is_compressed = chunk.total_compressed_size, chunk.compression != "UNCOMPRESSED"
+        yield _Group(
+            file, metadata, number, column, group.num_rows, start, length, size, is_compressed
+        )
+
+
+def _leaf(table: pa.Table) -> pa.ChunkedArray:
+    return table.flatten().column(0)
+
+
+def _values(parquet: Any, column: str) -> list[Any]:
+    return _leaf(parquet.read([column], use_threads=False)).to_pylist()
+
+
+def _read_group(groups: Sequence[_Group], number: int) -> pa.ChunkedArray:
+    group = groups[number]
+    with _opened(group.file, group.metadata) as parquet:
+        images = _leaf(parquet.read_row_group(group.number, [group.column], use_threads=False))
+        if len(images) != group.rows:
+            raise pa.ArrowInvalid(
+                f"row group {group.number} has {len(images)} of {group.rows} rows"
+            )
+    return images
+
+
+def _spans_of(group: _Group, images: pa.ChunkedArray) -> list[tuple[int, int]] | None:
+    """Where the file has the very bytes of each image, if it has them in one piece."""
+    with group.file.open() as stream:
+        stream.seek(group.start)
+        chunk = stream.read(min(group.length, group.file.size))
+    spans, end = [], 0
+    earlier: dict[int, int] = {}  # a dictionary has a repeated image only once
+    for value in images:
+        image = value.as_py() or b""
+        key = hash(image)
+        # The next value usually follows its length of four bytes.
+        start = next(
+            (at for at in (end + 4, earlier.get(key, 0)) if chunk.startswith(image, at)), -1
+        )
+        if start < 0 and (start := chunk.find(image, end)) < 0:
+            return None
+        spans.append((group.start + start, len(image)))
+        earlier[key], end = start, max(end, start + len(image))
+    return spans
+
+
+class ParquetImages(ShardImages):
+    """The images of several files. Any number of threads and processes may read at once."""
+
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        self._groups: list[_Group] = [group for shard in shards for group in shard.index]
+        self._bounds = offsets_of([group.rows for group in self._groups])
+        super().__init__(shards, np.full((self._bounds[-1], 2), NOWHERE, np.int64))
+        self._is_scattered = np.array([group.is_compressed for group in self._groups], bool)
+        self._given, self._has_warned = 0, False
+
+    @cached_property
+    def _cached_group(self) -> Callable[[int], pa.ChunkedArray]:
+        largest = max(1, *(group.size for group in self._groups))
+        return lru_cache(max(1, CACHE_BYTES // largest))(partial(_read_group, self._groups))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_cached_group"}
+        return state | {"_given": 0}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Ray hands over read-only arrays, and these two are written to.
+        vars(self).update(
+            state, **{name: state[name].copy() for name in ("_spans", "_is_scattered")}
+        )
+
+    def _fetch(self, indices: np.ndarray) -> dict[int, bytes]:
+        numbers = self._bounds.searchsorted(indices, side="right") - 1
+        found: dict[int, bytes] = {}
+        for number in np.unique(numbers[self._spans[indices, 0] == NOWHERE]).tolist():
+            if not self._is_scattered[number]:
+                self._locate(number)
+            if self._is_scattered[number]:
+                images, first = self._cached_group(number), self._bounds.item(number)
+                own = indices[numbers == number].tolist()
+                found |= {index: images[index - first].as_py() or b"" for index in own}
+        if found:
+            self._count(len(found))
+        found |= super()._fetch(indices[~self._is_scattered[numbers]])
+        for index, data in found.items():
+            if not data:
+                raise DataError(f"{self.name(index)}: the row has no image's bytes; {_EMBED}")
+        return found
+
+    def _locate(self, number: int) -> None:
+        if (spans := _spans_of(self._groups[number], _read_group(self._groups, number))) is None:
+            self._is_scattered[number] = True
+        else:
+            rows, table = slice(*self._bounds[number : number + 2]), np.array(spans)
+            self._spans[rows, 1] = table[:, 1]
+            # Last, as it tells other threads that the images are found.
+            self._spans[rows, 0] = table[:, 0]
+
+    def _count(self, images: int) -> None:
+        """Tell the user once if groups are decompressed again and again, each for a few images."""
+        self._given += images
+        cache = self._cached_group.cache_info()  # type: ignore[attr-defined]
+        dropped = (cache.misses - cache.currsize) * len(self) / len(self._groups)
+        is_thrashing = cache.misses - cache.currsize > 4 * _WASTE and dropped > _WASTE * self._given
+        if is_thrashing and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{self.files[0].path}: the images are in compressed row groups, too many for the "
+                f"cache of {CACHE_BYTES >> 20} MB, so out of order each costs its whole group; "
+                "to train shuffled, write a pack with `gluon-reid pack`",
+                DataWarning,
+                stacklevel=2,
+            )

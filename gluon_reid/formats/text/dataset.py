@@ -1,0 +1,155 @@
+"""Images of text, with targets for a CTC loss."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from gluon_reid.backend import to_numpy
+from gluon_reid.batchify import PadTexts
+from gluon_reid.core.columns import Strings, path_column
+from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.samples import TextSample
+from gluon_reid.core.text import name_key
+from gluon_reid.datasets.image import ImageDataset
+from gluon_reid.formats.text.reader import labels_from_folder, labels_from_table
+from gluon_reid.images import ImageFiles, ImageStore
+
+BLANK = 0
+
+
+class TextDataset(ImageDataset):
+    """Yields `TextSample(image, target)`: int64 indices, of which 0 is kept for the CTC blank.
+
+    Attributes:
+        texts: Each image's text.
+        alphabet: The symbols, as a str. `alphabet[i]` has the index `i + 1`.
+        num_classes: The outputs that a network needs: the symbols and the blank.
+    """
+
+    columns = (*ImageDataset.columns, "texts")
+
+    suits_threads = _follows_columns = True
+
+    def __init__(
+        self,
+        images: ImageStore,
+        texts: Strings,
+        alphabet: str,
+        transform: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__(images, transform)
+        self._check_column("texts", texts)
+        self.texts = texts
+        self.alphabet = alphabet
+        self.num_classes = len(alphabet) + 1
+        self._indices = {symbol: index for index, symbol in enumerate(alphabet, 1)}
+
+    def annotate(self, index: int, image: np.ndarray) -> TextSample:
+        return TextSample(image, self.encode(self.texts[index]))
+
+    def batchify(self, round_to: int | None = None, pad_val: int = BLANK) -> PadTexts:
+        """Pads images to the batch's largest or to a multiple of `round_to`, and pads targets."""
+        return PadTexts(round_to, pad_val)
+
+    def encode(self, text: str) -> np.ndarray:
+        """The target for `text`."""
+        try:
+            return np.array([self._indices[symbol] for symbol in name_key(text)], np.int64)
+        except KeyError as error:
+            raise DataError(f"{text!r}: {outside_alphabet(error.args[0])}") from None
+
+    def decode(self, indices: Any, *, merge_repeats: bool = False) -> str:
+        """The text of one target, without blanks and padding.
+
+        With `merge_repeats`, `indices` is a network's best class at each step, in which a run of
+        one index stands for one symbol.
+        """
+        steps = np.asarray(to_numpy(indices))
+        if steps.ndim != 1:
+            raise DataError(f"expected one row of indices, found shape {steps.shape}; loop over it")
+        if merge_repeats:
+            steps = steps[np.diff(steps, prepend=BLANK) != 0]
+        wrong = steps[~np.isin(steps, np.arange(-1, self.num_classes))]
+        if wrong.size:
+            raise DataError(
+                f"expected indices up to {len(self.alphabet)}, found {wrong[0]}; decode with the "
+                "alphabet that the network was trained on"
+            )
+        return "".join(self.alphabet[int(index) - 1] for index in steps if index > BLANK)
+
+
+class TextImages(TextDataset):
+    """The images under `root`, labelled by a `table` of path and text, by a text file beside each
+    (`1.gt.txt` or `1.txt`), or else by their file names.
+
+    The table may have a header or not. `text_column`, a heading or an index from 0, is needed only
+    where several columns could be the text. `alphabet` defaults to the sorted symbols of the texts;
+    give a test set that of the training set, so that both use the same indices. `encoding` is
+    that of the text files, if they are not Unicode.
+
+    Example::
+
+        train = TextImages("words", "train.csv")
+        test = TextImages("words", "test.csv", alphabet=train.alphabet)
+    """
+
+    def __init__(
+        self,
+        root: PathLike,
+        table: PathLike | None = None,
+        transform: Callable[..., Any] | None = None,
+        *,
+        text_column: str | int | None = None,
+        alphabet: Iterable[str] | None = None,
+        report: Report | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        self.report = report or Report()
+        folder = expand(root)
+        if table is not None:
+            labels = labels_from_table(folder, table, text_column, self.report, encoding)
+        elif text_column is None:
+            labels = labels_from_folder(folder, self.report, encoding)
+        else:
+            raise DataError(f"{folder}: text_column={text_column!r} needs a table; pass table= too")
+        if not labels and not self.report.problems:
+            raise DataError(f"{table or folder}: found no labelled images; check the path")
+
+        used = set().union(*(label.text for label in labels))
+        symbols = "".join(sorted(used)) if alphabet is None else checked_alphabet(alphabet, used)
+        if unknown := used.difference(symbols):
+            for label in labels:
+                if symbol := next((each for each in label.text if each in unknown), None):
+                    self.report.error(label.where, outside_alphabet(symbol))
+            labels = [label for label in labels if unknown.isdisjoint(label.text)]
+
+        images = ImageFiles(path_column([label.path for label in labels]))
+        super().__init__(images, Strings(label.text for label in labels), symbols, transform)
+        self.report.warn(table or folder)
+
+
+def checked_alphabet(alphabet: Iterable[str], used: set[str]) -> str:
+    # A str is composed only at need: an accent in it may be a symbol of its own.
+    if isinstance(alphabet, str):
+        is_sound = used.issubset(alphabet) and len(set(alphabet)) == len(alphabet)
+        symbols = list(alphabet if is_sound else name_key(alphabet))
+    else:
+        symbols = [name_key(each) if isinstance(each, str) else each for each in alphabet]
+    seen = set()
+    for symbol in symbols:
+        if not isinstance(symbol, str) or len(symbol) != 1 or symbol in seen:
+            raise DataError(
+                f"alphabet: expected single characters, each once, found {symbol!r}; remove it "
+                "(the blank needs no symbol)"
+            )
+        seen.add(symbol)
+    return "".join(symbols)
+
+
+def outside_alphabet(symbol: str) -> str:
+    return (
+        f"the character {symbol!r} (U+{ord(symbol):04X}) is not in the alphabet; add it to "
+        "alphabet=, or correct the text"
+    )

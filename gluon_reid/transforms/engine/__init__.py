@@ -1,0 +1,1 @@
+"""Plans a chain as stages, and runs them."""

@@ -1,0 +1,96 @@
+"""Some samples on their way through a chain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gluon_reid.transforms.engine.pixels import ArrayImages, Chained, Images
+from gluon_reid.transforms.engine.resampled import PLAIN, Form, Resampled
+from gluon_reid.transforms.engine.spare_memory import borrow
+from gluon_reid.transforms.targets import image_of, with_image
+
+
+class Columns(Sequence[Any]):
+    """Named tuples of an image and plain numbers, kept as arrays: no step has to look at them."""
+
+    def __init__(self, kind: Any, *columns: np.ndarray, images: Sequence[Any] = ()) -> None:
+        self.kind, self.columns, self.images = kind, columns, images
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __getitem__(self, row: Any) -> Any:
+        numbers = [column.item(row) for column in self.columns]
+        return self.kind(self.images[row] if self.images else None, *numbers)
+
+
+@dataclass
+class Group:
+    """With `images`, the samples' own images are only stand-ins. `form` says how to write them."""
+
+    samples: Sequence[Any]
+    images: Images | None = None
+    form: Form = PLAIN
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @classmethod
+    def joined(cls, groups: Sequence["Group"]) -> "Group":
+        if len(groups) == 1:
+            return groups[0]
+        parts = [group.images for group in groups if group.images is not None]
+        forms = {group.form[:2] for group in groups}
+        if len(parts) < len(groups) or len(forms) > 1 or groups[0].form.channels_first:
+            return cls([sample for group in groups for sample in group.finished()])
+        samples = [sample for group in groups for sample in group.samples]
+        return cls(samples, Chained(parts), groups[0].form)
+
+    def arrays(self) -> list[Any]:
+        """The images, which belong to the caller."""
+        if self.images is None:
+            held = self.samples.images if isinstance(self.samples, Columns) else ()
+            return list(held or map(image_of, self.samples))
+        sizes, form = self.images.sizes, self.form
+        if len(sizes) == 1:  # which may be kept for long, so it gets no more memory than it needs
+            height, width = sizes[0].tolist()
+            image: np.ndarray = np.empty(form.shape(height, width), form.dtype)
+            targets = np.array([(0, *form.strides(height, width))], np.int64)
+            Resampled.of(self.images).write(image.ravel(), targets, form)
+            return [image]
+        lengths = sizes[:, 0] * sizes[:, 1] * form.channels
+        ends = lengths.cumsum()
+        starts, length = ends - lengths, ends.item(-1) * np.dtype(form.dtype).itemsize
+        values: np.ndarray = borrow(length)[:length].view(form.dtype)
+        Resampled.of(self.images).write(values, form.targets(starts, sizes), form)
+        places = zip(starts.tolist(), ends.tolist(), sizes.tolist(), strict=True)
+        return [values[start:end].reshape(form.shape(*size)) for start, end, size in places]
+
+    def with_arrays(self, arrays: list[Any]) -> Sequence[Any]:
+        """The samples, around these images."""
+        if isinstance(self.samples, Columns):
+            return Columns(self.samples.kind, *self.samples.columns, images=arrays)
+        return list(map(with_image, self.samples, arrays))
+
+    def finished(self) -> Sequence[Any]:
+        """The samples, with images that belong to the caller."""
+        return self.samples if self.images is None else self.with_arrays(self.arrays())
+
+    def for_kernels(self) -> "Group":
+        """The same samples with `images`, if all are RGB uint8 or all grey, and else without."""
+        if self.images is not None and not self.form.channels_first:
+            return self
+        done = Group(self.finished())
+        arrays = list(map(as_pixels, done.arrays()))
+        kinds = {array.dtype == np.uint8 and array.size > 0 and array.shape[2:] for array in arrays}
+        if kinds == {(1,)}:
+            return Group(
+                done.samples, ArrayImages([array.repeat(3, axis=2) for array in arrays]), Form(1)
+            )
+        return Group(done.samples, ArrayImages(arrays) if kinds == {(3,)} else None)
+
+
+def as_pixels(image: Any) -> np.ndarray:
+    return image.asnumpy() if hasattr(image, "asnumpy") else np.asarray(image)

@@ -1,0 +1,140 @@
+"""Images whose sizes are known, and whose pixels are made only when, and where, they are wanted.
+
+A decoder's chunk is such a thing, and so is each stage's result. So what the last stage needs
+travels back through the others, and no stage computes pixels that a later crop would drop.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from gluon_reid.core.columns import frozen
+from gluon_reid.images import bulk
+from gluon_reid.images.bulk import Patches
+from gluon_reid.transforms.engine.spare_memory import borrow
+
+# Pixels are handed to the next stage once there are this many bytes, while they are in the cache.
+_GOAL = 1 << 20
+
+
+class Images(Protocol):
+    """RGB uint8 images. A patch may hold more than was needed."""
+
+    sizes: np.ndarray
+
+    def patches(self, needs: np.ndarray) -> Iterator[Patches]: ...
+
+
+def whole(sizes: np.ndarray) -> np.ndarray:
+    """The needs for every pixel."""
+    needs = np.zeros((len(sizes), 6), np.int64)
+    needs[:, 2:4] = sizes
+    return needs
+
+
+def spans_for(needs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Spans that lie end to end from 0, for windows cut to their images but never empty."""
+    spans = np.ones((len(sizes), 7), np.int64)
+    corners = spans[:, bulk.TOP : bulk.LEFT + 1] = np.minimum(
+        np.maximum(needs[:, :2], 0), sizes - 1
+    )
+    spans[:, bulk.HEIGHT : bulk.WIDTH + 1] = np.maximum(
+        np.minimum(needs[:, 2:4], sizes) - corners, 1
+    )
+    spans[:, bulk.STRIDE] = 3 * spans[:, bulk.WIDTH]
+    lengths = spans[:, bulk.STRIDE] * spans[:, bulk.HEIGHT]
+    spans[:, bulk.START] = lengths.cumsum() - lengths
+    return spans
+
+
+def room_for(spans: np.ndarray) -> np.ndarray:
+    start, stride, height = spans[-1, :3].tolist()
+    return borrow(start + stride * height)
+
+
+def as_patches(rows: slice, pixels: np.ndarray, spans: np.ndarray) -> Patches:
+    return Patches(rows, frozen(pixels), spans)
+
+
+class ArrayImages:
+    """Images that are in memory."""
+
+    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        self.sizes = np.array([array.shape[:2] for array in arrays], np.int64)
+        self._spans = spans_for(whole(self.sizes), self.sizes)
+        if len(arrays) == 1:
+            self._pixels = arrays[0].ravel()
+            return
+        self._pixels = room_for(self._spans)
+        for array, start in zip(arrays, self._spans[:, bulk.START].tolist(), strict=True):
+            self._pixels[start : start + array.size].reshape(array.shape)[...] = array
+
+    def patches(self, needs: np.ndarray) -> Iterator[Patches]:
+        yield as_patches(slice(0, len(self.sizes)), self._pixels, self._spans)
+
+
+class Chained:
+    """Several sets of images as one."""
+
+    def __init__(self, parts: Sequence[Images]) -> None:
+        self._parts = parts
+        self.sizes = np.concatenate([part.sizes for part in parts])
+
+    def patches(self, needs: np.ndarray) -> Iterator[Patches]:
+        done = 0
+        for part in self._parts:
+            for run in part.patches(needs[done : done + len(part.sizes)]):
+                yield run._replace(rows=slice(done + run.rows.start, done + run.rows.stop))
+            done += len(part.sizes)
+
+
+# Writes the results for some of the source's patches into flat pixels, at the given spans.
+Draw = Callable[[Patches, np.ndarray, np.ndarray], None]
+
+
+class Computed(ABC):
+    """Images that are each computed from one image of `source`."""
+
+    def __init__(self, source: Images, sizes: np.ndarray) -> None:
+        self.source = source
+        self.sizes = sizes
+
+    @abstractmethod
+    def prepare(self, spans: np.ndarray) -> tuple[np.ndarray, Draw]:
+        """What the windows of `spans` need of the source, and the function that draws them."""
+
+    def patches(self, needs: np.ndarray) -> Iterator[Patches]:
+        spans = spans_for(needs, self.sizes)
+        wanted, draw = self.prepare(spans)
+        starts = spans[:, bulk.START].tolist()
+        for run in self.source.patches(wanted):
+            first = run.rows.start
+            for end in range(first + 1, run.rows.stop + 1):
+                if end < run.rows.stop and starts[end] - starts[first] < _GOAL:
+                    continue
+                rows, own = slice(first, end), spans[first:end].copy()
+                own[:, bulk.START] -= starts[first]
+                pixels = room_for(own)
+                theirs = run.spans[first - run.rows.start : end - run.rows.start]
+                draw(Patches(rows, run.pixels, theirs), pixels, own)
+                yield as_patches(rows, pixels, own)
+                first = end
+
+
+class Filtered(Computed):
+    """Whole images through `kernel(pixels, spans, settings, out, out_spans)`, a row for each."""
+
+    def __init__(self, source: Images, kernel: Callable[..., None], settings: np.ndarray) -> None:
+        super().__init__(source, source.sizes)
+        self._kernel, self._settings = kernel, settings
+
+    def patches(self, needs: np.ndarray) -> Iterator[Patches]:
+        return super().patches(whole(self.sizes))
+
+    def prepare(self, spans: np.ndarray) -> tuple[np.ndarray, Draw]:
+        def draw(run: Patches, pixels: np.ndarray, own: np.ndarray) -> None:
+            self._kernel(run.pixels, run.spans, self._settings[run.rows], pixels, own)
+
+        return whole(self.sizes), draw

@@ -1,0 +1,101 @@
+"""Moves by a general matrix: bilinear, with the edges blended into the fill."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import float32
+
+from gluon_reid.images import bulk
+from gluon_reid.images.bulk import Patches
+from gluon_reid.transforms.engine.moves import Move, Size, like, per_corner
+from gluon_reid.transforms.engine.pixels import ArrayImages, Computed, Draw, Images, whole
+from gluon_reid.transforms.kernels.warp import warp
+
+_REACH = np.array([-1, -1, 2, 2])
+
+
+def inverse(matrices: np.ndarray) -> np.ndarray:
+    """Of matrices of shape (..., 2, 3), which take (x, y, 1) to the new x and y."""
+    a, b, x, c, d, y = np.moveaxis(matrices.reshape(*matrices.shape[:-2], 6), -1, 0)
+    undone = np.array([d, -b, b * y - d * x, -c, a, c * x - a * y]) / (a * d - b * c)
+    return np.ascontiguousarray(np.moveaxis(undone, 0, -1)).reshape(matrices.shape)
+
+
+def _hulls(boxes: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """The upright boxes around moved ones. The matrices are one for all, or one for each."""
+    across = matrices[..., 0, None] * boxes[..., None, 0::2]
+    down = matrices[..., 1, None] * boxes[..., None, 1::2]
+    low = np.minimum(across[..., 0], across[..., 1]) + np.minimum(down[..., 0], down[..., 1])
+    high = np.maximum(across[..., 0], across[..., 1]) + np.maximum(down[..., 0], down[..., 1])
+    return np.concatenate([low + matrices[..., 2], high + matrices[..., 2]], axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Warp(Move):
+    """`matrix` takes (x, y, 1) on the source to x and y on the canvas."""
+
+    source: Size
+    canvas: Size
+    matrix: np.ndarray
+    fill: tuple[int, ...] = (0, 0, 0)
+    min_visible: float = 0.0
+
+    def move_points(self, points: np.ndarray) -> np.ndarray:
+        across, down, shift = self.matrix.T
+        return points[..., :1] * across + points[..., 1:] * down + shift
+
+    def move_boxes(self, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        return self._clipped(_hulls(boxes, self.matrix))
+
+    def restore_boxes(self, boxes: np.ndarray) -> np.ndarray:
+        return _hulls(boxes, inverse(self.matrix)).clip(0, per_corner(self.source))
+
+    def move_image(self, image: np.ndarray) -> np.ndarray:
+        if image.dtype != np.uint8 or image.shape[2:] != (3,):
+            return super().move_image(image)
+        warped = Warped(ArrayImages([image]), self.matrix[None], np.array([self.canvas]), self.fill)
+        return next(warped.patches(whole(warped.sizes))).image(0).copy()
+
+    def move_masks(self, masks: np.ndarray) -> np.ndarray:
+        (height, width), (x, y) = self.source, np.floor(self._origins()).astype(np.int64)
+        inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        flat = masks.reshape(*masks.shape[:-2], height * width)
+        moved = flat.take((y * width + x) * inside, axis=-1)
+        return np.where(inside, moved, np.zeros((), masks.dtype))
+
+    def move_plane(self, plane: np.ndarray, fill: float) -> np.ndarray:
+        framed = np.pad(plane.astype(np.float64), (1, 2), constant_values=fill)
+        x, y = (self._origins() + 0.5).clip(0, np.add(self.source[::-1], 1)[:, None, None])
+        left, top = x.astype(np.int64), y.astype(np.int64)
+        upper, lower = (
+            framed[row, left] + (framed[row, left + 1] - framed[row, left]) * (x - left)
+            for row in (top, top + 1)
+        )
+        return like(upper + (lower - upper) * (y - top), plane)
+
+    def _origins(self) -> np.ndarray:
+        """The x and the y on the source of the centre of each pixel of the canvas."""
+        across, down, shift = inverse(self.matrix).T[..., None, None]
+        rows, columns = (np.arange(length) + 0.5 for length in self.canvas)
+        return across * columns + (down * rows[:, None] + shift)
+
+
+class Warped(Computed):
+    """Each image of `source` by its matrix, on a canvas of its size in `sizes`."""
+
+    def __init__(
+        self, source: Images, matrices: np.ndarray, sizes: np.ndarray, fill: Sequence[int]
+    ) -> None:
+        super().__init__(source, sizes)
+        self._inverses, self._fill = inverse(matrices), np.array(fill, float32)
+
+    def prepare(self, spans: np.ndarray) -> tuple[np.ndarray, Draw]:
+        corners = spans[:, [bulk.LEFT, bulk.TOP]]
+        windows = np.hstack([corners, corners + spans[:, [bulk.WIDTH, bulk.HEIGHT]]])
+        needs = np.zeros((len(spans), 6), np.int64)
+        needs[:, [1, 0, 3, 2]] = np.floor(_hulls(windows, self._inverses)) + _REACH
+        return needs, self._draw
+
+    def _draw(self, run: Patches, pixels: np.ndarray, own: np.ndarray) -> None:
+        warp(run.pixels, run.spans, self._inverses[run.rows], self._fill, pixels, own)

@@ -1,0 +1,1 @@
+"""The steps that users put in a chain."""

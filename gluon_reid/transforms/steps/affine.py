@@ -1,0 +1,119 @@
+"""Rotation, shear, scaling and translation, as one warp."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from gluon_reid.core.errors import DataError
+from gluon_reid.transforms.base import checked_bounds, checked_colour, require_length, require_range
+from gluon_reid.transforms.engine import random_params
+from gluon_reid.transforms.engine.groups import Group
+from gluon_reid.transforms.engine.moves import Move, Size
+from gluon_reid.transforms.engine.stages import WARP
+from gluon_reid.transforms.engine.warping import Warp, Warped
+from gluon_reid.transforms.steps.geometry import Geometric
+
+
+class Warping(Geometric):
+    """A step whose `draw` gives matrices of shape (images, 2, 3), as `Warp` takes them."""
+
+    fill: Any
+
+    stage = WARP
+    is_random = True
+
+    def output_size(self, size: Size | None) -> Size | None:
+        return size
+
+    def move_of(self, size: Size, drawn: np.ndarray) -> Move:
+        canvas = self.output_size(size) or size
+        return Warp(size, canvas, drawn, self.fill, getattr(self, "min_visible", 0))
+
+    def move_images(self, group: Group, drawn: np.ndarray) -> None:
+        assert group.images is not None
+        sizes, canvas = group.images.sizes, self.output_size(None)
+        sizes = np.full_like(sizes, canvas) if canvas else sizes
+        group.images = Warped(group.images, drawn, sizes, group.form.colour(self.fill))
+
+
+def about(linear: np.ndarray, origins: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Matrices that apply `linear`, (images, 2, 2), and take each origin (x, y) to its target."""
+    shifts = targets - linear[..., 0] * origins[:, :1] - linear[..., 1] * origins[:, 1:]
+    return np.concatenate([linear, shifts[..., None]], axis=2)
+
+
+def _either_way(name: str, given: Any, limit: float) -> tuple[float, float]:
+    if np.ndim(given):
+        return checked_bounds(name, given, -limit, limit)
+    require_range(name, given, 0, limit)
+    return -given, given
+
+
+@dataclass(frozen=True)
+class RandomAffine(Warping):
+    """Rotates, scales and shears about the centre, then translates. It is bilinear.
+
+    `degrees` is a bound either way, or a range; positive is clockwise. `translate` is a share of
+    the size, or one of the width and one of the height. `shear` is in degrees along x, like
+    `degrees`, or four numbers: a range along x and one along y. `height` and `width` give the
+    result another size, with the same centre. A box becomes the upright one around its corners,
+    and is dropped if less than `min_visible` of that is left.
+
+    >>> transforms.RandomAffine(degrees=10, translate=0.1)(image, rng=0).shape
+    (120, 160, 3)
+    """
+
+    degrees: Any = 0
+    translate: Any = 0
+    scale: tuple[float, float] = (1, 1)
+    shear: Any = 0
+    fill: Any = 0
+    _: KW_ONLY
+    height: int | None = None
+    width: int | None = None
+    min_visible: float = 0.0
+
+    def __post_init__(self) -> None:
+        if (self.height is None) != (self.width is None):
+            raise DataError("RandomAffine needs both height= and width=, or neither")
+        if self.height is not None:
+            require_length("height", self.height)
+            require_length("width", self.width)
+        require_range("min_visible", self.min_visible, 0, 1)
+        object.__setattr__(self, "fill", checked_colour(self.fill))
+        for name in ("degrees", "translate", "scale", "shear"):
+            if np.ndim(getattr(self, name)):
+                object.__setattr__(self, name, tuple(getattr(self, name)))
+        object.__setattr__(self, "_ranges", self._checked_ranges())
+
+    def _checked_ranges(self) -> np.ndarray:
+        """The least and the most of the angle, both shears, the scale and both translations."""
+        if np.shape(self.translate) not in ((), (2,)):
+            raise DataError(f"translate must be one share or two, not {self.translate!r}")
+        shares = np.broadcast_to(self.translate, 2).tolist()
+        shears = np.reshape(self.shear, (2, 2)) if np.shape(self.shear) == (4,) else (self.shear, 0)
+        ranges = [
+            np.radians(_either_way("degrees", self.degrees, 360)),
+            *(np.radians(_either_way("shear", shear, 89)) for shear in shears),
+            checked_bounds("scale", self.scale, 0.001, 1000),
+            *(_either_way("translate", share, 1) for share in shares),
+        ]
+        return np.array(ranges, np.float64).T
+
+    def output_size(self, size: Size | None) -> Size | None:
+        return (self.height, self.width) if self.height and self.width else size
+
+    def draw(self, sizes: np.ndarray, seeds: np.ndarray, samples: Sequence[Any]) -> np.ndarray:
+        least, most = self.__dict__["_ranges"]
+        drawn = least + (most - least) * random_params.uniforms(seeds, 6)
+        angle, along_x, along_y, scale = np.ascontiguousarray(drawn.T[:4])
+        linear = np.empty((len(seeds), 2, 2))
+        linear[:, 0, 0], linear[:, 1, 0] = np.cos(angle - along_y), np.sin(angle - along_y)
+        linear[..., 0] /= np.cos(along_y)[:, None]
+        linear[:, 0, 1], linear[:, 1, 1] = -np.sin(angle), np.cos(angle)
+        linear[..., 1] -= linear[..., 0] * np.tan(along_x)[:, None]
+        canvas = np.array(self.output_size(None) or sizes)[..., ::-1]
+        targets = canvas / 2 + np.rint(drawn[:, 4:] * canvas)
+        return about(linear * scale[:, None, None], sizes[:, ::-1] / 2, targets)
