@@ -1,0 +1,78 @@
+"""What a format gives the table in `opening/`: how it is recognised, opened and written."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gluon_reid.core.files import list_files
+
+Splits = dict[str, Any]  # datasets, by the name of their split
+
+EVERYTHING = "all"  # the name of the one split of a set that has none
+
+
+class Evidence(Enum):
+    """How well a path fits a format."""
+
+    NONE = 0
+    FITS = 1  # it can be read so, but nothing in it says that it should be
+    MARKED = 2  # it has the format's own marks: its files, folder names or headings
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or folder to recognise. All formats share one listing of it."""
+
+    path: Path
+    encoding: str | None = None
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Every file below the folder, relative to it and with forward slashes."""
+        return list_files(self.path, ("",), True, every_name=True) if self.path.is_dir() else []
+
+    def files(self, *suffixes: str) -> list[Path]:
+        """The files below the folder that have one of these suffixes, in any case."""
+        return [self.path / name for name in self.names if name.lower().endswith(suffixes)]
+
+
+@dataclass(frozen=True)
+class Option:
+    """A keyword of `open_any`, and the flag of the same name. Formats may share one.
+
+    Args:
+        name: The keyword, such as `test_fraction` for `--test-fraction`.
+        help: What `--help` says of it.
+        parse: Turns the flag's text into the keyword's value. `bool` makes it a switch.
+        metavar: What `--help` calls the value.
+    """
+
+    name: str
+    help: str
+    parse: Callable[[str], Any] = str
+    metavar: str | None = None
+
+
+ENCODING = Option("encoding", "of text files that are not Unicode, such as cp1252", metavar="NAME")
+
+
+@dataclass(frozen=True)
+class Format:
+    """One kind of dataset.
+
+    Args:
+        name: Its value of `kind=` and `--kind`.
+        recognise: Looks at a path. Damaged files are no error here: `open` says what is wrong.
+        open: Takes the path, a `Report` and the options, and gives every split.
+        options: The keywords that `open` takes.
+        write: Writes a detection set for `convert`.
+    """
+
+    name: str
+    recognise: Callable[[Source], Evidence]
+    open: Callable[..., Splits]
+    options: tuple[Option, ...] = ()
+    write: Callable[..., Any] | None = None
