@@ -53,9 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def read(args: argparse.Namespace) -> ScoredSet:
     """The features that the arguments name. A `--picture` that cannot be written fails first."""
     if args.picture:
-        from gluon_reid.images.drawing import picture_format
+        from gluon_reid.images.drawing import check_picture_path
 
-        picture_format(args.picture)
+        check_picture_path(args.picture)
     if args.checkpoint and not (args.query or args.gallery):
         from gluon_reid.retrieval import embed
 

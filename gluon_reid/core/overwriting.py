@@ -1,11 +1,29 @@
-"""The guard against an output that would replace one of the inputs."""
+"""Guards against an output that would replace an input, or a file of another kind."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, expand
+
+
+def refuse_other_kind(output: PathLike, kind: str, is_own: Callable[[Path], object]) -> None:
+    """Refuse an `output` that exists and is not `kind`, such as "a pack". An empty file may go.
+
+    `is_own` looks at the file's content, and may raise a `DataError` for no.
+    """
+    target = expand(output)
+    if not os.path.isfile(target) or not target.stat().st_size:
+        return
+    with suppress(DataError):
+        if is_own(target):
+            return
+    raise DataError(
+        f"{target}: exists, and is not {kind}, so writing would destroy it; choose another name, "
+        "or remove the file"
+    )
 
 
 def refuse_overwriting(output: PathLike, *inputs: Iterable[PathLike]) -> None:

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import io
 import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import ExifTags, Image, ImageDraw
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, atomic_write, expand
+from gluon_reid.core.overwriting import refuse_other_kind
 from gluon_reid.images.fonts import draw_text, text_length, warn_of_missing_fonts
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Colour = str | tuple[int, int, int]
 
+_SOFTWARE = "gluon_reid"
 _PALETTE = (
     *("#e6194b", "#2e8b3d", "#4363d8", "#d9690f", "#911eb4"),
     *("#0f8f9e", "#c21fb8", "#808000", "#9a6324", "#000075"),
@@ -56,7 +62,7 @@ class Tile:
 def contact_sheet(tiles: Sequence[Tile], path: PathLike, columns: int) -> Path:
     """Draw ``tiles`` row by row into a PNG, JPEG or WebP file, and return its path."""
     target = expand(path)
-    kind = picture_format(target)
+    check_picture_path(target)
     shapes = [tile.image.shape[:2] for tile in tiles if tile.image is not None]
     if not shapes or columns < 1:
         raise DataError(f"{target}: a contact sheet needs at least one image and one column")
@@ -89,18 +95,40 @@ def contact_sheet(tiles: Sequence[Tile], path: PathLike, columns: int) -> Path:
             corner = (left, bottom + _FRAME + number * _LINE_HEIGHT)
             draw_text(draw, corner, _shortened(line, room), "black")
 
-    with atomic_write(target) as file:
-        sheet.save(file, kind)
+    save_picture(sheet, target)
     warn_of_missing_fonts((t for tile in tiles for t in (tile.caption, *tile.box_names)), target)
     return target
 
 
-def picture_format(path: PathLike) -> str:
-    """The format that a picture's name asks for."""
+def check_picture_path(path: PathLike) -> None:
+    """Refuse a name that is no picture's, or a file that we did not draw, such as a photo."""
     target = expand(path)
     if target.suffix.lower() not in _FORMATS:
         raise DataError(f"{target}: expected a picture's name; end it in {', '.join(_FORMATS)}")
-    return _FORMATS[target.suffix.lower()]
+    refuse_other_kind(target, f"a picture drawn by {_SOFTWARE}", _is_ours)
+
+
+def save_picture(picture: Image.Image, path: PathLike) -> None:
+    """Write a picture, marked as ours so that a later one may replace it."""
+    check_picture_path(path)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = _SOFTWARE
+    with atomic_write(path) as file:
+        picture.save(file, _FORMATS[expand(path).suffix.lower()], exif=exif)
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    """`save_picture` for a figure of Matplotlib's."""
+    figure.savefig(drawn := io.BytesIO(), format="png", dpi=90)
+    save_picture(Image.open(drawn).convert("RGB"), path)
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        with Image.open(path, formats=list(_FORMATS.values())) as picture:
+            return picture.getexif().get(ExifTags.Base.Software) == _SOFTWARE
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return False
 
 
 def _cell_size(shapes: Sequence[tuple[int, ...]]) -> tuple[int, int]:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gluon_reid.core.errors import DataError, DataWarning
-from gluon_reid.core.files import PathLike, atomic_write, expand
+from gluon_reid.core.files import PathLike, expand
 from gluon_reid.images import ImageStore
-from gluon_reid.images.drawing import Tile, contact_sheet, picture_format
+from gluon_reid.images.drawing import Tile, contact_sheet, save_figure
 from gluon_reid.metrics.ranking import rank
 
 if TYPE_CHECKING:
@@ -102,7 +102,5 @@ def draw_curve(calibration: "Calibration", path: PathLike) -> Path:
         axes.set_ylim(-0.02, 1.02)
         axes.yaxis.set_major_formatter(percent)
         axes.grid(alpha=0.3)
-    kind = picture_format(target).lower()
-    with atomic_write(target) as file:
-        figure.savefig(file, format=kind, dpi=90)
+    save_figure(figure, target)
     return target

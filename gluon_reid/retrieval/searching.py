@@ -14,7 +14,7 @@ from gluon_reid.core.errors import DataError, DataWarning, require_int
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.overwriting import refuse_overwriting
 from gluon_reid.images.crops import named_images
-from gluon_reid.images.drawing import Tile, contact_sheet, picture_format
+from gluon_reid.images.drawing import Tile, check_picture_path, contact_sheet
 from gluon_reid.metrics import rank
 from gluon_reid.models.crops import is_path, rgb_pixels
 from gluon_reid.models.model import Model
@@ -95,7 +95,7 @@ def _matches(
 
 def require_room(path: PathLike, tiles: int) -> None:
     """Refuse a picture that cannot be written."""
-    picture_format(path)
+    check_picture_path(path)
     if tiles > MAX_TILES:
         raise DataError(
             f"{path}: a picture holds up to {MAX_TILES:,} images; ask for fewer matches or queries"

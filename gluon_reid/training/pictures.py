@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gluon_reid.core.files import atomic_write
+from gluon_reid.images.drawing import save_figure
 from gluon_reid.images.fonts import matplotlib_families, warn_of_missing_fonts
 from gluon_reid.metrics import pictures, pool_tracklets
 from gluon_reid.training.history import History
@@ -45,9 +45,9 @@ def plot_curves(history: History, steps_per_epoch: int, title: str, path: Path) 
         axes.grid(alpha=0.3)
     for axes in (loss, score):  # below the plot, where no curve can be
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=3, frameon=False)
-    with atomic_write(path) as file, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # it names no remedy, and ours does
-        figure.savefig(file, format="png", dpi=90)
+        save_figure(figure, path)
     warn_of_missing_fonts([title], path)
 
 
