@@ -11,7 +11,6 @@ VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "gluon_reid/__init__.py").
 
 # A lower bound with no other reason is the oldest release on which the tests have passed.
 DATA_LAYER = [
-    "chardet>=7.8",  # 0BSD, where 6 is LGPL; tried from 7.8, whose options for candidates we use
     "cloudpickle>=2.2",
     "contourpy>=1.0.1",  # as matplotlib requires it
     "defusedxml>=0.7",

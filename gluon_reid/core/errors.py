@@ -12,6 +12,8 @@ from typing import Literal, NamedTuple
 
 MAX_MESSAGE = 1500
 _LONG_WORD = re.compile(r"\S{300,}")
+# What brings a module, where that is more than its name. setup.py has the bounds' reasons.
+_REQUIREMENTS = {"google": "protobuf", "onnx": '"onnx<1.19"', "ray": '"ray[data]>=2.60,<2.62"'}
 
 
 def shortened(message: str) -> str:
@@ -142,14 +144,16 @@ def require_int(name: str, value: object, minimum: int = 1) -> None:
         raise DataError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
 
 
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say which extra brings it."""
+def import_extra(module: str) -> ModuleType:
+    """Import an optional dependency, or say which package to install."""
     try:
         return import_module(module)
     except ImportError as error:
+        # Not `pip install ".[EXTRA]"`: over the lite install, that brings MXNet and NumPy 1.
+        top = module.partition(".")[0]
         raise ImportError(
-            f"this needs {module}, which cannot be imported ({error}); install the "
-            f"'{extra}' extra: run `pip install \".[{extra}]\"` in a clone of gluon_reid"
+            f"this needs {module}, which cannot be imported ({error}); "
+            f"run `pip install {_REQUIREMENTS.get(top, top)}`"
         ) from error
 
 

@@ -30,7 +30,7 @@ def to_ray(dataset: Any, seed: int = 0) -> Any:
         rows = to_ray(open_reid("market", transform=transforms.reid_train()), seed=0)
     """
     require_int("seed", seed, minimum=0)
-    ray, data = import_extra("ray", extra="ray"), import_extra("ray.data", extra="ray")
+    ray, data = import_extra("ray"), import_extra("ray.data")
     if isinstance(dataset, str | os.PathLike):
         dataset = PackedDataset(dataset)
     if not len(dataset):

@@ -31,8 +31,8 @@ def ray_session(address: str | None = None) -> Iterator[ModuleType]:
         with ray_session():
             print(to_ray("train.arrow").count())
     """
-    ray = import_extra("ray", extra="ray")
-    import_extra("ray.data", extra="ray")
+    ray = import_extra("ray")
+    import_extra("ray.data")
     local = address in (None, "local")
     if ray.is_initialized():
         if not local:

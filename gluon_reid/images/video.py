@@ -185,7 +185,7 @@ def _index(path: str, stamp: tuple[int, int]) -> Video:
 
 @contextmanager
 def _opened(path: str) -> Iterator[tuple[Any, Any]]:
-    av = import_extra("av", "video")
+    av = import_extra("av")
     with av.open(os.path.abspath(path), container_options=_OPTIONS) as container:
         if not container.streams.video:
             raise ValueError("it holds no pictures")
@@ -196,7 +196,7 @@ def _opened(path: str) -> Iterator[tuple[Any, Any]]:
 
 def _upright(frame: Any) -> np.ndarray:
     """RGB as a player shows it: phones store their videos lying down."""
-    reformatter = import_extra("av.video.reformatter", "video").VideoReformatter()
+    reformatter = import_extra("av.video.reformatter").VideoReformatter()
     pixels = reformatter.reformat(frame, format="rgb24").to_ndarray()
     return np.rot90(pixels, round(frame.rotation / 90))
 

@@ -91,7 +91,7 @@ class OnnxNetwork:
 
 
 def _session(source: Path | bytes, context: Any, where: object) -> Any:
-    runtime = import_extra("onnxruntime", extra="onnx")
+    runtime = import_extra("onnxruntime")
     options = runtime.SessionOptions()
     # Left alone, it counts the machine's cores, not those that this process may use.
     threads = os.environ.get("OMP_NUM_THREADS", "")

@@ -23,7 +23,7 @@ def to_onnx(
     metadata: dict[str, str],
 ) -> bytes:
     """A model for any number of images of `size`, from what `graphs.trace_features` gives."""
-    onnx = import_extra("onnx", extra="onnx")
+    onnx = import_extra("onnx")
     from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
 
     real = onnx.TensorProto.FLOAT

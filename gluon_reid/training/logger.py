@@ -17,7 +17,7 @@ class Journal:
 
     def __init__(self, folder: Path, tensorboard: bool) -> None:
         self._folder = folder
-        self._library = import_extra("tensorboardX", "tensorboard") if tensorboard else None
+        self._library = import_extra("tensorboardX") if tensorboard else None
         self._lines: list[str] = []
         self._scalars: list[tuple[str, float, int]] = []
         self._is_open = False

@@ -26,7 +26,7 @@ _LABEL = Field("int32")
 def datum_class() -> Any:
     """The message class, built in a pool of its own so that it cannot clash with Caffe's."""
     descriptors, pools, factory = (
-        import_extra(f"google.protobuf.{name}", extra="caffe")
+        import_extra(f"google.protobuf.{name}")
         for name in ("descriptor_pb2", "descriptor_pool", "message_factory")
     )
     file = descriptors.FileDescriptorProto(name="datum.proto", package="caffe", syntax="proto2")
@@ -46,7 +46,7 @@ def parse_datum(data: bytes | bytearray | memoryview, where: str) -> Any:
     >>> gr.caffe.parse_datum(data, "record 0").label
     7
     """
-    messages = import_extra("google.protobuf.message", extra="caffe")
+    messages = import_extra("google.protobuf.message")
     try:
         return datum_class().FromString(bytes(data))
     except messages.DecodeError as error:

@@ -79,7 +79,7 @@ class LmdbReader:
 def _lmdb_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except import_extra("lmdb", extra="caffe").Error as error:
+    except import_extra("lmdb").Error as error:
         raise DataError(
             f"{path}: LMDB cannot read it ({error}); close any lmdb.open() of it in this "
             "process, or, if it is damaged, copy or write it again"
@@ -99,7 +99,7 @@ def _map(path: Path) -> MappedFile:
 
 
 def _open(path: Path) -> Any:
-    lmdb = import_extra("lmdb", extra="caffe")
+    lmdb = import_extra("lmdb")
     file = _data_file(path)
     status = file.stat()
     with _opening, _lmdb_errors(path):
@@ -114,7 +114,7 @@ def _open(path: Path) -> Any:
 
 def write_values(values: Iterable[bytes], path: PathLike, overwrite: bool = False) -> Path:
     """Write a database whose keys are the values' numbers. It appears only once it is whole."""
-    lmdb = import_extra("lmdb", extra="caffe")
+    lmdb = import_extra("lmdb")
     folder = expand(path)
     if folder.exists() and not folder.is_dir():
         raise DataError(f"{folder}: expected a folder, found a file; choose another path")

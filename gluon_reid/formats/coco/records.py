@@ -107,7 +107,7 @@ def read_sections(
     if shapes:
         types["annotations"] = _ShapedAnnotation
     try:
-        data = read_utf8(file, MAX_BYTES, encoding, report)
+        data = read_utf8(file, MAX_BYTES, encoding)
         with suppress(msgspec.DecodeError):
             return _decode(file, data, types)
         # Python's parser takes the NaN that it writes, and knows the line of a fault.

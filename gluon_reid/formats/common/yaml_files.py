@@ -38,7 +38,7 @@ def read_yaml(
 
     With ``as_typed`` every scalar stays the text that was typed, so ``no`` and ``007`` survive.
     """
-    return parse_yaml(read_text(path, MAX_BYTES, encoding, report), str(path), as_typed=as_typed)
+    return parse_yaml(read_text(path, MAX_BYTES, encoding), str(path), as_typed=as_typed)
 
 
 def parse_yaml(text: str, source: str, *, as_typed: bool = False) -> Any:

@@ -48,7 +48,7 @@ class SplitLists:
 
     def rows(self, file: Path, report: Report) -> dict[int, str]:
         """The lines that are not blank, by their numbers."""
-        lines = read_text(file, encoding=self._encoding, report=report).split("\n")
+        lines = read_text(file, encoding=self._encoding).split("\n")
         return {number: row for number, line in enumerate(lines, 1) if (row := line.strip())}
 
     def belongs(self, file: Path) -> bool:

@@ -59,7 +59,7 @@ class MotRows(NamedTuple):
 
 def read_rows(path: Path | None, has_labels: bool, report: Report, encoding: str | None) -> MotRows:
     """The rows of `path`, or none. With labels, the eighth column is always a class."""
-    data = read_utf8(path, MAX_ROWS_BYTES, encoding, report) if path else b""
+    data = read_utf8(path, MAX_ROWS_BYTES, encoding) if path else b""
     values, lines = _plain(data) or _as_saved(data, path, report)
     del data
     if values.shape[1] > len(_NAMES) and not has_labels and not _has_classes(values):

@@ -146,7 +146,7 @@ def read_labels(sequence: MotSequence, encoding: str | None, report: Report) -> 
     """The names of classes 1, 2 and so on, where a `labels.txt` gives them, as CVAT's does."""
     if sequence.truth is None or not (path := sequence.truth.with_name("labels.txt")).is_file():
         return None
-    lines = read_text(path, _MAX_SETTINGS_BYTES, encoding, report).splitlines()
+    lines = read_text(path, _MAX_SETTINGS_BYTES, encoding).splitlines()
     return [name_key(line.strip()) for line in lines if line.strip()] or None
 
 
@@ -218,7 +218,7 @@ def _read_settings(path: Path, encoding: str | None, report: Report) -> dict[str
     parser = configparser.ConfigParser(
         interpolation=None, strict=False, inline_comment_prefixes=(";", "#")
     )
-    lines = read_text(path, _MAX_SETTINGS_BYTES, encoding, report).splitlines()
+    lines = read_text(path, _MAX_SETTINGS_BYTES, encoding).splitlines()
     try:
         parser.read_file(line.strip() for line in lines)
     except configparser.Error as error:

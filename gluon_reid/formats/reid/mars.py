@@ -127,7 +127,7 @@ def _by_info(root: Path, folder: Path, split: str, request: Request) -> list[Rec
 def _frame_names(listing: Path, folder: Path, request: Request) -> tuple[Path, list[str]]:
     """The names, and where they are from. The authors' lists are their folders in sorted order."""
     if listing.is_file():
-        text = read_text(listing, encoding=request.options.encoding, report=request.report)
+        text = read_text(listing, encoding=request.options.encoding)
         names = text.replace('"', "").split()
         if "/" in text or "\\" in text:
             names = [re.split(r"[/\\]", name)[-1] for name in names]

@@ -57,7 +57,7 @@ def _read_list(
     listing: Path, images: Path, files: dict[str, str], split: str, request: Request
 ) -> list[Record]:
     report, photos = request.report, dict[str, Record]()
-    text = read_text(listing, _MAX_LIST_BYTES, request.options.encoding, report)
+    text = read_text(listing, _MAX_LIST_BYTES, request.options.encoding)
     for number, line in enumerate(text.split("\n"), 1):
         cells = _CELL.findall(line)
         if not cells:

@@ -193,7 +193,7 @@ class _Labels:
                 "another label_column"
             )
         self._stream.seek(start)
-        return decode_text(self._stream.read(length), where, self._options.encoding, self._report)
+        return decode_text(self._stream.read(length), where, self._options.encoding)
 
     def _json(self, member: _Member) -> Any:
         text = self._text(member)

@@ -136,7 +136,7 @@ def read_table(
     suffixes: tuple[str, ...] = IMAGE_SUFFIXES,
 ) -> Table:
     """Read the table at `path`, or its first `limit` rows. Its images are under `root`."""
-    text = read_text(path, MAX_TABLE_BYTES, encoding, report)
+    text = read_text(path, MAX_TABLE_BYTES, encoding)
     if "\0" in text:
         raise DataError(f"{path}: expected text, found binary data; save the table as UTF-8 CSV")
     finder = ImageFinder(root, path, suffixes)

@@ -87,8 +87,7 @@ def _files_beside(
     if 2 * len(paired) <= len(images):
         return {}
     # Beside images that are named by their text, a .txt file may hold each character's box.
-    glance = Report()
-    texts = [read_text(root / name, MAX_LABEL_BYTES, encoding, glance) for name in paired[:20]]
+    texts = [read_text(root / name, MAX_LABEL_BYTES, encoding) for name in paired[:20]]
     lines = sum(bool(text.strip()) and not _NUMBERS.fullmatch(text) for text in texts)
     return found if 2 * lines > len(texts) else {}
 
@@ -111,7 +110,7 @@ def _labels_from_files(
             continue
         unused.discard(file)
         with report.attempt():
-            text = read_text(root / file, MAX_LABEL_BYTES, encoding, report).strip()
+            text = read_text(root / file, MAX_LABEL_BYTES, encoding).strip()
             if not text:
                 raise DataError(f"{root / file}: the text is empty; fill it in or remove the image")
             labels.append(Label(f"{root}/{image}", name_key(text), f"{root}/{file}"))
@@ -195,7 +194,7 @@ def _from_lexicon(
     file = next((n for n in list_files(folder, (".txt",)) if n.lower() == "lexicon.txt"), None)
     if file is None:
         return []
-    words = read_text(folder / file, MAX_TABLE_BYTES, encoding, report).rstrip("\n").split("\n")
+    words = read_text(folder / file, MAX_TABLE_BYTES, encoding).rstrip("\n").split("\n")
     if set(words).issuperset(numbers) or max(map(int, numbers)) >= len(words):
         return []
     kind = f"numbers read as lines of {file}, from 0 ({_AS_TYPED})"

@@ -135,7 +135,8 @@ def _count_case_clashes(root: Path, classes: Sequence[str], report: Report) -> N
 def _read_xml(path: Path, encoding: str | None, report: Report) -> str:
     data = read_bytes(path, MAX_BYTES)
     declared = _DECLARATION.match(data)
-    return decode_text(data, path, encoding, report, declared[1].decode() if declared else None)
+    codec = declared[1].decode() if declared else None
+    return decode_text(data, path, codec if codec and "utf" not in codec.lower() else encoding)
 
 
 def _parse(path: Path, encoding: str | None, report: Report) -> Element:

@@ -91,7 +91,7 @@ def _declared_names(tree: YoloTree, used: UsedLabels, report: Report) -> list[st
 
 
 def _read_names(file: Path, tree: YoloTree, used: UsedLabels, report: Report) -> list[str]:
-    text = read_text(file, MAX_BYTES, tree.settings.encoding, report).rstrip()
+    text = read_text(file, MAX_BYTES, tree.settings.encoding).rstrip()
     lines = [name_key(line.strip()) for line in text.split("\n")] if text else []
     if all(lines):
         return lines

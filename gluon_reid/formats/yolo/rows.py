@@ -84,7 +84,7 @@ class RowReader:
         return {row.label for file in files for row in self.read(file, None, Report(collect=True))}
 
     def _lines(self, file: str, report: Report) -> Iterator[tuple[int, list[str]]]:
-        lines = read_text(file, MAX_BYTES, self._encoding, report).split("\n")
+        lines = read_text(file, MAX_BYTES, self._encoding).split("\n")
         return ((n, fields) for n, line in enumerate(lines, 1) if (fields := _fields(line)))
 
     def _is_pose(self, values: tuple[float, ...], where: str, report: Report) -> bool:

@@ -107,9 +107,7 @@ def is_darknet_data(file: Path) -> bool:
 
 def read_darknet_data(file: Path, encoding: str | None, report: Report) -> Settings:
     """Its ``key = value`` lines."""
-    pairs = (
-        line.partition("=") for line in read_text(file, MAX_BYTES, encoding, report).split("\n")
-    )
+    pairs = (line.partition("=") for line in read_text(file, MAX_BYTES, encoding).split("\n"))
     values = {
         key.strip().lower(): value.strip(" \t'\"") for key, _, value in pairs if value.strip()
     }

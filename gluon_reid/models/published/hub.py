@@ -41,7 +41,7 @@ def locate(source: PathLike) -> Path:
 
 def download(repository: str, file: str) -> Path:
     """The Hub's client shows a progress bar, and keeps the file for the next time."""
-    hub = import_extra("huggingface_hub", "published")
+    hub = import_extra("huggingface_hub")
     try:
         return Path(hub.hf_hub_download(repository, file))
     except Exception as error:  # the client lets its HTTP library's own errors out

@@ -67,7 +67,7 @@ class _Skipped:
 
 
 def _from_torch(path: Path) -> dict[str, np.ndarray]:
-    torch = import_extra("torch", "published")
+    torch = import_extra("torch")
     if tuple(map(int, torch.__version__.split(".")[:2])) < _SAFE_TORCH:
         raise DataError(
             f"{path}: PyTorch {torch.__version__} cannot read such a file safely; upgrade it to "
