@@ -15,11 +15,12 @@ from gluon_reid.core.columns import frozen, path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, RealPaths, expand
 from gluon_reid.datasets.reid import NO_CAMERA
-from gluon_reid.formats.common.splits import subfolders
+from gluon_reid.formats.common.splits import split_folders, subfolders
+from gluon_reid.formats.format import Evidence
 from gluon_reid.formats.reid.benchmarks import BENCHMARKS
 from gluon_reid.formats.reid.columns import ReidColumns
-from gluon_reid.formats.reid.identity_folders import IDENTITY_FOLDERS
-from gluon_reid.formats.reid.manifest import MANIFEST
+from gluon_reid.formats.reid.identity_folders import IDENTITY_FOLDERS, camera_folders
+from gluon_reid.formats.reid.manifest import MANIFEST, is_surely_manifest
 from gluon_reid.formats.reid.mot import MOT
 from gluon_reid.formats.reid.records import (
     DISTRACTOR,
@@ -46,6 +47,18 @@ _MAX_CHILDREN = 50
 def find_sets(root: PathLike) -> list[tuple[Layout, Path]]:
     """What may be re-ID sets at or near `root`. Any two folders of images pass for identities."""
     return _candidates(expand(root), LAYOUTS)
+
+
+def evidence(root: Path, encoding: str | None) -> Evidence:
+    """Whether `root` has the marks of a re-ID set, or could merely be read as one."""
+    sets = find_sets(root)
+    for layout, folder in sets:
+        if layout in PLAIN_FOLDERS:
+            if {"query", "gallery"} & set(split_folders(folder).values()) or camera_folders(folder):
+                return Evidence.MARKED
+        elif layout is not MANIFEST or is_surely_manifest(folder, encoding):
+            return Evidence.MARKED
+    return Evidence.FITS if sets else Evidence.NONE
 
 
 def read_reid(

@@ -1,0 +1,45 @@
+"""The `mot` kind: MOTChallenge sequences as frames for a detector."""
+
+from pathlib import Path
+from typing import Any
+
+from gluon_reid.core.errors import Report
+from gluon_reid.formats.format import ENCODING, EVERYTHING, Evidence, Format, Option, Source, Splits
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+# The `reid` kind shares these.
+BOX_OPTIONS = (
+    Option("frame_step", "keep one frame in N", int, "N"),
+    Option("min_visibility", "the least share of a box that shows, from 0 to 1", float, "SHARE"),
+    Option("min_height", "leave out lower boxes", int, "PIXELS"),
+    Option("min_width", "leave out narrower boxes", int, "PIXELS"),
+    Option("track_classes", "the classes that count, such as car,bus", _names, "LIST"),
+)
+
+
+def _recognise(source: Source) -> Evidence:
+    """Never `MARKED`: without a kind, sequences open as a re-ID set of their tracks."""
+    from gluon_reid.formats.mot.tree import is_mot
+
+    return Evidence.FITS if is_mot(source.path) else Evidence.NONE
+
+
+def _open(path: Path, report: Report, **options: Any) -> Splits:
+    from gluon_reid.formats.mot.dataset import MotDetection
+    from gluon_reid.formats.mot.reader import mot_sequences
+
+    names = sorted({sequence.split for sequence in mot_sequences(path, Report())})
+    if "" in names:
+        return {EVERYTHING: MotDetection(path, report=report, **options)}
+    splits = {}
+    for name in names:
+        with report.attempt():
+            splits[name] = MotDetection(path, name, report=report, **options)
+    return splits
+
+
+FORMAT = Format("mot", _recognise, _open, (ENCODING, *BOX_OPTIONS))
