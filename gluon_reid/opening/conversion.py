@@ -15,7 +15,7 @@ from gluon_reid.formats.coco.writer import write as write_coco
 from gluon_reid.formats.common.finding import is_image
 from gluon_reid.formats.detection.boxes import standard_split
 from gluon_reid.formats.detection.contents import Contents
-from gluon_reid.formats.detection.files import ShapedFiles, stored_shapes
+from gluon_reid.formats.detection.dataset import ShapedFiles, stored_shapes
 from gluon_reid.formats.sources import source_files
 from gluon_reid.formats.voc.writer import write as write_voc
 from gluon_reid.formats.yolo.writer import write as write_yolo
