@@ -1,7 +1,10 @@
-"""What a format gives the table in `opening/`: how it is recognised, opened and written."""
+"""What a format gives the table in `opening/`: how it is recognised, opened and written.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+A format's `format.py` imports its readers inside its functions, so that `--help` stays quick.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
@@ -24,10 +27,17 @@ class Evidence(Enum):
 
 @dataclass(frozen=True)
 class Source:
-    """A file or folder to recognise. All formats share one listing of it."""
+    """A file or folder to recognise. All formats share one listing of it.
+
+    Args:
+        path: The file or folder.
+        encoding: That of its text files, if the user named one.
+        options: The user's other keywords. One such as `pattern` can be a format's mark.
+    """
 
     path: Path
     encoding: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> list[str]:
@@ -69,6 +79,7 @@ class Format:
         open: Takes the path, a `Report` and the options, and gives every split.
         options: The keywords that `open` takes.
         write: Writes a detection set for `convert`.
+        stores_images: Whether the images lie inside its files, as in a database.
     """
 
     name: str
@@ -76,3 +87,4 @@ class Format:
     open: Callable[..., Splits]
     options: tuple[Option, ...] = ()
     write: Callable[..., Any] | None = None
+    stores_images: bool = False
