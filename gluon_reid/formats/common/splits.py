@@ -1,6 +1,7 @@
-"""Folders that are named after splits, in any letter case."""
+"""The names of splits, and the folders that have them."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -24,6 +25,19 @@ SPLIT_NAMES = {
 # `train` and `val` together, as the layumi baseline prepares a set.
 _WHOLE_TRAIN = ("train_all", "trainval")
 _COPIES = (*_WHOLE_TRAIN, "multi-query")
+SPLITS = ("train", "val", "test", "trainval")  # of a set that is not for re-ID, in their order
+SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)}|trainval)(?![a-z])", re.IGNORECASE)
+
+
+def standard_split(name: str) -> str:
+    """A split's usual name: "val" for "Validation". Any other name is put in lower case."""
+    return SPLIT_NAMES.get(name.lower(), name.lower())
+
+
+def split_in(name: str) -> str | None:
+    """The one split that a longer name mentions: "train" for "train2017" or "training_set"."""
+    splits = set(map(standard_split, SPLIT_WORD.findall(name)))
+    return splits.pop() if len(splits) == 1 else None
 
 
 def subfolders(folder: Path) -> list[Path]:

@@ -1,101 +1,134 @@
-"""Splits a table's text into cells: which separator it has, and what its quotes mean."""
+"""Splits a table's text into cells: finds its separator, and what its quotes mean."""
 
 import csv
 import io
+import json
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 
-from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import IMAGE_SUFFIXES
-from gluon_reid.formats.common.paths import has_image_suffix
+from gluon_reid.formats.common.paths import is_image
 
 MAX_COLUMNS = 1000
 SAMPLE_LINES = 100
+BLANKS = " "
 
-_BLANKS = " "
-_SEPARATORS = ("\t", ",", ";", "|", _BLANKS)
+_SEPARATORS = ("\t", ";", "|", ",", BLANKS)  # In a tie, commas are decimal.
 _ANY_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 _PATH_THEN_REST = re.compile(rf"(.+?(?:{_ANY_SUFFIX})|\S+)(?:\s+(.*))?$", re.IGNORECASE)
 _QUOTED = re.compile(r'\s*"((?:[^"]|"")*)"')
 
-Record = tuple[int, list[str]]
+Cells = tuple[int, list[str]]  # a row's cells, after the line that it starts on
 
 
-def best_layout(text: str, names_image: Callable[[str], object]) -> tuple[str, int] | None:
-    """The separator and the column under which the most cells pass `names_image`."""
+def split_table(text: str, where: object, is_data: Callable[[list[str]], bool]) -> Iterator[Cells]:
+    """The rows of a table of plain values, less blank rows and empty cells at a row's end.
+
+    Args:
+        text: The table, separated by tabs, semicolons, bars, commas or runs of blanks.
+        where: Its file, for errors.
+        is_data: Whether a row's cells look right. The separator is the one with most such rows.
+    """
+    samples = sample_rows(text) | {BLANKS: list(islice(_words(text), SAMPLE_LINES))}
+    votes = {each: sum(is_data(cells) for _, cells in rows) for each, rows in samples.items()}
+    separator = max(votes, key=votes.__getitem__) if any(votes.values()) else ","
+    rows = _words(text) if separator == BLANKS else _split(text, separator, skipinitialspace=True)
+    try:
+        for line, cells in rows:
+            while not cells[-1].strip():
+                cells.pop()
+            yield line, cells
+    except csv.Error as error:
+        raise DataError(f"{where}, {error}; correct the row") from error
+
+
+def sample_rows(text: str) -> dict[str, list[Cells]]:
+    """The first rows under each separator. Blanks part only a path from the rest of its line."""
     sample = "".join(islice(io.StringIO(text[: 1 << 20]), SAMPLE_LINES))
-    votes: Counter[tuple[str, int]] = Counter()
-    for separator in _SEPARATORS:
+    samples: dict[str, list[Cells]] = {separator: [] for separator in _SEPARATORS}
+    for separator, rows in samples.items():
+        with suppress(csv.Error):
+            rows.extend(_split(sample, separator, skipinitialspace=True))
+    return samples
+
+
+def split_json_lines(text: str, where: object) -> list[Cells]:
+    """JSON objects, one to a line, as a row of their keys and then rows of their values as text."""
+    objects = []
+    for line, written in enumerate(text.split("\n"), 1):
         try:
-            for _, cells in _split(sample, separator, skipinitialspace=True):
-                if sum(bool(cell.strip()) for cell in cells) > 1:
-                    named = enumerate(cells[:MAX_COLUMNS])
-                    votes.update((separator, i) for i, cell in named if names_image(cell))
-        except csv.Error:
-            continue
-    # Blanks split almost any line, so they count only where no real separator fits.
-    return max(votes, key=lambda layout: (layout[0] != _BLANKS, votes[layout]), default=None)
+            if written.strip():
+                objects.append((line, {**json.loads(written)}))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise DataError(
+                f"{where}, line {line}: expected a JSON object ({error}); correct the line"
+            ) from None
+    keys = list(dict.fromkeys(key for _, values in objects for key in values))
+    require_narrow(where, len(keys))
+    rows = [(line, [_as_cell(values.get(key)) for key in keys]) for line, values in objects]
+    return [(0, keys), *rows]
 
 
-def split_records(path: Path, text: str, separator: str, report: Report) -> list[Record]:
-    """The rows that are not blank, each with the line that it starts on."""
+def _as_cell(value: object) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def require_narrow(where: object, width: int) -> None:
+    """Refuse a table of more than `MAX_COLUMNS` columns."""
+    if width > MAX_COLUMNS:
+        raise DataError(
+            f"{where}: found {width:,} columns, over the limit of {MAX_COLUMNS:,}; "
+            "keep only the columns that are needed"
+        )
+
+
+def split_rows(text: str, separator: str, where: object) -> list[Cells]:
+    """The rows of a table of images, in which spaces and quotes may belong to a value."""
     spaced = _is_spaced(text, separator)
     try:
-        records = list(_split(text, separator, strict=True, skipinitialspace=spaced))
-        for line, cells in records:
+        rows = list(_split(text, separator, strict=True, skipinitialspace=spaced))
+        for line, cells in rows:
             if any("\n" in cell and _mentions_image(cell, separator) for cell in cells):
                 raise csv.Error(f"line {line}: a quoted value runs on into the rows below")
     except csv.Error as error:
         if separator == "\t" and "limit" not in str(error):
             # Programs that write tabs seldom quote, so these quotes belong to the text.
-            return _split_unquoted(text, separator)
+            return _split_at_tabs(text)
         raise DataError(
-            f"{path}, {error}; close the quotes, and write a quote inside a value twice"
+            f"{where}, {error}; close the quotes, and write a quote inside a value twice"
         ) from error
-    if separator == _BLANKS or '"' not in text:
-        return records
-    return _settle_quotes(path, records, _split_unquoted(text, separator), separator, report)
+    if separator == "\t" and '"' in text and _quotes_are_text(rows, plain := _split_at_tabs(text)):
+        return plain
+    return rows
 
 
-def _settle_quotes(
-    path: Path, parsed: list[Record], plain: list[Record], separator: str, report: Report
-) -> list[Record]:
-    """Is `"Stop"` quoted, or a text with quotes? The other rows tell how the file was written."""
+def _quotes_are_text(parsed: list[Cells], plain: list[Cells]) -> bool:
+    """Whether a table of tabs has quotes that no CSV writer would have set."""
     if [(n, len(cells)) for n, cells in parsed] != [(n, len(cells)) for n, cells in plain]:
-        return parsed  # Quotes hold a separator or a line end, as only a CSV writer's do.
-    rows = [row for row in plain if _mentions_image(separator.join(row[1]), separator)] or plain
-    quoted: dict[int, list[tuple[int, str]]] = {}
+        return False  # Quotes hold a tab or a line end.
+    rows = [cells for _, cells in plain if _mentions_image("\t".join(cells), "\t")]
+    rows = rows or [cells for _, cells in plain]
+    quoted: dict[int, list[str]] = {}
     has_bare_quotes = False
-    for line, cells in rows:
+    for cells in rows:
         for column, cell in enumerate(cells):
             if match := _QUOTED.fullmatch(cell):
-                quoted.setdefault(column, []).append((line, match[1]))
+                quoted.setdefault(column, []).append(match[1])
             else:
                 has_bare_quotes |= '"' in cell
+    if any(is_image(value) for values in quoted.values() for value in values):
+        return False
     # A writer quotes a whole column, or just the values that need it, and leaves no quote bare.
-    partly = [cell for cells in quoted.values() if len(cells) < len(rows) for cell in cells]
-    needless = [line for line, value in partly if value and not re.search('[",;]', value)]
-    has_quoted_paths = any(has_image_suffix(v) for cells in quoted.values() for _, v in cells)
-    if has_quoted_paths or not (needless or (has_bare_quotes and partly)):
-        return parsed
-    where = f"{path}, line {(needless or [partly[0][0]])[0]}"
-    if separator != "\t":
-        if has_bare_quotes and needless:
-            kind = 'quotes removed from around a value (write """a""" to keep them)'
-            report.repaired(kind, where, len(needless))
-        return parsed
-    if not has_bare_quotes:
-        kind = "quotes kept as part of a value, since the other rows have none"
-        report.repaired(kind, where, len(needless))
-    return plain
+    partly = [value for values in quoted.values() if len(values) < len(rows) for value in values]
+    return any(has_bare_quotes or (value and not re.search('[",;]', value)) for value in partly)
 
 
-def _split(text: str, separator: str, **dialect: int) -> Iterator[Record]:
+def _split(text: str, separator: str, **dialect: bool) -> Iterator[Cells]:
     lines = io.StringIO(text)
-    if separator == _BLANKS:
+    if separator == BLANKS:
         # No quoting here: a path, and then the rest of the line as one value.
         for number, line in enumerate(lines, 1):
             if match := _PATH_THEN_REST.match(line.lstrip().removesuffix("\n")):
@@ -112,8 +145,13 @@ def _split(text: str, separator: str, **dialect: int) -> Iterator[Record]:
         raise csv.Error(f"line {number}: {error}") from error
 
 
-def _split_unquoted(text: str, separator: str) -> list[Record]:
-    rows = enumerate((line.split(separator) for line in text.split("\n")), 1)
+def _words(text: str) -> Iterator[Cells]:
+    rows = enumerate((line.replace('"', " ").split() for line in io.StringIO(text)), 1)
+    return ((number, words) for number, words in rows if words)
+
+
+def _split_at_tabs(text: str) -> list[Cells]:
+    rows = enumerate((line.split("\t") for line in text.split("\n")), 1)
     return [(number, cells) for number, cells in rows if any(cell.strip() for cell in cells)]
 
 
@@ -129,4 +167,4 @@ def _is_spaced(text: str, separator: str) -> bool:
 
 def _mentions_image(text: str, separator: str) -> bool:
     pieces = text.replace("\n", separator).split(separator)
-    return any(has_image_suffix(piece.strip('" ')) for piece in pieces)
+    return any(is_image(piece.strip('" ')) for piece in pieces)

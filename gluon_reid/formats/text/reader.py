@@ -9,7 +9,7 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand, list_files
 from gluon_reid.core.text import name_key, read_text
 from gluon_reid.formats.common.image_listing import list_photos
-from gluon_reid.formats.common.paths import has_image_suffix, report_unlisted
+from gluon_reid.formats.common.paths import is_image, report_unlisted
 from gluon_reid.formats.tables.cells import is_integer, is_lost
 from gluon_reid.formats.tables.reading import MAX_TABLE_BYTES, Row, Table, plain_name, read_table
 
@@ -49,7 +49,7 @@ def labels_from_folder(root: Path, report: Report, encoding: str | None = None) 
 
 def _stem(name: str) -> str:
     stem = name.rpartition("/")[2]
-    while has_image_suffix(stem):
+    while is_image(stem):
         stem = stem.rpartition(".")[0]
     return stem
 
