@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gluon_reid.core.errors import raise_if_exhausted
+from gluon_reid.core.errors import DataError, raise_if_exhausted
 from gluon_reid.core.files import is_litter
 
 # What people call splits. In re-ID, "test" is divided into queries and a gallery unless queries
@@ -38,6 +38,25 @@ def split_in(name: str) -> str | None:
     """The one split that a longer name mentions: "train" for "train2017" or "training_set"."""
     splits = set(map(standard_split, SPLIT_WORD.findall(name)))
     return splits.pop() if len(splits) == 1 else None
+
+
+def split_folder(relative_path: str) -> str | None:
+    """The innermost folder on a file's path that is named after a split, such as `train2017`."""
+    for part in reversed(relative_path.split("/")[:-1]):
+        if standard_split(part.rstrip("0123456789_-")) in SPLITS:
+            return part
+    return None
+
+
+def pick_split(split: str, available: Sequence[str], where: object) -> str:
+    """The available split that `split` means: "valid" for "val". An error if there is none."""
+    if split in available:
+        return split
+    for name in available:
+        if standard_split(name) == standard_split(str(split)):
+            return name
+    found = f"choose from {', '.join(available)}, or" if available else "it has no splits, so"
+    raise DataError(f"{where}: there is no split {split!r}; {found} pass split=None for everything")
 
 
 def subfolders(folder: Path) -> list[Path]:
