@@ -5,7 +5,7 @@ import math
 import os
 import struct
 from array import array as int_array
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import mxnet as mx
@@ -79,7 +79,7 @@ def writable_view(array: NDArray) -> np.ndarray:
 
 
 def readable_view(array: NDArray) -> np.ndarray:
-    """The same, read-only. It does not queue behind MXNet's work on other arrays."""
+    """A read-only NumPy view. It does not queue behind MXNet's work on other arrays."""
     array.wait_to_read()
     view = view_of(array, _address(array), array.shape, np.dtype(array.dtype))
     view.flags.writeable = False
@@ -89,7 +89,7 @@ def readable_view(array: NDArray) -> np.ndarray:
 def wrap_memory(
     address: int, shape: tuple[int, ...], dtype: np.dtype, in_use_address: int
 ) -> NDArray:
-    """See `Backend.wrap`."""
+    """An NDArray over the caller's memory, as `Backend.wrap` describes."""
     lengths = int_array("q", shape)
     managed = _managed_tensor(address, lengths, np.dtype(dtype), in_use_address, _deleter())
     ctypes.c_int64.from_address(in_use_address).value = 1
@@ -106,7 +106,7 @@ def on_heap(shape: tuple[int, ...], dtype: np.dtype) -> tuple[NDArray, np.ndarra
 
 
 def from_bytes(data: bytes, shape: tuple[int, ...], dtype: np.dtype) -> NDArray:
-    """The same, filled with `data`, which is not empty."""
+    """An array from malloc that holds `data`, which is not empty."""
     array, address = _on_heap(shape, dtype, len(data))
     _copy(address, data, len(data))
     return array
@@ -180,9 +180,9 @@ def _deleter() -> int:
     # Native code: MXNet calls it from its own threads, and taking the GIL there deadlocks fork.
     import numba
 
-    from gluon_reid.core.jit import cached
+    from gluon_reid.core.jit import callback
 
     signature = numba.void(numba.types.CPointer(numba.types.CPointer(numba.int64)))
-    compiled = cached(partial(numba.cfunc, signature), _mark_free)
+    compiled = callback(signature, _mark_free)
     keep_forever(compiled)
     return compiled.address
