@@ -64,7 +64,36 @@ with atomic_write("whole"), atomic_write("other"):
 
 
 @pytest.mark.posix
-def test_sigterm_leaves_no_partial_file(tmp_path):
-    done = subprocess.run([sys.executable, "-c", TERMINATED], cwd=tmp_path, timeout=60)
-    assert done.returncode == -signal.SIGTERM
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_no_partial_file(tmp_path, name):
+    code = f"import signal; signal.signal(signal.{name}, signal.SIG_DFL)"  # nohup ignores it
+    code += TERMINATED.replace("SIGTERM", name)
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, timeout=60)
+    assert done.returncode == -getattr(signal, name)
     assert contents(tmp_path) == {"whole": "a child's end spoils nothing"}
+
+
+KILLED = """
+import os, signal
+from gluon_reid.core.files import atomic_folder
+
+with atomic_folder("out") as folder:
+    (folder / "half").touch()
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.posix
+def test_the_next_writer_removes_what_a_killed_one_left_but_not_a_live_ones(tmp_path):
+    def write(name):
+        with atomic_write(tmp_path / name) as file:
+            file.write(b"x")
+
+    (tmp_path / ".mine.partial").write_text("x")
+    with atomic_write(tmp_path / "slow") as file:
+        write("quick")
+        file.write(b"x")
+    subprocess.run([sys.executable, "-c", KILLED], cwd=tmp_path, timeout=60)
+    assert len(list(tmp_path.glob(".out.*.partial/half"))) == 1
+    write("later")
+    assert contents(tmp_path) == dict.fromkeys([".mine.partial", "slow", "quick", "later"], "x")
