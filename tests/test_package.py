@@ -65,7 +65,7 @@ def test_a_cached_kernel_follows_a_change_in_one_that_it_calls(tmp_path):
     package.mkdir()
     (package / "__init__.py").touch()
     (package / "core").mkdir()
-    shutil.copy(ROOT / "gluon_reid/core/compiling.py", package / "core")
+    shutil.copy(ROOT / "gluon_reid/core/jit.py", package / "core")
     start = "from gluon_reid.core.jit import kernel\n"
     (package / "outer.py").write_text(
         f"{start}from gluon_reid.inner import inner\n@kernel\ndef outer():\n    return inner()\n"

@@ -1,13 +1,16 @@
 """The one place where the bytes of users' files become text."""
 
+import codecs
 import json
 import unicodedata
+from contextlib import suppress
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, read_bytes
 
 MAX_TEXT_BYTES = 1 << 30
 
+_PIECE = 1 << 18
 _REMEDY = (
     'save it as UTF-8, or name its encoding: encoding="cp1252" (--encoding cp1252) for Western '
     "Windows, or cp1250, cp1251, gbk, big5, shift_jis, euc_kr or mac_roman"
@@ -20,10 +23,13 @@ def read_text(path: PathLike, limit: int = MAX_TEXT_BYTES, encoding: str | None 
 
 
 def read_utf8(path: PathLike, limit: int, encoding: str | None = None) -> bytes:
-    """`read_text` for a parser of UTF-8. ASCII is not copied, as JSON files can be huge."""
+    """`read_text` for a parser of UTF-8. Such a file is not copied, as JSON can be huge."""
     data = read_bytes(path, limit)
-    if data.isascii() and b"\0" not in data and not encoding:
-        return data
+    if not encoding and json.detect_encoding(data) == "utf-8" and b"\0" not in data:
+        with suppress(UnicodeError):
+            pieces = (data[at : at + _PIECE] for at in range(0, len(data), _PIECE))
+            if data.isascii() or all(codecs.iterdecode(pieces, "utf-8")):
+                return data
     text = decode_text(data, path, encoding)
     del data  # or it would be held three times
     return text.encode()

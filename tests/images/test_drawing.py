@@ -42,3 +42,15 @@ def test_refusals(tmp_path):
         draw(tmp_path, Tile(None))
     with pytest.raises(DataError, match=r"end it in \.png"):
         contact_sheet([Tile(BLACK)], tmp_path / "labels.csv", 1)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.webp"])
+def test_a_picture_replaces_one_of_ours_and_never_a_photo(tmp_path, name):
+    tiles, path = [Tile(np.zeros((8, 8, 3), np.uint8))], tmp_path / name
+    first = contact_sheet(tiles, path, 1).read_bytes()
+    assert contact_sheet(tiles * 2, path, 1).read_bytes() != first
+    Image.new("RGB", (8, 8)).save(path)
+    photo = path.read_bytes()
+    with pytest.raises(DataError, match="not a picture drawn by"):
+        contact_sheet(tiles, path, 1)
+    assert path.read_bytes() == photo
