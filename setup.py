@@ -56,12 +56,12 @@ EXTRAS = {
         "mkdocstrings[python]",
         "ruff",  # it wraps the reference's long signatures
     ],
-    "onnx": [f"onnx<1.19; {MXNET_RUNS}", "onnxruntime"],  # MXNet's exporter uses onnx.mapping
+    "onnx": [f"onnx<1.19; {MXNET_RUNS}", "onnx", "onnxruntime"],  # MXNet needs onnx.mapping
     # A local Ray is kept on loopback through private settings, tested on these two releases.
     # 2.60 is the last for Python 3.10.
     "ray": ["ray[data]>=2.60,<2.62"],
     "tensorboard": ["tensorboardX>=2.6.2"],  # the first for protobuf 4
-    "video": ["av>=14.1"],  # the first whose frames tell their rotation
+    "video": ["av>=17"],  # the first that converts a frame by its own colour space
 }
 CHECKS = ["import-linter", "mypy", "ruff", "types-PyYAML"]
 BENCHMARKS = ["py-spy"]
@@ -69,7 +69,7 @@ TESTS = ["hypothesis", "psutil", "pytest>=8"]  # for its new kind of hook wrappe
 EXTRAS["dev"] = [name for names in (*EXTRAS.values(), BENCHMARKS, CHECKS, TESTS) for name in names]
 # Not in `dev`: PyTorch's default build is gigabytes. Before 2.6, `weights_only` could run code.
 EXTRAS["published"] = ["huggingface_hub>=0.20", "torch>=2.6"]
-EXTRAS["test"] = [*EXTRAS["caffe"], *EXTRAS["onnx"], *EXTRAS["video"], "onnx", *TESTS]
+EXTRAS["test"] = [*EXTRAS["caffe"], *EXTRAS["onnx"], *EXTRAS["video"], *TESTS]
 
 
 class BuildWithShippedFiles(build_py):

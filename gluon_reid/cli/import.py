@@ -4,7 +4,7 @@ import argparse
 
 from gluon_reid.core.errors import DataError, printable
 from gluon_reid.core.files import expand
-from gluon_reid.core.overwriting import refuse_overwriting
+from gluon_reid.core.overwriting import refuse_other_kind
 from gluon_reid.core.threads import use_threads
 from gluon_reid.models.published import hub
 
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", help="the checkpoint to write, such as model.safetensors")
     for side in ("--height", "--width"):
         parser.add_argument(side, type=int, metavar="PIXELS", help="if not its makers' usual size")
+    parser.add_argument("--pooling", choices=["average", "gem"], help="of fast-reid's weights")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -23,15 +24,15 @@ def run(args: argparse.Namespace) -> int:
     from gluon_reid.models.file_kinds import Kind, kind_of
     from gluon_reid.models.loading import load_model, model_file
     from gluon_reid.models.model import TrainedModel
-    from gluon_reid.models.published.importing import save_imported
+    from gluon_reid.models.published.importing import is_imported, save_imported
 
     source, out = model_file(args.weights), expand(args.out)
     if (kind := kind_of(source)) in (Kind.CHECKPOINT, Kind.BLOCK, Kind.ONNX):
         raise DataError(f"{source}: holds {kind.value}, which needs no import; use it as it is")
     if out.is_dir():
         raise DataError(f"{out}: is a folder; name the file, such as {out / 'model.safetensors'}")
-    refuse_overwriting(out, [source])
-    model = load_model(source, height=args.height, width=args.width)
+    refuse_other_kind(out, "an imported model", is_imported)
+    model = load_model(source, height=args.height, width=args.width, pooling=args.pooling)
     assert isinstance(model, TrainedModel)
     save_imported(model, out)
     print(

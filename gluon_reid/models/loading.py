@@ -1,7 +1,8 @@
 """Opens a model of any kind. MXNet is imported only for a file that needs it."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gluon_reid.backend import parse_contexts
 from gluon_reid.core.errors import DataError
@@ -10,44 +11,49 @@ from gluon_reid.core.frameworks import mxnet_is_installed, require_mxnet
 from gluon_reid.models.file_kinds import Kind, kind_of
 from gluon_reid.models.model import Model, require_size
 from gluon_reid.models.onnx_models import load_onnx
-from gluon_reid.models.published import locate
+from gluon_reid.models.published.hub import locate
 from gluon_reid.models.tensor_files import CHECKPOINT
 
 
 def load_model(
-    path: PathLike | None = None,
+    path: PathLike,
     context: Any = None,
     *,
     height: int | None = None,
     width: int | None = None,
-    mean: Any = None,
-    std: Any = None,
-    source: PathLike | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    output: str | None = None,
+    pooling: Literal["average", "gem"] | None = None,
 ) -> Model:
-    """The model in a run's folder, a checkpoint, published weights, a saved block or ONNX.
+    """Open a run's folder, a checkpoint, published weights, a saved block or an ONNX file.
 
-    A short name, such as "osnet_ain_x1_0_msmt17", fetches its makers' weights.
-
-    `source` is another name for `path`. `context` is a context, a name such as "gpu0", or a list
-    of them. `height` and `width` replace the model's own input size. `mean` and `std` are for an
-    ONNX file, which may not record them.
+    Args:
+        path: The folder or file, or a short name such as "osnet_ain_x1_0_msmt17".
+        context: A context, a name such as "gpu0", or a list of them. The default is the CPU.
+        height: Replaces the model's own input height.
+        width: Replaces its input width.
+        mean: For an ONNX file, what is subtracted from pixels that run from 0 to 1.
+        std: For an ONNX file, what they are then divided by.
+        output: For an ONNX file, the name of the output that holds the features.
+        pooling: For fast-reid's weights, where neither their name nor a config tells it.
 
     Example::
 
         model = load_model("model.onnx")
         features = model.encode(["a.jpg", "b.jpg"])
     """
-    given = [each for each in (path, source) if each is not None]
-    if len(given) != 1:
-        raise TypeError("load_model() takes one model, as its first argument")
     require_size(**{n: v for n, v in (("height", height), ("width", width)) if v is not None})
-    file = model_file(given[0])
+    file = model_file(path)
     kind = kind_of(file)
+    if pooling and kind in (Kind.ONNX, Kind.CHECKPOINT, Kind.BLOCK):
+        raise DataError(f"{file}: holds {kind.value}, whose pooling is known; leave that out")
     if kind is Kind.ONNX:
-        return load_onnx(file, context, height, width, mean, std)
-    if mean is not None or std is not None:
+        return load_onnx(file, context, height, width, mean, std, output)
+    if mean is not None or std is not None or output:
         raise DataError(
-            f"{file}: holds {kind.value}, whose normalisation is known; leave out mean and std"
+            f"{file}: holds {kind.value}, and only an ONNX file needs mean, std or output; leave "
+            "them out"
         )
     if not mxnet_is_installed():
         raise ImportError(
@@ -55,7 +61,8 @@ def load_model(
             "where it is, write an ONNX file with `gluon-reid export`, which runs anywhere"
         )
     require_mxnet(str(file))
-    return _load_in_mxnet(file, kind, parse_contexts(context or "cpu", "mxnet"), height, width)
+    contexts = parse_contexts(context or "cpu", "mxnet")
+    return _load_in_mxnet(file, kind, contexts, height, width, pooling)
 
 
 def model_file(source: PathLike) -> Path:
@@ -67,7 +74,12 @@ def model_file(source: PathLike) -> Path:
 
 
 def _load_in_mxnet(
-    file: Path, kind: Kind, contexts: list[Any], height: int | None, width: int | None
+    file: Path,
+    kind: Kind,
+    contexts: list[Any],
+    height: int | None,
+    width: int | None,
+    pooling: str | None,
 ) -> Model:
     from gluon_reid.models.checkpoints import load_checkpoint
     from gluon_reid.models.published.importing import load_published
@@ -77,4 +89,4 @@ def _load_in_mxnet(
         return load_block(file, contexts, height, width)
     if kind is Kind.CHECKPOINT:
         return load_checkpoint(file, contexts, height, width)
-    return load_published(file, contexts, height, width)
+    return load_published(file, contexts, height, width, pooling)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gluon_reid import transforms
 from gluon_reid.backend.contexts import is_one_context
-from gluon_reid.core.errors import DataError, DataWarning, import_extra, raise_if_exhausted
+from gluon_reid.core.errors import DataError, import_extra, raise_if_exhausted
 from gluon_reid.core.threads import available_cores
 from gluon_reid.models.model import Levels, Model
+from gluon_reid.models.onnx_graphs import expected_normalisation
 from gluon_reid.models.tensor_files import HeldOut
 
 RECORD_KEY, RECORD_VERSION = "preprocessing", 1
 
+_FEATURES = re.compile("feat|embed", re.IGNORECASE)
+_CLASS_SCORES = re.compile("logit|softmax|prob", re.IGNORECASE)
 _TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
 # Protobuf's bytes for the entry that names a file of external weights: the key, then a length.
 _LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
@@ -40,7 +41,9 @@ class _Record:
 class OnnxNetwork:
     """A session as a function of NCHW batches of any length. `size` has None for a free side."""
 
-    def __init__(self, source: Path | bytes, context: Any = None, where: object = "") -> None:
+    def __init__(
+        self, source: Path | bytes, context: Any = None, where: object = "", output: str = ""
+    ) -> None:
         self._where = where or source
         self.session = _session(source, context, self._where)
         inputs, outputs = self.session.get_inputs(), self.session.get_outputs()
@@ -57,14 +60,8 @@ class OnnxNetwork:
             )
         self._input, self._dtype, self._batch = inputs[0].name, _TYPES[inputs[0].type], shape[0]
         self.size = tuple(shape[1:3] if self._channels_last else shape[2:])
-        names = [output.name for output in outputs]
-        named = [name for name in names if re.search("feat|embed", name, re.IGNORECASE)]
-        self._output = (named or names)[0]
-        if len(names) > 1:
-            message = (
-                f"{self._where}: of its outputs {names}, '{self._output}' is taken as features"
-            )
-            warnings.warn(message, DataWarning, stacklevel=4)
+        self.outputs = [each.name for each in outputs]
+        self.output = _features_output(self.outputs, output, self._where)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         images = images.transpose(0, 2, 3, 1) if self._channels_last else images
@@ -79,7 +76,7 @@ class OnnxNetwork:
             images = np.resize(images, (self._batch, *images.shape[1:]))
         feed = {self._input: np.ascontiguousarray(images, self._dtype)}
         try:
-            (output,) = self.session.run([self._output], feed)
+            (output,) = self.session.run([self.output], feed)
         except Exception as error:  # its errors share no base of their own
             raise_if_exhausted(error)
             raise DataError(
@@ -88,6 +85,22 @@ class OnnxNetwork:
             ) from None
         # An export for one image may have squeezed that axis away.
         return np.atleast_2d(output)[:count]
+
+
+def _features_output(names: list[str], given: str, where: object) -> str:
+    """The output that is given, or the one that its name or being alone marks as the features."""
+    if given:
+        marked = [name for name in names if name == given]
+    else:
+        possible = [name for name in names if not _CLASS_SCORES.search(name)]
+        marked = possible if len(names) == 1 else list(filter(_FEATURES.search, possible))
+    if len(marked) != 1:
+        found = f"none is called {given!r}" if given else "it is not clear which is the features"
+        raise DataError(
+            f"{where}: of its outputs {names}, {found}; name it, as in output={names[-1]!r} "
+            "(--onnx-output)"
+        )
+    return marked[0]
 
 
 def _session(source: Path | bytes, context: Any, where: object) -> Any:
@@ -140,10 +153,16 @@ def onnx_files(path: Path) -> list[Path]:
 
 
 def load_onnx(
-    path: Path, context: Any, height: int | None, width: int | None, mean: Any, std: Any
+    path: Path,
+    context: Any,
+    height: int | None,
+    width: int | None,
+    mean: Any,
+    std: Any,
+    output: str | None,
 ) -> Model:
-    """The model in an ONNX file. One from elsewhere is taken to expect ImageNet's normalisation."""
-    network = OnnxNetwork(path, context)
+    """The model in an ONNX file, with the preprocessing that is given, recorded or evident."""
+    network = OnnxNetwork(path, context, output=output or "")
     record = _record(network.session.get_modelmeta().custom_metadata_map, path)
     size = {}
     for name, given, fixed in zip(("height", "width"), (height, width), network.size, strict=True):
@@ -157,21 +176,17 @@ def load_onnx(
             raise DataError(
                 f"{path}: was exported for a {name} of {fixed}; leave out {name} {given}"
             )
-    if not record and mean is None and std is None:
-        warnings.warn(
-            f"{path}: does not say how to normalise images, so ImageNet's mean and deviation are "
-            "used; give mean= and std= (--mean and --std) to choose",
-            DataWarning,
-            stacklevel=3,
-        )
-    mean = getattr(record, "mean", transforms.IMAGENET_MEAN) if mean is None else mean
-    std = getattr(record, "std", transforms.IMAGENET_STD) if std is None else std
+    if mean is None or std is None:
+        own = (record.mean, record.std) if record else expected_normalisation(path)
+        mean, std = own[0] if mean is None else mean, own[1] if std is None else std
     model = Model(network, mean=mean, std=std, **size)  # type: ignore[arg-type]
     layout = model.height, model.width, model.mean, model.std
     if record and layout == (record.height, record.width, record.mean, record.std):
         model.identity = record.model
     else:
         digest = hashlib.sha256(repr(layout).encode())
+        if output and output != [*filter(_FEATURES.search, network.outputs), *network.outputs][0]:
+            digest.update(output.encode())  # stored galleries name the usual output by no word
         for file in onnx_files(path):
             digest.update(file.read_bytes())
         model.identity = digest.hexdigest()[:16]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gluon_reid as gr
-from tests.models.onnx_files import region_means, write_onnx
+from tests.models.onnx_files import region_means, write_onnx, write_steps
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 4, 4, 3), np.uint8)
 SIZE, LEVELS = {"height": 16, "width": 8}, {"mean": 0.5, "std": (0.2, 0.3, 0.4)}
@@ -26,11 +26,58 @@ RECORD = {"version": 1, "model": "abc", **SIZE, "mean": [0.5] * 3, "std": [0.2, 
     ],
 )
 def test_a_strangers_file_runs_whatever_its_batch_size_and_name(shape, dtype, tmp_path):
-    with pytest.warns(gr.DataWarning, match="ImageNet's mean"):
-        model = gr.load_model(write_onnx(tmp_path / "weights.bin", shape, dtype))
-    expected = gr.Model(region_means, **SIZE).encode(IMAGES)
+    path = write_onnx(tmp_path / "weights.bin", shape, dtype)
+    with pytest.raises(gr.DataError, match=r"how to normalise images; give mean= and std="):
+        gr.load_model(path)
+    model = gr.load_model(path, **LEVELS)
+    expected = gr.Model(region_means, **SIZE, **LEVELS).encode(IMAGES)
     np.testing.assert_allclose(model.encode(IMAGES), expected, atol=2e-3)
     assert model.encode([]).shape == (0, 12)
+
+
+MEAN, STD = np.array(gr.transforms.IMAGENET_MEAN), np.array(gr.transforms.IMAGENET_STD)
+
+
+def assert_normalised_once(path, **options):
+    expected = gr.Model(lambda batch: batch.mean(axis=(2, 3)), **SIZE).encode(IMAGES)
+    np.testing.assert_allclose(gr.load_model(path, **options).encode(IMAGES), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("Sub", 255 * MEAN), ("Div", 255 * STD)],  # fast-reid's
+        [("Sub", MEAN), ("Div", STD)],
+        [("Div", 255), ("Sub", MEAN), ("Mul", 1 / STD)],
+        [("Mul", 1 / 255 / STD), ("Add", -MEAN / STD)],
+    ],
+)
+@pytest.mark.parametrize("as_nodes", [False, True])
+def test_a_graph_that_normalises_gets_plain_pixels(steps, as_nodes, tmp_path):
+    assert_normalised_once(write_steps(tmp_path / "m.onnx", steps, as_nodes=as_nodes))
+
+
+def test_a_graph_for_bgr_is_refused(tmp_path):
+    with pytest.raises(gr.DataError, match="BGR"):
+        gr.load_model(write_steps(tmp_path / "m.onnx", [("Sub", 255 * MEAN[::-1])]))
+
+
+def test_torchreids_export_is_known_by_its_names(tmp_path):
+    assert_normalised_once(path := write_steps(tmp_path / "osnet_x1_0_msmt17.onnx", []))
+    with pytest.raises(gr.DataError, match="mean= and std="):
+        gr.load_model(path.rename(tmp_path / "other.onnx"))
+
+
+def test_the_features_are_the_output_that_is_named_so_or_given(tmp_path):
+    def written(*outputs):
+        return write_steps(tmp_path / "m.onnx", [("Sub", MEAN), ("Div", STD)], outputs)
+
+    assert_normalised_once(written("scores", "features"))
+    for outputs in (["a", "b"], ["logits"], ["local_feat", "global_feat"]):
+        with pytest.raises(gr.DataError, match=r"of its outputs.*output="):
+            gr.load_model(written(*outputs))
+    assert_normalised_once(path := written("a", "b"), output="b")
+    assert gr.load_model(path, output="a").identity != gr.load_model(path, output="b").identity
 
 
 def test_a_free_size_must_be_given_and_a_fixed_one_kept(tmp_path):

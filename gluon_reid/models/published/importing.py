@@ -1,6 +1,5 @@
 """A published file as one of our networks."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,12 +8,13 @@ import mxnet as mx
 import numpy as np
 
 from gluon_reid import transforms
-from gluon_reid.core.errors import DataWarning
+from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike
 from gluon_reid.models.checkpoints import (
     VERSION,
     Header,
     network_weights,
+    read_header,
     trained_model,
     write_checkpoint,
 )
@@ -23,23 +23,27 @@ from gluon_reid.models.model import Levels, TrainedModel
 from gluon_reid.models.network import ReidModel
 from gluon_reid.models.published.makers import FAST_REID, Weights
 from gluon_reid.models.published.weight_files import read_arrays
+from gluon_reid.models.tensor_files import TensorFile
 
 
 def load_published(
-    path: Path, contexts: Sequence[mx.Context], height: int | None = None, width: int | None = None
+    path: Path,
+    contexts: Sequence[mx.Context],
+    height: int | None = None,
+    width: int | None = None,
+    pooling: str | None = None,
 ) -> TrainedModel:
     """The network that a file's arrays belong to, filled with every one of them."""
     source = Weights(path, read_arrays(path))
-    layout = source.layout()
-    if source.maker is FAST_REID and layout["pooling"] == "gem" and not height:
-        layout["height"] = 384 if "heads.pool_layer.p" in source.arrays else 256
-        warnings.warn(
-            f"{path}: does not record its input size, and fast-reid trains such networks at two; "
-            f"took height {layout['height']}. Pass height=384 for SBS, or height=256 for AGW",
-            DataWarning,
-            stacklevel=2,
+    given = {"height": height, "width": width, "pooling": pooling}
+    layout = source.layout() | {key: value for key, value in given.items() if value}
+    if source.maker is FAST_REID and (unknown := [key for key in given if key not in layout]):
+        raise DataError(
+            f"{path}: fast-reid's weights do not record their {', '.join(unknown)}; keep the "
+            "makers' name for the file, put its run's config.yaml beside it, or give height=, "
+            "width= and pooling= (--height, --width, --pooling): 256, 128 and average for BoT; "
+            "256, 128 and gem for AGW; 384, 128 and gem for SBS; 256, 256 and gem for vehicles"
         )
-    layout.update({key: size for key, size in (("height", height), ("width", width)) if size})
     config = config_from_dict({"model": layout}, str(path))
     config = replace(config, model=replace(config.model, weights=None))
     model = ReidModel(config.model, 1, contexts)
@@ -51,8 +55,8 @@ def load_published(
     weights = source.take(shapes, f"it was taken for {network}; {remedy}")
     source.refuse(source.left_over(shapes), network, remedy)
     model.set_weights({f"network.{name}": value for name, value in weights.items()})
-    mean = _colour(source, "pixel_mean", transforms.IMAGENET_MEAN)
-    std = _colour(source, "pixel_std", transforms.IMAGENET_STD)
+    mean = _levels(source, "mean", transforms.IMAGENET_MEAN)
+    std = _levels(source, "std", transforms.IMAGENET_STD)
     return trained_model(model.network, network_weights(model.network), config, mean, std, path)
 
 
@@ -62,9 +66,15 @@ def save_imported(model: TrainedModel, path: PathLike) -> None:
     write_checkpoint(path, network_weights(model.network), header)
 
 
-def _colour(source: Weights, key: str, default: Levels) -> Levels:
+def is_imported(path: Path) -> bool:
+    """Whether `save_imported` wrote the file. A trained checkpoint cannot be made again."""
+    with TensorFile(path) as file:
+        return not read_header(file)[0].steps_done
+
+
+def _levels(source: Weights, name: str, default: Levels) -> Levels:
     """fast-reid's older files hold their normalisation, for values up to 255."""
-    if np.size(source.arrays.get(key, 0)) != 3:
-        return default
-    red, green, blue = (round(float(value) / 255, 6) for value in source.arrays[key].flat)
+    if np.size(stored := source.arrays.get(f"pixel_{name}", 0)) != 3:
+        return source.settings.get(name, default)
+    red, green, blue = (round(float(value) / 255, 6) for value in np.ravel(stored))
     return red, green, blue

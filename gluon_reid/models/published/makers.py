@@ -10,6 +10,7 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.models.config import OSNETS, RESNET_BLOCKS, ZOO
+from gluon_reid.models.published import fast_reid
 
 
 class Maker(NamedTuple):
@@ -24,6 +25,7 @@ class Maker(NamedTuple):
 
 
 _FAST_HEAD = {"neck": ("heads.bottleneck.0", "heads.bnneck"), "pool": ("heads.pool_layer",)}
+_FAST_LAYOUT = ("height", "width", "pooling", "last_stride")
 OURS = Maker("gluon_reid", "network.", {})
 TORCHREID = Maker("torchreid", "", {})
 BAG_OF_TRICKS = Maker("bag of tricks", "base.", {"neck": ("bottleneck",)})
@@ -62,6 +64,7 @@ class Weights:
         else:
             self.maker = FAST_REID if self._has(r"backbone\.") else TORCHREID
         self._from_gluon = self._has(r".*\.gamma$")
+        self.settings = fast_reid.known_settings(self.path) if self.maker is FAST_REID else {}
 
     def key(self, name: str) -> str:
         """What the file calls, or would call, our array `name`."""
@@ -120,9 +123,10 @@ class Weights:
         layout["neck"] = self._has(r"bottleneck\.|heads\.(bottleneck|bnneck)\.")
         if self.maker is BAG_OF_TRICKS:
             return layout | {"stem": "torchvision" if ibn else "bag_of_tricks"}
-        non_local = self._has(r"backbone\.NL_")
-        pooling = "gem" if non_local or self._has(r"heads\.pool_layer\.p$") else "average"
-        return layout | {"stem": "fast_reid", "non_local": non_local, "pooling": pooling}
+        layout |= {"stem": "fast_reid", "non_local": self._has(r"backbone\.NL_")}
+        layout |= {key: self.settings[key] for key in _FAST_LAYOUT if key in self.settings}
+        # A learnt power is among the arrays. A fixed one leaves no trace, like an average.
+        return layout | ({"pooling": "gem"} if self._has(r"heads\.pool_layer\.p$") else {})
 
     def _osnet(self) -> dict[str, Any]:
         form = "ain" if self._has(r"pool2\.") else "ibn" if self._has(r".*\.IN\.") else ""

@@ -1,6 +1,8 @@
 """Other projects' weights give their makers' features, or an error that names the key."""
 
+import gzip
 import os
+from pathlib import Path
 
 import mxnet as mx
 import numpy as np
@@ -26,9 +28,26 @@ def features(model):
 @pytest.mark.parametrize("network", recorded())
 @pytest.mark.slow
 def test_features_equal_those_of_the_makers_definition(network, tmp_path):
-    model = gr.load_model(saved(state_dict(network), tmp_path), **SIZE)
+    pooling = "average" if network == "fast_bot" else None
+    model = gr.load_model(saved(state_dict(network), tmp_path), **SIZE, pooling=pooling)
     expected = np.array(recorded()[network]["features"])
     np.testing.assert_allclose(features(model)[:, :32], expected, atol=1e-4 * abs(expected).max())
+
+
+@pytest.mark.slow
+def test_fast_reids_settings_come_from_its_name_or_its_config_or_are_asked_for(tmp_path):
+    def settings(path):
+        model = gr.load_model(path)
+        return model.height, model.width, model.config.model.pooling, model.mean[0]
+
+    path = saved(state_dict("fast_bot"), tmp_path)
+    with pytest.raises(gr.DataError, match=r"do not record their pooling;.*pooling="):
+        gr.load_model(path, **SIZE)
+    (tmp_path / "base.yml").write_text("MODEL:\n  HEADS: {POOL_LAYER: GeneralizedMeanPooling}")
+    config = "_BASE_: base.yml\nINPUT:\n  SIZE_TEST: (64, 32)\nMODEL:\n  PIXEL_MEAN: [51, 1, 1]"
+    (tmp_path / "config.yaml").write_text(config)
+    assert settings(path) == (64, 32, "gem", 0.2)
+    assert settings(path.rename(tmp_path / "vehicleid_bot_R50.pth")) == (256, 256, "gem", 0.485)
 
 
 def test_subnormal_weights_become_zeros(tmp_path):
@@ -87,6 +106,11 @@ def test_import_keeps_features_and_identity_and_never_replaces_its_source(tmp_pa
     assert published.identity == imported.identity
     np.testing.assert_array_equal(features(published), features(imported))
     assert main(["import", source, source]) == main(["import", out, source]) == 1
+    assert main(["import", source, out, "--height", "64", "--width", "32"]) == 0
+    trained = gzip.decompress((Path(__file__).parents[1] / "version2.safetensors.gz").read_bytes())
+    for content in (trained, b"\xff\xd8\xff a photo"):
+        Path(out).write_bytes(content)
+        assert main(["import", source, out]) == 1 and Path(out).read_bytes() == content
 
 
 @pytest.mark.slow
