@@ -1,7 +1,7 @@
 """The settings of a training run, as typed dataclasses. Defaults are the "bag of tricks" recipe."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -12,6 +12,8 @@ Side = Annotated[int, Meta(ge=16, le=4096)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e6)]
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Pattern = str | dict[str, str] | None
+Columns = dict[str, str | int] | None
 
 RESNET_BLOCKS = {
     18: (2, 2, 2, 2),
@@ -42,7 +44,11 @@ class SyntheticConfig:
 
 @dataclass(frozen=True)
 class DataConfig:
-    """Where the images are. Training joins all the roots; the first is the one scored."""
+    """Where the images are. Training joins all the roots; the first is the one scored.
+
+    The keys from `ignore_cameras` on are options of `open_reid`. `kind`, `pattern` and `columns`
+    hold for every root, or are a list with an entry for each.
+    """
 
     roots: tuple[str, ...] = ()
     synthetic: SyntheticConfig | None = None
@@ -59,6 +65,16 @@ class DataConfig:
     min_width: Count = 0
     track_classes: tuple[str, ...] = ()
     query_gap: Annotated[int, Meta(ge=2, le=10**9)] = 30
+    first_frame: Count | None = None
+    kind: str | list[str | None] | None = None
+    pattern: Pattern | list[Pattern] = None
+    columns: Columns | list[Columns] = None
+
+    def options(self, root: int = 0) -> dict[str, Any]:
+        """The keywords of `open_reid` for the root at this index, less those at their defaults."""
+        own = {k: v[root] if isinstance(v, list) else v for k, v in asdict(self).items()}
+        del own["roots"], own["synthetic"], own["validation_identities"]
+        return {key: value for key, value in own.items() if value != getattr(DataConfig, key)}
 
 
 @dataclass(frozen=True)

@@ -228,7 +228,7 @@ class Run:
             for key, (old, new) in differences(
                 checkpoints.read_config(self._checkpoint), self.config
             ).items()
-            if not key.startswith(_FREE_KEYS) and {old, new} != imagenet
+            if not key.startswith(_FREE_KEYS) and {str(old), str(new)} != imagenet
         ]
         if changes:
             raise DataError(
