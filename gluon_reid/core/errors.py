@@ -1,5 +1,6 @@
 """Complaints about data, and the tally of what a reader skipped or repaired."""
 
+import difflib
 import errno
 import re
 import warnings
@@ -142,6 +143,13 @@ def require_int(name: str, value: object, minimum: int = 1) -> None:
     whole = hasattr(value, "__index__") and not isinstance(value, bool)
     if not whole or value < minimum:  # type: ignore[operator]
         raise DataError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+
+
+def suggestion(typed: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else all."""
+    names = list(known)
+    close = difflib.get_close_matches(str(typed).lower(), names, 1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"
 
 
 def import_extra(module: str) -> ModuleType:
