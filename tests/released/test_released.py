@@ -11,34 +11,48 @@ from gluon_reid.packing.header import read_header
 from tests.released import surface
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "0.1.0.json").read_text())
+RELEASED = json.loads((HERE / "0.2.0.json").read_text())
+# CHANGELOG.md has the upgrade step of each.
+BREAKS = {("gluon_reid:load_model", "source"), ("gluon_reid:load_model", "path"), "--format"}
 
 
 def positional(parameters):
     return [each.split()[0] for each in parameters if " POSITIONAL" in each]
 
 
+def changes(name, before, now):
+    """The parameters that a released call could trip over."""
+    order = positional(before)
+    if positional(now)[: len(order)] != order:
+        yield name, "their order"
+    kept = {each.split()[0]: each.split(maxsplit=2)[1:] for each in now}
+    takes_any = any(kind == "VAR_KEYWORD" for kind, _ in kept.values())
+    for parameter, kind, default in (each.split(maxsplit=2) for each in before):
+        if "VAR" in kind or (takes_any and parameter not in kept):
+            continue
+        new_kind, new_default = kept.pop(parameter, (None, None))
+        if new_kind not in (kind, "POSITIONAL_OR_KEYWORD") or default not in (
+            "required",
+            new_default,
+        ):
+            yield name, parameter
+    for parameter, (kind, default) in kept.items():
+        if default == "required" and "VAR" not in kind:
+            yield name, parameter
+
+
 @pytest.mark.mxnet
 def test_names_and_their_parameters_are_kept():
-    now = surface.names()
-    assert RELEASED["names"].keys() - now.keys() == set()
-    for name, before in RELEASED["names"].items():
-        order = positional(before)
-        assert positional(now[name])[: len(order)] == order, name
-        kept = {each.split()[0]: each.split(maxsplit=2)[1:] for each in now[name]}
-        for parameter, kind, default in (each.split(maxsplit=2) for each in before):
-            new_kind, new_default = kept.pop(parameter, (None, None))
-            assert new_kind in (kind, "POSITIONAL_OR_KEYWORD"), (name, parameter)
-            assert default in ("required", new_default), (name, parameter)
-        added = [
-            n for n, (kind, default) in kept.items() if default == "required" and "VAR" not in kind
-        ]
-        assert added == [], name
+    now, before = surface.names(), RELEASED["names"]
+    broken = {*(before.keys() - now.keys())}
+    for name in before.keys() & now.keys():
+        broken.update(changes(name, before[name], now[name]))
+    assert broken - BREAKS == set()
 
 
 def test_flags_and_config_keys_are_kept():
     for command, flags in RELEASED["flags"].items():
-        assert set(flags) <= set(surface.flags(command)), command
+        assert set(flags) - BREAKS <= set(surface.flags(command)), command
     assert set(RELEASED["keys"]) <= set(surface.config_keys())
 
 
