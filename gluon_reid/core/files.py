@@ -16,9 +16,10 @@ PathLike = str | os.PathLike[str]
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"),
-    *(".jfif", ".jpe", ".pbm", ".pnm"),
+    *(".jfif", ".jpe", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".hif"),
 )
 MAX_DEPTH = 64
+SECOND_NAMES = "links skipped as second names of a file or folder"
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 
@@ -56,7 +57,8 @@ def list_files(
     """The sorted names of such files in `folder`, relative to it and with forward slashes.
 
     A recursive listing follows links, and has each real file once, under the name that crosses
-    the fewest. The links that it leaves out are counted in `report`, or else in a warning.
+    the fewest. The links that it leaves out are counted in `report`, or else in a warning. A
+    broken link that may have led to a folder is an error.
 
     `every_name` is for callers that choose files by their names: it keeps the second names that
     links give, and counts nothing. Pass what was chosen through `distinct_files`.
@@ -112,7 +114,7 @@ def distinct_files(folder: PathLike, names: Sequence[str], report: Report) -> li
     kept = set(chosen.values())
     for name in names:
         if name not in kept:
-            report.repaired("links skipped as second names of a file", os.path.join(folder, name))
+            report.repaired(SECOND_NAMES, os.path.join(folder, name))
     return [name for name in names if name in kept]
 
 
@@ -128,7 +130,7 @@ def _walk(
         links, prefix, path, real = heapq.heappop(pending)
         is_repeat = real in listed
         if is_repeat and not every_name:
-            report.repaired("links skipped as second names of a folder", path)
+            report.repaired(SECOND_NAMES, path)
             continue
         listed.add(real)
         if prefix.count("/") > MAX_DEPTH:
@@ -138,14 +140,19 @@ def _walk(
             )
         for entry in _entries(path):
             if not _is_folder(entry):
-                if entry.is_symlink() and "." not in entry.name and not os.path.exists(entry):
-                    report.repaired("links skipped as they lead nowhere", entry.path)
+                may_be_folder = entry.is_symlink() and "." not in entry.name
+                if may_be_folder and not every_name and not os.path.exists(entry):
+                    report.error(
+                        entry.path,
+                        "the link leads nowhere, so a folder of the data may be missing; restore "
+                        "or mount what it leads to, or remove the link",
+                    )
                 yield prefix, entry
                 continue
             target = os.path.realpath(entry)
             is_link = target != os.path.join(real, entry.name)  # Windows' junctions too
             if is_link and any(Path(inner).is_relative_to(target) for inner in (real, root)):
-                report.repaired("links skipped as they lead to a folder above", entry.path)
+                report.note("links skipped as they lead to a folder above", entry.path)
             elif not (is_link and is_repeat):  # each link is followed once at most
                 inside = (links + is_link, f"{prefix}{entry.name}/", entry.path, target)
                 heapq.heappush(pending, inside)

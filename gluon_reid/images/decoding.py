@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageFile
 
-from gluon_reid.core.errors import DataError, DataWarning, raise_if_exhausted
+from gluon_reid.core.errors import DataError, DataWarning, import_extra, raise_if_exhausted
 from gluon_reid.core.files import PathLike, read_bytes
 from gluon_reid.core.threads import after_fork
 from gluon_reid.images import jpeg, png
@@ -18,12 +18,16 @@ from gluon_reid.images.alpha import without_alpha
 from gluon_reid.images.limits import MAX_IMAGE_BYTES, check_size, too_large
 
 # Not every format that Pillow knows: it hands some, such as EPS, to an interpreter.
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF")
+_HEIF_BRANDS = b"heic heix heim heis hevc hevx mif1 msf1".split()
 _ORIENTATION_TAG = 0x0112
 
 
 def read_image(path: PathLike) -> np.ndarray:
     """The image in a file as upright RGB uint8, height x width x 3.
+
+    Args:
+        path: A JPEG, PNG, BMP, WebP, TIFF, GIF, PPM, AVIF or HEIC file, whatever its suffix.
 
     >>> gr.read_image(gr.Market1501("market").paths[0]).shape
     (128, 64, 3)
@@ -32,7 +36,7 @@ def read_image(path: PathLike) -> np.ndarray:
 
 
 def decode_image(data: bytes, name: object = "image") -> np.ndarray:
-    """The same from a file's bytes. `name` says in errors where they came from."""
+    """Decode an image file's bytes as `read_image` does. `name` says in errors where they came from."""
     data = bytes(data)
     if not data:
         raise DataError(f"{name}: the file is empty; restore it, or remove it from the dataset")
@@ -58,7 +62,7 @@ def decode_reduced(data: bytes, name: object, reduction: int) -> np.ndarray:
 
 
 def image_size(path: PathLike) -> tuple[int, int]:
-    """The upright height and width, from the header alone."""
+    """An image's upright height and width, from its file's header alone."""
     if not os.path.isfile(path):
         raise DataError(f"{path}: there is no such file; restore it, or correct the path")
     with _naming_failures(path), open(path, "rb") as file:
@@ -66,7 +70,7 @@ def image_size(path: PathLike) -> tuple[int, int]:
 
 
 def encoded_size(data: bytes, name: object = "image") -> tuple[int, int]:
-    """The same from a file's bytes."""
+    """An image's upright height and width, from its file's bytes."""
     with _naming_failures(name):
         return _upright_size(io.BytesIO(data), name)
 
@@ -81,14 +85,14 @@ def _upright_size(file: BinaryIO, name: object) -> tuple[int, int]:
 def _naming_failures(name: object) -> Iterator[None]:
     try:
         yield
-    except (DataError, DataWarning):  # a warning is raised where the user asks for that
+    except (DataError, DataWarning, ImportError):  # a warning is raised if the user asks for that
         raise
     except Image.DecompressionBombError as error:
         raise too_large(name, "too many") from error
     except Exception as error:  # decoders raise many kinds on damaged input
         raise_if_exhausted(error)
         unknown = isinstance(error, Image.UnidentifiedImageError)
-        cause = f"it is none of {', '.join(_FORMATS)}" if unknown else error
+        cause = f"it is none of {', '.join(_FORMATS)}, HEIC" if unknown else error
         raise DataError(
             f"{name}: the image is truncated or damaged ({cause}); "
             "restore it, or remove it from the dataset"
@@ -96,13 +100,22 @@ def _naming_failures(name: object) -> Iterator[None]:
 
 
 def _open(file: BinaryIO, name: object) -> ImageFile.ImageFile:
-    image = Image.open(file, formats=_FORMATS)
+    try:
+        image = Image.open(file, formats=_FORMATS)
+    except Image.UnidentifiedImageError:
+        file.seek(0)
+        brands = file.read(12)
+        if brands[4:8] != b"ftyp" or brands[8:] not in _HEIF_BRANDS:
+            raise
+        file.seek(0)
+        # Not registered with Pillow, which would replace the user's own plugin. It turns upright.
+        image = import_extra("pi_heif").HeifImageFile(file)
     check_size(image.height, image.width, name)
     return image
 
 
 def _orientation(image: Image.Image) -> int:
-    """From the header's EXIF block. Pillow turns a TIFF upright by itself."""
+    """The orientation in the header's EXIF block. Pillow turns a TIFF upright by itself."""
     exif = Image.Exif()
     try:
         exif.load(image.info.get("exif", b""))
@@ -124,7 +137,7 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def _loaded(image: ImageFile.ImageFile, data: bytes) -> Image.Image:
-    """Pillow leaves black whatever a file has no data for."""
+    """Load the pixels, and refuse a file that lacks some, which Pillow would leave black."""
     if image.format == "TIFF":
         boxes = [tile[1] for tile in image.tile if tile[1]]
         covered = sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)

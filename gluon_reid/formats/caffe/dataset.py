@@ -65,9 +65,13 @@ class CaffeLmdbDataset(ImageDataset):
     """The Datums of an LMDB folder, in the order of their keys, as `LabelledSample(image, label)`.
 
     Encoded Datums, and raw ones of one or three channels, give RGB uint8. Others give height x
-    width x channels, of uint8 or float32. Three channels are taken for Caffe's BGR and reversed,
-    unless `channel_order` is "rgb". The folder may be read-only, and any number of threads and
-    processes may read at once.
+    width x channels, of uint8 or float32. Any number of threads and processes may read at once.
+
+    Args:
+        path: The database's folder, which may be read-only.
+        transform: Applied to each sample.
+        channel_order: How raw Datums of three channels are stored: Caffe's "bgr", or "rgb".
+        report: Takes what the reader finds.
 
     Example::
 

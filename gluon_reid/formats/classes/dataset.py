@@ -1,4 +1,4 @@
-"""Images that are labelled by the folder they are in."""
+"""Datasets of images that each have one label."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,25 +10,14 @@ from gluon_reid.core.errors import Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.samples import LabelledSample
 from gluon_reid.datasets.image import ImageDataset
-from gluon_reid.formats.classes.reader import class_root, read_class_folders, report_outside_splits
-from gluon_reid.images import ImageFiles
+from gluon_reid.formats.classes.reader import ClassOptions, ClassReader
+from gluon_reid.formats.common.options import ColumnRoles
+from gluon_reid.images import ImageFiles, ImageStore
 from gluon_reid.transforms.engine.groups import Columns
 
 
-class ClassFolders(ImageDataset):
-    """Yields `LabelledSample(image, label)` from `root/<class>/` or `root/<split>/<class>/`.
-
-    Without a `split`, it holds every image. All splits number their classes alike, also when
-    `root` is the folder of one of them.
-
-    Attributes:
-        classes: The folders' names, in sorted order.
-        labels: Each image's index into `classes`.
-
-    Example::
-
-        train = ClassFolders("~/data/pets", "train")
-    """
+class LabelledImages(ImageDataset):
+    """Yields `LabelledSample(image, label)`. It has `classes` only if the labels have names."""
 
     columns = (*ImageDataset.columns, "labels")
 
@@ -36,28 +25,84 @@ class ClassFolders(ImageDataset):
 
     def __init__(
         self,
-        root: PathLike,
-        split: str | None = None,
+        images: ImageStore,
+        labels: np.ndarray,
+        classes: Sequence[str] | None,
         transform: Callable[..., Any] | None = None,
-        *,
-        report: Report | None = None,
     ) -> None:
-        folder = class_root(expand(root))
-        self.report = report or Report()
-        found = read_class_folders(folder, split, self.report)
-        if split is None:
-            report_outside_splits(folder, self.report)
-        super().__init__(ImageFiles(path_column(found.paths)), transform)
-        self.labels = frozen(found.labels, np.int64)
-        self.classes = found.classes
-        self.num_classes = len(found.classes)
-        self.report.warn(folder)
+        super().__init__(images, transform)
+        self.labels = frozen(labels)
+        if classes is not None:
+            self.classes, self.num_classes = tuple(classes), len(classes)
+        elif labels.dtype == np.int64:
+            self.num_classes = int(labels.max()) + 1
 
     def annotate(self, index: int, image: np.ndarray) -> LabelledSample:
-        return LabelledSample(image, int(self.labels[index]))
+        return LabelledSample(image, self.labels.item(index))
 
     def _annotations(self, indices: np.ndarray, sizes: np.ndarray) -> Sequence[Any]:
         return Columns(LabelledSample, self.labels[indices])
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {len(self):,} images, {self.num_classes:,} classes>"
+        classes = f", {self.num_classes:,} classes" if hasattr(self, "num_classes") else ""
+        return f"<{type(self).__name__}: {len(self):,} images{classes}>"
+
+
+class ClassFolders(LabelledImages):
+    """Images labelled by the folder that they are in, or by a table of files and classes.
+
+    Samples are `LabelledSample(image, label)`. All splits number their classes alike, also when
+    `root` is the folder of one of them.
+
+    Args:
+        root: Holds `<class>/` or `<split>/<class>/`, or tables such as `train/metadata.csv`.
+        split: Such as "train" or "val". By default, every image is read.
+        transform: Applied to each sample.
+        table: The table to read, in place of the folders and any other tables.
+        columns: The heading or position of "path", "label" and "split", where they are unclear.
+        classes: The classes in the order wanted. By default, all that occur, sorted.
+        encoding: That of the tables, if they are not Unicode.
+        skip_unmatched: Leave out images without a class, and rows without an image.
+        exact_names: Classes such as "a" and "A", or "07" and "7", are different.
+        report: Takes what the reader finds.
+
+    Attributes:
+        classes: The names of the classes.
+        labels: Each image's index into `classes`.
+
+    Example::
+
+        train = ClassFolders("~/data/pets", "train")
+    """
+
+    def __init__(
+        self,
+        root: PathLike,
+        split: str | None = None,
+        transform: Callable[..., Any] | None = None,
+        *,
+        table: PathLike | None = None,
+        columns: ColumnRoles | None = None,
+        classes: Sequence[str] | None = None,
+        encoding: str | None = None,
+        skip_unmatched: bool = False,
+        exact_names: bool = False,
+        report: Report | None = None,
+    ) -> None:
+        self.report = report or Report()
+        options = ClassOptions(table, columns, classes, encoding, skip_unmatched, exact_names)
+        reader = ClassReader(expand(root), options, self.report)
+        read = labelled_images(reader, split, self.report)
+        if split is None:
+            reader.refuse_strays()
+        super().__init__(read.images, read.labels, reader.classes, transform)
+        self.report.warn(reader.root)
+
+
+def labelled_images(reader: ClassReader, split: str | None, report: Report) -> LabelledImages:
+    """The dataset of one of a reader's splits, or with None of all."""
+    paths, labels = reader.read(split)
+    images = ImageFiles(path_column(paths))
+    dataset = LabelledImages(images, np.array(labels, np.int64), reader.classes)
+    dataset.report = report
+    return dataset

@@ -26,6 +26,12 @@ class ImageFolder(BareImages):
 
     A sample is the image itself.
 
+    Args:
+        root: The folder.
+        transform: Applied to each image.
+        skip_unmatched: Leave out pictures that cannot be decoded, such as a camera's raw files.
+        report: Takes what the reader finds.
+
     Example::
 
         photos = ImageFolder("~/photos", transform=transforms.reid_test())
@@ -36,11 +42,12 @@ class ImageFolder(BareImages):
         root: PathLike,
         transform: Callable[..., Any] | None = None,
         *,
+        skip_unmatched: bool = False,
         report: Report | None = None,
     ) -> None:
         folder = expand(root)
         self.report = report or Report()
-        names = list_photos(folder, self.report)
+        names = list_photos(folder, self.report, skip_unmatched=skip_unmatched)
         if not names:
             raise DataError(
                 f"{folder}: expected images ({', '.join(IMAGE_SUFFIXES)}), found none; "

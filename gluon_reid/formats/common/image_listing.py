@@ -10,7 +10,7 @@ from gluon_reid.formats.common.options import unmatched
 
 # What cameras, scanners and editors also save.
 UNDECODED = (
-    *(".heic", ".heif", ".hif", ".avif", ".jxl", ".jp2", ".j2k", ".jpx", ".jxr"),
+    *(".jxl", ".jp2", ".j2k", ".jpx", ".jxr"),
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".pef", ".srw"),
     *(".psd", ".tga", ".pcx", ".exr", ".dcm", ".qoi"),
 )

@@ -59,5 +59,5 @@ SKIP_UNMATCHED = Option(
     bool,
 )
 EXACT_NAMES = Option(
-    "exact_names", "names that differ only in case or leading zeros are different names", bool
+    "exact_names", "take names as they are, though they are spelled almost alike or look numbered", bool
 )

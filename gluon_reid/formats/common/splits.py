@@ -2,11 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from gluon_reid.core.errors import DataError, raise_if_exhausted
+from gluon_reid.core.errors import DataError, Report, raise_if_exhausted
 from gluon_reid.core.files import is_litter
+
+_Dataset = TypeVar("_Dataset")
 
 # What people call splits. In re-ID, "test" is divided into queries and a gallery unless queries
 # are given.
@@ -57,6 +61,23 @@ def pick_split(split: str, available: Sequence[str], where: object) -> str:
             return name
     found = f"choose from {', '.join(available)}, or" if available else "it has no splits, so"
     raise DataError(f"{where}: there is no split {split!r}; {found} pass split=None for everything")
+
+
+def by_stem(files: Collection[Path]) -> dict[str, Path]:
+    """Files that are each a split, by their stems. Those that share a stem keep their suffix."""
+    stems = Counter(file.stem for file in files)
+    return {file.stem if stems[file.stem] == 1 else file.name: file for file in files}
+
+
+def open_each(
+    sources: Mapping[str, Path], opener: Callable[[Path], _Dataset], report: Report
+) -> dict[str, _Dataset]:
+    """Open each split. A collecting `report` lists those that fail, and they are left out."""
+    splits = {}
+    for name, source in sources.items():
+        with report.attempt():
+            splits[name] = opener(source)
+    return splits
 
 
 def subfolders(folder: Path) -> list[Path]:

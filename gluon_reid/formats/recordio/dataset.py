@@ -60,6 +60,13 @@ class RecordIODataset(ImageDataset):
     `identities=True`, the label is its first number alone. Any number of threads and processes
     may read at once.
 
+    Args:
+        path: The `.rec` file.
+        transform: Applied to each sample.
+        identities: Keep only the first number of each label.
+        skip_unmatched: Leave out records that have no image, or that the `.idx` does not list.
+        report: Takes what the reader finds.
+
     Example::
 
         faces = RecordIODataset("faces/train.rec", transform=transforms.reid_train())
@@ -77,10 +84,11 @@ class RecordIODataset(ImageDataset):
         transform: Callable[..., Any] | None = None,
         *,
         identities: bool = False,
+        skip_unmatched: bool = False,
         report: Report | None = None,
     ) -> None:
         self.report = report or Report()
-        records = read_records(path, report=self.report)
+        records = read_records(path, self.report, skip_unmatched)
         super().__init__(RecordImages(records), transform)
         self.path = records.file.path
         self._stored_labels = stored = records.labels
@@ -118,8 +126,10 @@ class RecordIODataset(ImageDataset):
     ) -> DetectionDataset:
         """The same records as a detection set, with boxes in pixels. It reads every image's header.
 
-        Without `classes`, they are called by their numbers. `normalized` says that the file's
-        corners run from 0 to 1, as im2rec and GluonCV expect.
+        Args:
+            classes: The names of the classes. By default they are called by their numbers.
+            transform: Applied to each sample.
+            normalized: Whether the file's corners run from 0 to 1, as im2rec and GluonCV expect.
         """
         report, images = Report(self.report.collect), self.images
         names = list(images.paths)

@@ -19,6 +19,7 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.text import read_text
 from gluon_reid.formats.common.mapped import MappedFile
+from gluon_reid.formats.common.options import unmatched
 
 _MAGIC = 0xCED7230A
 _PART = struct.Struct("<II")
@@ -74,9 +75,8 @@ def is_recordio(path: PathLike) -> bool:
     return file.suffix.lower() == ".rec" and file.is_file()
 
 
-def read_records(path: PathLike, *, report: Report | None = None) -> Records:
+def read_records(path: PathLike, report: Report, skip_unmatched: bool = False) -> Records:
     """Find the images and labels of a `.rec` file, in the order of its `.idx` if it has one."""
-    report = report or Report()
     file = MappedFile(path)
     if file.numbers("<u4")[:1].tolist() != [_MAGIC]:
         raise DataError(
@@ -92,7 +92,9 @@ def read_records(path: PathLike, *, report: Report | None = None) -> Records:
     headers = _read_headers(file, offsets, remedy, report)
     sound = headers.footprints > 0
     if indexed and sound.all() and headers.footprints.sum() < len(file.data):
-        report.repaired("files with records that the .idx does not list, left out", index)
+        problem = f"does not list every record of {file.path.name}; delete it to read them all"
+        kind = "files with records that the .idx does not list, left out"
+        unmatched(report, skip_unmatched, index, problem, kind)
 
     starts = offsets + _PART.size + _HEADER_BYTES + 4 * headers.counts
     ends = offsets + _PART.size + headers.lengths
@@ -104,7 +106,9 @@ def read_records(path: PathLike, *, report: Report | None = None) -> Records:
     if ranges.any():
         report.note("header and identity records", count=int(ranges.sum()))
     if len(blank := np.flatnonzero(empty & ~ranges)):
-        report.repaired("records without an image, left out", f"record {blank[0]}", len(blank))
+        where, kind = f"{file.path}, record {blank[0]}", "records without an image, left out"
+        problem = "has a label and no image; write the file again"
+        unmatched(report, skip_unmatched, where, problem, kind, len(blank))
 
     rows = np.flatnonzero(sound & ~empty)
     split = np.isin(rows, list(headers.joined))

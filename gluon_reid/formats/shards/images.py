@@ -61,7 +61,7 @@ class ShardFile:
 
 
 class Shard(NamedTuple):
-    """What one file holds. `index` is its format's own record of where the images are."""
+    """What one file holds. `index` says where its images are: in it, or as `Strings` of paths."""
 
     file: ShardFile
     names: Strings
@@ -73,7 +73,7 @@ class Shard(NamedTuple):
 
 
 class ShardImages(ImageStore):
-    """Its `paths` are `SHARD#POSITION`. The `names` that the images had are only ever shown."""
+    """The images inside shards. `paths` are `SHARD#POSITION`, and `names` those they once had."""
 
     def __init__(self, shards: Sequence[Shard], spans: np.ndarray) -> None:
         self.files = [shard.file for shard in shards]

@@ -1,7 +1,7 @@
 """Which of a shard's columns are its image and its label, and what the labels stand for."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -9,30 +9,48 @@ import numpy as np
 from gluon_reid.core.errors import DataError, Report, shown
 from gluon_reid.core.text import name_key
 from gluon_reid.formats.shards.images import Shard
-from gluon_reid.formats.tables.reading import plain_name
-from gluon_reid.formats.text.reader import SURE_TEXT_HEADINGS
+from gluon_reid.formats.tables.columns import CLASS_HEADINGS, LABEL_HEADINGS, TEXT_HEADINGS, check_roles, given_columns, plain_name
+from gluon_reid.formats.common.options import ColumnRoles
 
 LabelKind = Literal["classes", "text", "none"]
 
 _LISTED = 10  # columns in a message
-_CLASSES = {"cls", "cls2", "class", "classid", "classname", "classlabel", "category"}
-_EITHER = {"label", "labels", "target"}
-_TEXTS = {*SURE_TEXT_HEADINGS, "txt", "gttxt", "sentence"}
+_CLASSES = {*CLASS_HEADINGS, "cls2"}
+_TEXTS = {*TEXT_HEADINGS, "txt", "gttxt"}
 
 
 @dataclass(frozen=True)
 class ShardOptions:
     """How to read shards. `open_shards` describes each."""
 
-    image_column: str | None = None
-    label_column: str | None = None
+    image_column: str | int | None = None
+    label_column: str | int | None = None
     label_kind: LabelKind | None = None
     encoding: str | None = None
+    skip_unmatched: bool = False
+    exact_names: bool = False
 
     def __post_init__(self) -> None:
         if self.label_kind not in (None, *get_args(LabelKind)):
             kinds = ", ".join(get_args(LabelKind))
             raise DataError(f"label_kind must be one of {kinds}, not {self.label_kind!r}")
+
+    def with_columns(self, columns: ColumnRoles | None, where: object) -> "ShardOptions":
+        """These options, with the columns that `columns=` names."""
+        given = check_roles(columns, ("image", "path", "label", "text"), where)
+        return replace(
+            self,
+            image_column=given.get("image", given.get("path", self.image_column)),
+            label_column=given.get("text", given.get("label", self.label_column)),
+            label_kind=self.label_kind or ("text" if "text" in given else None),
+        )
+
+    def by_name(self, header: Sequence[str], where: object) -> "ShardOptions":
+        """These options, with a file's own names in place of the positions of its columns."""
+        own = {"image": self.image_column, "label": self.label_column}
+        numbered = {role: column for role, column in own.items() if isinstance(column, int)}
+        positions = given_columns(numbered, header, len(header), where)
+        return self.with_columns({role: header[n] for role, n in positions.items()}, where)
 
 
 def choose_image(where: object, columns: Collection[str], options: ShardOptions) -> str:
@@ -58,15 +76,15 @@ def choose_label(
     if options.label_kind == "none":
         return None
     if options.label_column:
-        return options.label_column if options.label_column in columns else None
+        return str(options.label_column) if options.label_column in columns else None
 
     def named(names: Collection[str], among: Collection[str]) -> list[str]:
         return [column for column in among if _heading(column) in names]
 
     own = [column for column in columns if not column.startswith("json.")]
-    choices = [named(_EITHER, declared), list(declared)]
+    choices = [named(LABEL_HEADINGS, declared), list(declared)]
     for among in (own, columns):
-        choices += [named(names, among) for names in (_EITHER, _CLASSES, _TEXTS)]
+        choices += [named(names, among) for names in (LABEL_HEADINGS, _CLASSES, _TEXTS)]
     if options.label_kind == "text":
         choices[:0] = [named(_TEXTS, own), named(_TEXTS, columns)]
     fitting = next(filter(None, choices), [])
@@ -94,8 +112,11 @@ def kind_of(shards: Sequence[Shard], options: ShardOptions, report: Report) -> L
                 f"{shown(others, _LISTED) or 'of images alone'}; correct label_column"
             )
         if others and options.label_kind != "none":
-            kind = "read without labels (choose them with label_column= or --label-column)"
-            report.repaired(kind, f"{where}, which has {shown(others, _LISTED)}")
+            raise DataError(
+                f"{where}: cannot tell which of {shown(others, _LISTED)} holds the labels; say "
+                f"which, as in label_column={others[0]!r} (--label-column), or pass "
+                "label_kind='none' (--label-kind none) for the images alone"
+            )
         return "none"
     for shard in labelled:
         if shard.label_column != column:
@@ -112,10 +133,10 @@ def kind_of(shards: Sequence[Shard], options: ShardOptions, report: Report) -> L
         return "classes"
     if _heading(column) in _TEXTS:
         return "text"
-    # Texts seldom repeat, and classes do.
-    guess: LabelKind = "text" if 2 * len(set(texts)) > len(texts) else "classes"
-    report.note(f"labels taken for {guess} (label_kind= or --label-kind says otherwise)", column)
-    return guess
+    raise DataError(
+        f"{where}: {column!r} holds strings such as {texts[0][:30]!r}, which may be classes or "
+        "texts; pass label_kind='classes' or label_kind='text' (--label-kind)"
+    )
 
 
 def names_in(shards: Iterable[Shard]) -> list[str] | None:
@@ -132,7 +153,7 @@ def names_in(shards: Iterable[Shard]) -> list[str] | None:
 
 
 def texts_in(shard: Shard) -> list[str | None]:
-    """Its labels as text: a class by its name, and any other number by its digits."""
+    """A shard's labels as text: a class by its name, and any other number by its digits."""
     if shard.classes is not None:
         numbers = _within(shard, len(shard.classes))
         return [None if number is None else shard.classes[number] for number in numbers]
@@ -140,7 +161,7 @@ def texts_in(shard: Shard) -> list[str | None]:
 
 
 def numbers_in(shard: Shard, classes: Sequence[str] | None) -> list[Any]:
-    """Its labels as indices into `classes`, or without those as they are. None is no label."""
+    """A shard's labels as indices into `classes`, if given. None is no label."""
     if classes is None:
         is_whole = not any(isinstance(label, float) for label in shard.labels)
         return [None if is_whole and label == -1 else label for label in shard.labels]
@@ -159,7 +180,7 @@ def numbers_in(shard: Shard, classes: Sequence[str] | None) -> list[Any]:
 
 
 def _within(shard: Shard, count: int) -> list[Any]:
-    """Hugging Face gives -1 to the samples whose labels are withheld."""
+    """A shard's labels, checked against `count`. Hugging Face's -1, for withheld, is None."""
     for row, label in enumerate(shard.labels):
         if label is not None and not (isinstance(label, int) and -1 <= label < count):
             raise DataError(
@@ -170,7 +191,7 @@ def _within(shard: Shard, count: int) -> list[Any]:
 
 
 def as_column(where: object, numbers: list[Any]) -> np.ndarray:
-    """int64 if all are whole, and else float32."""
+    """The labels as int64 if all are whole, and else as float32."""
     is_whole = not any(isinstance(number, float) for number in numbers)
     try:
         return np.array(numbers, np.int64 if is_whole else np.float32)
@@ -182,7 +203,7 @@ def as_column(where: object, numbers: list[Any]) -> np.ndarray:
 
 
 def plain_labels(values: list[Any]) -> list[Any]:
-    """A data frame stores whole numbers as floats, and missing ones as NaN, once any is missing."""
+    """Undo what a data frame does to a column with gaps: 7.0 becomes 7, and NaN None."""
     labels = [None if value != value else value for value in values]
     if all(not isinstance(label, float) or label.is_integer() for label in labels):
         return [int(label) if isinstance(label, float | bool) else label for label in labels]

@@ -5,35 +5,35 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
+
+from braceexpand import braceexpand
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand, list_files
-from gluon_reid.formats.common.splits import SPLIT_NAMES
+from gluon_reid.formats.common.splits import SPLIT_WORD
+from gluon_reid.formats.format import EVERYTHING
+from gluon_reid.formats.common.options import unmatched
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 SHARD_SUFFIXES = (*PARQUET_SUFFIXES, *TAR_SUFFIXES)
 MAX_SHARDS = 1_000_000
-WHOLE = "all"  # the one split of a set that has none
 
-_RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}", re.ASCII)
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])", re.IGNORECASE)
+_LONG_RANGE = re.compile(r"\{-?0*[1-9]\d{6,}\.\.|\.\.-?0*[1-9]\d{6}")  # braceexpand lists a range
+_COUNTED = re.compile(r"(.*?(?:^|[_-]))(\d{2,6})(\.\D+)")  # WebDataset's numbering
 _ONE_OF = re.compile(r"(.+?)-(\d{5})-of-(\d{5})", re.ASCII)  # Hugging Face's numbering
 _NUMBER = re.compile(r"(?<![^\W_])\d+(?![^\W_])")
 
 
 def is_parquet(path: Path) -> bool:
+    """Whether the path has the suffix of a Parquet file."""
     return path.name.lower().endswith(PARQUET_SUFFIXES)
 
 
-def is_numbered_tar(name: str) -> bool:
-    """As `train-0007.tar` is, and `VOC2007.tar` is not."""
-    return bool(re.search(r"(^|[/_-])0\d+\.tar$", name))
-
-
 def shard_paths(source: PathLike | Sequence[PathLike], report: Report) -> list[Path]:
-    """The shards of a folder, a pattern with `*` or `{000..127}`, or a list of these or files."""
+    """The shards of a folder, a pattern with `*`, `{0..9}` or `{a,b}`, or a list of such."""
     found: list[Path] = []
     for each in [source] if isinstance(source, str | os.PathLike) else source:
         path = expand(each)
@@ -61,13 +61,20 @@ def _as_plain_tar(name: str) -> str:
 
 
 def _matching(pattern: str) -> list[Path]:
-    if match := _RANGE.search(pattern):
-        numbers = range(int(match[1]), int(match[2]) + 1)
-        if len(numbers) > MAX_SHARDS:
-            raise DataError(f"{pattern}: names over {MAX_SHARDS:,} shards; correct the range")
-        before, after = pattern[: match.start()], pattern[match.end() :]
-        return [Path(f"{before}{number:0{len(match[1])}d}{after}") for number in numbers]
-    return sorted(map(Path, glob.glob(glob.escape(pattern).replace("[*]", "*"))))
+    try:
+        too_many = _LONG_RANGE.search(pattern)
+        names = [] if too_many else list(islice(braceexpand(pattern, escape=False), MAX_SHARDS + 1))
+    except ValueError as error:
+        raise DataError(f"{pattern}: is no file, and no pattern ({error}); correct it") from None
+    if too_many or len(names) > MAX_SHARDS:
+        raise DataError(f"{pattern}: names over {MAX_SHARDS:,} shards; correct the range")
+    found = []
+    for name in names:
+        if "*" in name or len(names) == 1:
+            found += sorted(glob.glob(glob.escape(name).replace("[*]", "*")))
+        else:
+            found.append(name)  # One that is missing must not go unnoticed.
+    return list(map(Path, found))
 
 
 def by_split(paths: Sequence[Path], root: Path | None) -> dict[str, list[Path]]:
@@ -86,7 +93,7 @@ def by_split(paths: Sequence[Path], root: Path | None) -> dict[str, list[Path]]:
                 f"{root}: holds several sets, as {first} and {second} are both {split}; give the "
                 "folder of one, or its files"
             )
-    unnamed = "other" if len(splits) > 1 else WHOLE
+    unnamed = "other" if len(splits) > 1 else EVERYTHING
     order = sorted(splits, key=lambda split: (not split.startswith("train"), split))
     return {split or unnamed: splits[split] for split in order}
 
@@ -95,7 +102,7 @@ def _set_and_split(path: Path) -> tuple[str, str]:
     """`data/mnist-train-007.tar` is the split `train` of the set `data/mnist-`."""
     numbered = _ONE_OF.match(path.name)
     for depth, part in reversed(list(enumerate(path.parts))):
-        if words := list(_SPLIT_WORD.finditer(part)):
+        if words := list(SPLIT_WORD.finditer(part)):
             is_custom = numbered and part == path.name  # such as test_hard-00000-of-00001
             word = words[0 if is_custom else -1]
             split = numbered[1][word.start() :] if numbered and is_custom else word[0].lower()
@@ -103,21 +110,28 @@ def _set_and_split(path: Path) -> tuple[str, str]:
     return (str(path.parent), numbered[1]) if numbered else ("", "")
 
 
-def report_missing(paths: Iterable[Path], report: Report) -> None:
-    """Names such as `train-00003-of-00008` tell of a download that stopped, or was made twice."""
-    present, totals = defaultdict(list), defaultdict(set)
+def missing_shards(paths: Iterable[Path]) -> list[str]:
+    """The shards that a series such as `train-00003-of-00008` or `train-003.tar` lacks."""
+    series: dict[tuple[Path, str], list[tuple[str, str]]] = defaultdict(list)
     for path in paths:
         if match := _ONE_OF.match(path.name):
-            present[path.parent / match[1]].append(int(match[2]))
-            totals[path.parent / match[1]].add(int(match[3]))
-    for start, numbers in present.items():
-        if len(totals[start]) > 1 or len(set(numbers)) < len(numbers):
-            raise DataError(
-                f"{start}-*: expected each shard once, found those of two versions of the set; "
-                "remove the older files"
-            )
-        (total,) = totals[start]
-        if len(numbers) < total:
-            lacking = min(set(range(total)).difference(numbers))
-            where = f"{start}-{lacking:05d}-of-{total:05d}"
-            report.repaired("shards missing", where, total - len(numbers))
+            series[path.parent, f"{match[1]}-"].append((match[2], f"-of-{match[3]}"))
+        elif match := _COUNTED.fullmatch(path.name):
+            series[path.parent, match[1]].append((match[2], match[3]))
+    missing = []
+    for (folder, start), members in series.items():
+        digits, end = min(members)
+        numbers = {int(number) for number, _ in members}
+        if end.startswith("-of-"):
+            if len(numbers) < len(members) or any(other != end for _, other in members):
+                raise DataError(
+                    f"{folder / start}*: expected each shard once, found those of two versions of "
+                    "the set; remove the older files"
+                )
+            total = int(end.removeprefix("-of-"))
+            expected = range(total if len(numbers) < total else 0)
+        else:  # Numbers without leading zeros may be years.
+            expected = range(min(numbers), max(numbers) if digits.startswith("0") else 0)
+        lacking = (number for number in expected if number not in numbers)
+        missing += [f"{folder / f'{start}{number:0{len(digits)}d}'}{end}" for number in lacking]
+    return missing

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,9 @@ import pyarrow as pa
 
 from gluon_reid.core.columns import Strings, offsets_of
 from gluon_reid.core.errors import DataError, DataWarning, Report, raise_if_exhausted, shown
+from gluon_reid.formats.common.paths import ImageFinder
+from gluon_reid.formats.tables.columns import plain_name
+from gluon_reid.formats.tables.reading import PATH_HEADING, locate_image
 from gluon_reid.formats.shards.images import NOWHERE, Shard, ShardFile, ShardImages
 from gluon_reid.formats.shards.labels import (
     ShardOptions,
@@ -28,10 +32,11 @@ from gluon_reid.formats.shards.labels import (
 
 MAX_GROUP_BYTES = (1 << 31) - 1  # what an Arrow array of bytes can hold
 MAX_ROWS = 100_000_000  # in one file
+MIN_ROW_LIMIT = 1 << 18  # A smaller file may have this many rows, and a larger one a row a byte.
 CACHE_BYTES = 256 << 20  # in each process
 
 _WASTE = 16  # times the bytes that were asked for may be decompressed before the user is told
-_EMBED = "save the set with its images embedded, as push_to_hub and to_parquet do"
+_EMBED = "save the set with every image embedded, as push_to_hub does"
 
 
 class _Group(NamedTuple):
@@ -75,16 +80,17 @@ def holds_images(path: Path) -> bool:
 def read_parquet(file: ShardFile, options: ShardOptions, report: Report) -> Shard:
     """Read the footer, the labels and the images' names, and none of the images."""
     with _opened(file) as parquet:
-        schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
-        if rows > MAX_ROWS:
-            raise DataError(f"{file.path}: has over {MAX_ROWS:,} rows; write it as several files")
-        if not (pictured := _image_columns(schema)):
+        schema, rows = parquet.schema_arrow, _row_count(file, parquet.metadata)
+        options = options.by_name(schema.names, file.path)
+        if not (pictured := _image_columns(schema) or _path_columns(schema, options)):
             raise DataError(
-                f"{file.path}: expected a column of encoded images, found only "
-                f"{shown(schema.names, 10)}; {_EMBED}"
+                f"{file.path}: expected a column of encoded images or of their paths, found only "
+                f"{shown(schema.names, 10)}; name it with image_column= or --image-column"
             )
         image = choose_image(file.path, pictured, options)
-        groups = list(_groups(file, parquet.metadata, pictured[image]))
+        kind = schema.field(image).type
+        has_bytes = not _is_text(kind) and _has_values(parquet.metadata, pictured[image])
+        groups = list(_groups(file, parquet.metadata, pictured[image])) if has_bytes else []
         declared = _class_names(schema)
         columns = [name for name in schema.names if name != image]
         single = [name for name in columns if _is_label(schema.field(name).type)]
@@ -95,13 +101,64 @@ def read_parquet(file: ShardFile, options: ShardOptions, report: Report) -> Shar
             )
         column = choose_label(file.path, single, options, [c for c in single if c in declared])
         labels = plain_labels(_values(parquet, column)) if column else [None] * rows
-        kind = schema.field(image).type
         is_named = pa.types.is_struct(kind) and kind.get_field_index("path") >= 0
-        names = _values(parquet, f"{image}.path") if is_named else [None] * rows
-        if not len(labels) == len(names) == sum(group.rows for group in groups):
+        source = f"{image}.path" if is_named else image if _is_text(kind) else None
+        names = [str(name or "") for name in _values(parquet, source)] if source else [""] * rows
+        if not len(labels) == len(names) == rows:
             raise pa.ArrowInvalid("its columns differ in length")
-    own = Strings(str(name or "") for name in names)
-    return Shard(file, own, groups, columns, column, labels, declared.get(column or ""))
+    index: Any = groups
+    if rows and not has_bytes:
+        paths = _image_files(file.path, names, options, report)
+        index = Strings(filter(None, paths))
+        names, labels = list(compress(names, paths)), list(compress(labels, paths))
+    return Shard(file, Strings(names), index, columns, column, labels, declared.get(column or ""))
+
+
+def _row_count(file: ShardFile, metadata: Any) -> int:
+    """The number of rows. Empty or equal rows take no room in the file, but do in memory."""
+    rows = sum(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))
+    if rows > MAX_ROWS:
+        raise DataError(f"{file.path}: has over {MAX_ROWS:,} rows; write it as several files")
+    if rows > max(MIN_ROW_LIMIT, file.size):
+        raise DataError(
+            f"{file.path}: has {rows:,} rows in {file.size:,} bytes, too few for an image in each; "
+            "check that it is the right file, and remove its empty rows"
+        )
+    return rows
+
+
+def _has_values(metadata: Any, column: str) -> bool:
+    """False if the footer says that the column is null in every row."""
+    place = _place(metadata, column)
+    groups = (metadata.row_group(number) for number in range(metadata.num_row_groups))
+    counts = ((group.column(place).statistics, group.num_rows) for group in groups)
+    is_typed = metadata.schema.column(place).physical_type == "BYTE_ARRAY"
+    return is_typed and any(known is None or known.null_count != rows for known, rows in counts)
+
+
+def _image_files(
+    path: Path, names: list[str], options: ShardOptions, report: Report
+) -> list[str | None]:
+    """The files that a table without images names, as `to_parquet` writes it for a folder."""
+    finder = ImageFinder(path.parent, path.parent.parent)
+    return [
+        locate_image(name, finder, f"{path}#{row}", report, options.skip_unmatched)
+        for row, name in enumerate(names)
+    ]
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _path_columns(schema: pa.Schema, options: ShardOptions) -> dict[str, str]:
+    texts = [field.name for field in schema if _is_text(field.type)]
+    usual = [name for name in texts if PATH_HEADING.fullmatch(plain_name(name))]
+    return {name: name for name in (texts if options.image_column else usual)}
+
+
+def _place(metadata: Any, column: str) -> int:
+    return [metadata.schema.column(n).path for n in range(metadata.num_columns)].index(column)
 
 
 def _is_bytes(kind: pa.DataType) -> bool:
@@ -112,7 +169,7 @@ def _is_label(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
         return _is_label(kind.value_type)
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-    return is_number or kind in (pa.bool_(), pa.string(), pa.large_string(), pa.string_view())
+    return is_number or kind == pa.bool_() or _is_text(kind)
 
 
 def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
@@ -145,7 +202,7 @@ def _image_columns(schema: pa.Schema) -> dict[str, str]:
 
 
 def _groups(file: ShardFile, metadata: Any, column: str) -> Iterator[_Group]:
-    place = [metadata.schema.column(n).path for n in range(metadata.num_columns)].index(column)
+    place = _place(metadata, column)
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         if not group.num_rows:

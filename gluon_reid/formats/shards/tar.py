@@ -12,6 +12,8 @@ from gluon_reid.core.columns import Strings
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES, is_litter
 from gluon_reid.core.text import decode_text
+from gluon_reid.formats.common.image_listing import UNDECODED
+from gluon_reid.formats.common.options import unmatched
 from gluon_reid.formats.shards.images import Shard, ShardFile, ShardImages
 from gluon_reid.formats.shards.labels import (
     ShardOptions,
@@ -33,15 +35,18 @@ _Sample = dict[str, _Member]  # by what follows the first dot
 
 
 def tar_images(shards: Sequence[Shard]) -> ShardImages:
+    """The images of tar shards, as one store."""
     return ShardImages(shards, np.concatenate([shard.index for shard in shards]))
 
 
 def read_tar(file: ShardFile, options: ShardOptions, report: Report) -> Shard:
     """Read the members' headers and the labels, and none of the images."""
     with file.open() as stream:
-        samples = _samples(_members(stream, file, report), file, report)
+        samples = _samples(_members(stream, file, options, report), file, report)
         columns = list(dict.fromkeys(column for sample in samples for column in sample))
+        options = options.by_name(columns, file.path)
         pictured = _image_columns(file, columns, options)
+        paired = {c for sample in samples if not pictured.isdisjoint(sample) for c in sample}
         images, kept = [], []
         for sample in samples:
             own = [member for column, member in sample.items() if column in pictured]
@@ -51,8 +56,12 @@ def read_tar(file: ShardFile, options: ShardOptions, report: Report) -> Shard:
                     f"{where}: expected one image with this key, found {own[1][0]!r} too; choose "
                     "by the suffix, with image_column= or --image-column"
                 )
-            if not own:
-                report.repaired("members skipped, as no image has their key", where, len(sample))
+            if not own and not any(c in paired or f".{c}" in UNDECODED for c in sample):
+                report.note("members that are no part of a sample, such as a README", where)
+            elif not own:
+                problem = "no image that can be read has this member's key; write the shard again"
+                kind = "members without an image, left out"
+                unmatched(report, options.skip_unmatched, where, problem, kind, len(sample))
             elif own[0][2] > MAX_IMAGE_BYTES:
                 report.error(where, f"is over the limit of {MAX_IMAGE_BYTES:,} bytes; remove it")
             else:
@@ -67,7 +76,7 @@ def read_tar(file: ShardFile, options: ShardOptions, report: Report) -> Shard:
     return Shard(file, Strings(image[0] for image in images), spans, columns, column, labels)
 
 
-def _members(stream: BinaryIO, file: ShardFile, report: Report) -> Iterator[_Member]:
+def _members(stream: BinaryIO, file: ShardFile, options: ShardOptions, report: Report) -> Iterator[_Member]:
     try:
         with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive:
             while member := archive.next():
@@ -79,7 +88,9 @@ def _members(stream: BinaryIO, file: ShardFile, report: Report) -> Iterator[_Mem
                 if is_plain:
                     yield member.name, member.offset_data, member.size
                 elif not member.isdir():
-                    report.repaired("links and other special members skipped", where)
+                    problem = "is a link or another special member; write the shard with `tar -h --hard-dereference`"
+                    kind = "links and other special members, left out"
+                    unmatched(report, options.skip_unmatched, where, problem, kind)
             end = archive.offset
     except DataError:
         raise
@@ -95,7 +106,7 @@ def _members(stream: BinaryIO, file: ShardFile, report: Report) -> Iterator[_Mem
 
 
 def _require_the_end(stream: BinaryIO, file: ShardFile, end: int) -> None:
-    """tarfile takes a damaged or missing header for the end of the archive."""
+    """Refuse a damaged or missing header, which tarfile takes for the end of the archive."""
     stream.seek(end)
     if file.size - end < tarfile.BLOCKSIZE:
         raise DataError(f"{file.path}: is cut off after {file.size:,} bytes; {_AGAIN}")
@@ -108,7 +119,7 @@ def _require_the_end(stream: BinaryIO, file: ShardFile, end: int) -> None:
 
 
 def _samples(members: Iterator[_Member], file: ShardFile, report: Report) -> list[_Sample]:
-    """A sample's members need not be neighbours, as they are not after a plain `tar cf`."""
+    """Group the members by key. After a plain `tar cf`, those of a sample are not neighbours."""
     samples: list[_Sample] = []
     by_key: dict[str, _Sample] = {}
     previous = None
@@ -129,10 +140,10 @@ def _samples(members: Iterator[_Member], file: ShardFile, report: Report) -> lis
 
 
 def _image_columns(file: ShardFile, columns: list[str], options: ShardOptions) -> set[str]:
-    """`1.jpg` and `2.png` are images of one column, and `1.mask.png` is of another."""
+    """The suffixes of the samples' images: those of `1.jpg` and `2.png`, but not `1.mask.png`."""
     found = [column for column in columns if f".{column}".endswith(IMAGE_SUFFIXES)]
     if options.image_column in columns:
-        return {options.image_column}
+        return {str(options.image_column)}
     if not columns:
         return set()
     if not found:

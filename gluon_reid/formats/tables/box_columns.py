@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gluon_reid.core.errors import DataError
-from gluon_reid.formats.tables.reading import plain_name
+from gluon_reid.formats.tables.columns import plain_name
 
 FRAME_HEADINGS = {
     *("frame", "frameid", "frameno", "framenr", "framenum", "framenumber"),

@@ -1,21 +1,29 @@
-"""Finds the label tables of a folder that has them one level down."""
+"""Finds the label tables of a folder, and names the split that each one is."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from gluon_reid.core.errors import DataError
-from gluon_reid.core.files import list_files, list_images
-from gluon_reid.formats.common.splits import subfolders
-from gluon_reid.formats.tables.reading import TABLE_SUFFIXES, find_tables
+from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.files import PathLike, expand, list_files, list_images
+from gluon_reid.formats.common.splits import by_stem, split_in, subfolders
+from gluon_reid.formats.format import EVERYTHING, Option, Source
+from gluon_reid.formats.tables.columns import Table
+from gluon_reid.formats.tables.reading import TABLE_SUFFIXES, find_tables, read_table
+
+TABLE = Option("table", "the table of paths and labels, if the folder has several", metavar="FILE")
 
 _MOST = 20  # more folders are classes or people, and more text files are each an image's own
+_GLANCE_ROWS = 200
 
 
-def tables_near(folder: Path) -> list[Path]:
-    """The tables in `folder`, or else in its folders: `labels/`, `train/`, or an archive's own."""
-    if tables := find_tables(folder):
+def tables_near(path: Path) -> list[Path]:
+    """The table at `path`, or those in it, or else those in its folders, such as `train/`."""
+    if not path.is_dir():
+        return [path] if path.suffix.lower() in TABLE_SUFFIXES else []
+    if tables := find_tables(path):
         return tables
-    inner = subfolders(folder)
+    inner = subfolders(path)
     for each in inner if len(inner) <= _MOST else ():
         with suppress(DataError):  # a folder that cannot be listed is for the reader to report
             if len(list_files(each, TABLE_SUFFIXES)) <= _MOST:
@@ -23,7 +31,48 @@ def tables_near(folder: Path) -> list[Path]:
     return tables
 
 
+def tables_of(source: Source) -> list[Path]:
+    """The table that the user named, or else those near the path that is being recognised."""
+    table = source.options.get("table")
+    return [locate_table(source.path, table)] if table else tables_near(source.path)
+
+
+def is_metadata(table: Path) -> bool:
+    """Whether it has the name by which Hugging Face finds the labels of an image folder."""
+    return table.name.lower() in ("metadata.csv", "metadata.jsonl")
+
+
+def locate_table(root: Path, table: PathLike) -> Path:
+    """The file that `table=` names: under `root`, or else from the working directory."""
+    return root / table if (root / table).is_file() else expand(table)
+
+
+def tables_by_split(tables: Collection[Path], root: Path) -> dict[str, Path]:
+    """Each table under its stem, or under its folder's name where that tells more."""
+    parents = {table.parent for table in tables}
+    if len(parents) == len(tables):
+        if all(split_in(parent.name) and parent != root for parent in parents):
+            return {table.parent.name: table for table in tables}
+        if len(tables) == 1 and all(map(is_metadata, tables)):
+            return dict.fromkeys([EVERYTHING], *tables)
+    if len(named := by_stem(tables)) == len(tables):
+        return named
+    is_alone = len(parents) == len(tables)
+    return {each.parent.name + ("" if is_alone else f"-{each.name}"): each for each in tables}
+
+
 def images_root(table: Path, folder: Path) -> Path:
     """Where to look for a table's images. `train/` and `val/` may each have their own `1.png`."""
-    is_apart = table.parent.parent == folder and list_images(table.parent, True, every_name=True)
-    return table.parent if is_apart else folder
+    if table.parent.parent == folder:
+        return table.parent if list_images(table.parent, True, every_name=True) else folder
+    own = folder / table.stem
+    is_split = split_in(table.stem) and own.is_dir() and list_images(own, True, every_name=True)
+    return own if is_split else folder
+
+
+def glance_at(table: Path, folder: Path, encoding: str | None) -> Table | None:
+    """A table's first rows, if it can be read. If not, opening it will say why."""
+    with suppress(DataError):
+        root = images_root(table, folder) if folder.is_dir() else table.parent
+        return read_table(table, root, Report(collect=True), encoding, _GLANCE_ROWS)
+    return None

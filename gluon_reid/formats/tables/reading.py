@@ -31,7 +31,7 @@ from gluon_reid.formats.tables.splitting import (
 MAX_TABLE_BYTES = 256 << 20
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 
-_PATH_NAMES = re.compile(r"(image|img|file|photo|picture|path|name|id)+")
+PATH_HEADING = re.compile(r"(image|img|file|photo|picture|path|name|id)+")
 _REMARK = re.compile(r"\s*(#|totals?:?\s*$)", re.IGNORECASE)
 
 
@@ -127,7 +127,7 @@ def read_table(
                 f"expected {width} cells, found {len(cells)}; put double quotes around a value "
                 f"that holds {separator!r}",
             )
-        elif image := _locate(padded[column], finder, where, report, skip_unmatched):
+        elif image := locate_image(padded[column], finder, where, report, skip_unmatched):
             table.rows.append(Row(line, image, padded))
     return table
 
@@ -162,7 +162,7 @@ def _path_column(table: Table, rivals: list[int]) -> int:
         return table.given["path"]
     rivals = [column for column in rivals if column not in table.given.values()]
     headed = [
-        n for n in rivals if table.header and _PATH_NAMES.fullmatch(plain_name(table.header[n]))
+        n for n in rivals if table.header and PATH_HEADING.fullmatch(plain_name(table.header[n]))
     ]
     if len(headed or rivals) != 1:
         raise table.unclear("path", rivals)
@@ -185,7 +185,7 @@ def _header_and_body(
 def _is_data(cells: list[str], column: int, finder: ImageFinder) -> bool:
     """Whether a row is meant as data: a first row with a wrong path must not pass for a title."""
     cell = cells[column].strip() if column < len(cells) else ""
-    if _PATH_NAMES.fullmatch(plain_name(cell)) and not is_image(cell):
+    if PATH_HEADING.fullmatch(plain_name(cell)) and not is_image(cell):
         return False
     if is_lost(cell):
         return True
@@ -236,7 +236,8 @@ def _names_litter(cell: str) -> bool:
     return "__MACOSX" in folders or (is_litter(name) and not is_meant)
 
 
-def _locate(cell: str, finder: ImageFinder, where: str, report: Report, skip: bool) -> str | None:
+def locate_image(cell: str, finder: ImageFinder, where: str, report: Report, skip: bool) -> str | None:
+    """The one image that a cell names, or None once that is reported. `skip` is skip_unmatched."""
     if image := finder.exact(cell):
         return image
     found = [] if is_lost(cell) else finder.similar(cell)  # "#N/A" is not a.jpg in a folder "#N"

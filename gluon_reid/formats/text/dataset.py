@@ -13,7 +13,10 @@ from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.samples import TextSample
 from gluon_reid.core.text import name_key
 from gluon_reid.datasets.image import ImageDataset
-from gluon_reid.formats.text.reader import labels_from_folder, labels_from_table
+from gluon_reid.formats.common.options import ColumnRoles
+from gluon_reid.formats.common.paths import report_unlisted
+from gluon_reid.formats.tables.nearby import locate_table
+from gluon_reid.formats.text.reader import TextOptions, labels_from_folder, labels_from_table
 from gluon_reid.images import ImageFiles, ImageStore
 
 BLANK = 0
@@ -81,13 +84,22 @@ class TextDataset(ImageDataset):
 
 
 class TextImages(TextDataset):
-    """The images under `root`, labelled by a `table` of path and text, by a text file beside each
-    (`1.gt.txt` or `1.txt`), or else by their file names.
+    """Images of text, labelled by a table, by a text file beside each, or by their names.
 
-    The table may have a header or not. `text_column`, a heading or an index from 0, is needed only
-    where several columns could be the text. `alphabet` defaults to the sorted symbols of the texts;
-    give a test set that of the training set, so that both use the same indices. `encoding` is
-    that of the text files, if they are not Unicode.
+    Args:
+        root: The folder of the images.
+        table: A CSV, TSV, text or JSON Lines file of paths and texts, with or without a header.
+            Without it, texts come from `1.gt.txt` or `1.txt` beside `1.png`, from Hugging Face's
+            `metadata.csv` or `metadata.jsonl`, or else from the files' names.
+        transform: Applied to each sample.
+        columns: The heading or position of "path" and "text", where the table does not tell.
+        text_column: A column to read exactly as typed, whatever its cells look like.
+        alphabet: The symbols, by default all that occur, sorted. Give a test set the training
+            set's, so that both use the same indices.
+        encoding: That of the text files, if they are not Unicode.
+        skip_unmatched: Leave out images without a text, and texts without an image.
+        exact_names: The files' names are the texts, even if they look numbered.
+        report: Takes what the reader finds.
 
     Example::
 
@@ -101,19 +113,22 @@ class TextImages(TextDataset):
         table: PathLike | None = None,
         transform: Callable[..., Any] | None = None,
         *,
+        columns: ColumnRoles | None = None,
         text_column: str | int | None = None,
         alphabet: Iterable[str] | None = None,
-        report: Report | None = None,
         encoding: str | None = None,
+        skip_unmatched: bool = False,
+        exact_names: bool = False,
+        report: Report | None = None,
     ) -> None:
         self.report = report or Report()
         folder = expand(root)
-        if table is not None:
-            labels = labels_from_table(folder, table, text_column, self.report, encoding)
-        elif text_column is None:
-            labels = labels_from_folder(folder, self.report, encoding)
+        options = TextOptions(columns, text_column, encoding, skip_unmatched, exact_names)
+        if table is None:
+            labels = labels_from_folder(folder, options, self.report)
         else:
-            raise DataError(f"{folder}: text_column={text_column!r} needs a table; pass table= too")
+            labels = labels_from_table(folder, locate_table(folder, table), options, self.report)
+            report_unlisted([label.path for label in labels], self.report)
         if not labels and not self.report.problems:
             raise DataError(f"{table or folder}: found no labelled images; check the path")
 
@@ -131,6 +146,7 @@ class TextImages(TextDataset):
 
 
 def checked_alphabet(alphabet: Iterable[str], used: set[str]) -> str:
+    """The symbols of `alphabet=` as a str. `used` are those that the texts have."""
     # A str is composed only at need: an accent in it may be a symbol of its own.
     if isinstance(alphabet, str):
         is_sound = used.issubset(alphabet) and len(set(alphabet)) == len(alphabet)
@@ -149,6 +165,7 @@ def checked_alphabet(alphabet: Iterable[str], used: set[str]) -> str:
 
 
 def outside_alphabet(symbol: str) -> str:
+    """The message for a character that the alphabet lacks."""
     return (
         f"the character {symbol!r} (U+{ord(symbol):04X}) is not in the alphabet; add it to "
         "alphabet=, or correct the text"

@@ -1,29 +1,43 @@
-"""The text that each image shows, from its name, from a file beside it or from a table."""
+"""Reads the text that each image shows: from a table, from a file beside it, or from its name."""
 
 import os
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from gluon_reid.core.errors import DataError, Report
-from gluon_reid.core.files import PathLike, expand, list_files
+from gluon_reid.core.errors import DataError, Report, shown
+from gluon_reid.core.files import list_files
 from gluon_reid.core.text import name_key, read_text
 from gluon_reid.formats.common.image_listing import list_photos
-from gluon_reid.formats.common.paths import is_image, report_unlisted
+from gluon_reid.formats.common.options import ColumnRoles, unmatched
+from gluon_reid.formats.common.paths import is_image
 from gluon_reid.formats.tables.cells import is_integer, is_lost
-from gluon_reid.formats.tables.reading import MAX_TABLE_BYTES, Row, Table, plain_name, read_table
+from gluon_reid.formats.tables.columns import LABEL_HEADINGS, TEXT_HEADINGS, Row, Table, check_roles
+from gluon_reid.formats.tables.nearby import images_root, is_metadata, tables_near
+from gluon_reid.formats.tables.reading import MAX_TABLE_BYTES, read_table
 
 GROUND_TRUTH = ".gt.txt"
 MAX_LABEL_BYTES = 1 << 20
-# "label" may head classes or identities too.
-SURE_TEXT_HEADINGS = {"text", "transcription", "transcript", "word", "words", "caption"}
 
-_TEXT_HEADINGS = {*SURE_TEXT_HEADINGS, "label"}
 _BOX_HEADINGS = {"xmin", "x1", "bbox"}
 _JSON = re.compile(r'\s*(\[\s*[\[{]|\{\s*["\']).*[\]}]\s*', re.DOTALL)
 _NUMBERS = re.compile(r"\s*-?[\d.]+([ ,\t\n]+-?[\d.]+){3,}\s*")
 _SYNTH90K_NAME = re.compile(r"\d+_(.+)_(\d+)\.\w+")
-_AS_TYPED = "pass text_column= if they are the texts"
+_NO_LABEL = re.compile(r"(?i)(readme|licen[cs]e|notes|classes|lexicon|alphabet|charset)\.txt")
+_AS_NAMED = "or pass exact_names=True (--exact-names) if the names are the texts"
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """How to read texts. `TextImages` describes each."""
+
+    columns: ColumnRoles | None = None
+    text_column: str | int | None = None
+    encoding: str | None = None
+    skip_unmatched: bool = False
+    exact_names: bool = False
 
 
 class Label(NamedTuple):
@@ -34,16 +48,33 @@ class Label(NamedTuple):
     where: str
 
 
-def labels_from_folder(root: Path, report: Report, encoding: str | None = None) -> list[Label]:
-    """The images under `root`, labelled by a text file beside each, or else by their names."""
-    names = list_photos(root, report)
-    files = list_files(root, (".txt",), recursive=True, every_name=True)
-    if beside := _files_beside(root, names, files, encoding):
-        return _labels_from_files(root, names, beside, report, encoding)
-    labels = [Label(f"{root}/{name}", name_key(_stem(name)), f"{root}/{name}") for name in names]
-    if _are_serial([label.text for label in labels]):
-        kind = "names taken as texts, though they look numbered (list the texts in a table)"
-        report.repaired(kind, labels[0].where, len(labels))
+def labels_from_folder(root: Path, options: TextOptions, report: Report) -> list[Label]:
+    """The images under `root`, labelled by a text file beside each, by metadata or by name."""
+    has_columns = options.columns or options.text_column is not None
+    own = {}
+    if not options.exact_names:
+        files = list_files(root, ("",), recursive=True, every_name=True)
+        own = {} if has_columns else files_beside(root, files, options.encoding)
+        if not own and (tables := tables_near(root)):
+            if not (all(map(is_metadata, tables)) or (has_columns and len(tables) == 1)):
+                names = [os.path.relpath(table, root) for table in tables]
+                raise DataError(
+                    f"{root}: the texts may be in {shown(names, 5)}; pass table={names[0]!r} "
+                    f"(--table), {_AS_NAMED}"
+                )
+            each = (labels_from_table(images_root(t, root), t, options, report) for t in tables)
+            return [label for labels in each for label in labels]
+    if has_columns:
+        raise DataError(f"{root}: a column was named, which needs a table; pass table= too")
+    images = list_photos(root, report, skip_unmatched=options.skip_unmatched)
+    if own:
+        return _labels_from_files(root, images, own, options, report)
+    labels = [Label(f"{root}/{name}", name_key(_stem(name)), f"{root}/{name}") for name in images]
+    if not options.exact_names and _are_numbered([label.text for label in labels]):
+        raise DataError(
+            f"{root}: names such as {labels[0].text!r} and {labels[1].text!r} look numbered, and "
+            f"not like texts; list the texts in a table and pass table= (--table), {_AS_NAMED}"
+        )
     return labels
 
 
@@ -54,8 +85,8 @@ def _stem(name: str) -> str:
     return stem
 
 
-def _are_serial(texts: list[str]) -> bool:
-    """Whether they run as `img_1`, `img_2` do, or each end in a count as in `door_17`."""
+def _are_numbered(texts: list[str]) -> bool:
+    """Whether they count, or differ only in a number, or each end in one as `door_17` does."""
     if len(texts) < 3:
         return False
     numbers = []
@@ -66,7 +97,8 @@ def _are_serial(texts: list[str]) -> bool:
         numbers.append((start, int(text[len(start) :])))
     starts, counts = ({*column} for column in zip(*numbers, strict=True))
     is_run = max(counts) - min(counts) < 1.25 * len(counts) and len(counts) >= 3
-    return (len(starts) == 1 and is_run) or all(start.endswith("_") for start in starts)
+    is_series = len(starts) == 1 and (is_run or starts != {""})
+    return is_series or all(start.endswith("_") for start in starts)
 
 
 def _keys(image: str) -> list[str]:
@@ -75,163 +107,105 @@ def _keys(image: str) -> list[str]:
     return [image, stem, re.sub(r"\.(bin|nrm|raw)$", "", stem)]
 
 
-def _files_beside(
-    root: Path, images: list[str], files: list[str], encoding: str | None
-) -> dict[str, str]:
-    """The text files by their names less the suffix, if they are what labels `images`."""
+def files_beside(root: Path, files: list[str], encoding: str | None) -> dict[str, str]:
+    """The text files among `files` by their names less the suffix, if they label the images."""
     for suffix in (GROUND_TRUTH, ".txt"):
         found = {name_key(n[: -len(suffix)]): n for n in files if n.lower().endswith(suffix)}
         if found and suffix == GROUND_TRUTH:
             return found
-    paired = [file for image in images if found and (file := _beside(image, found))]
-    if 2 * len(paired) <= len(images):
-        return {}
+    paired = [file for name in files if found and is_image(name) and (file := beside(name, found))]
     # Beside images that are named by their text, a .txt file may hold each character's box.
-    texts = [read_text(root / name, MAX_LABEL_BYTES, encoding) for name in paired[:20]]
-    lines = sum(bool(text.strip()) and not _NUMBERS.fullmatch(text) for text in texts)
-    return found if 2 * lines > len(texts) else {}
+    texts = (read_text(root / name, MAX_LABEL_BYTES, encoding) for name in paired[:20])
+    return found if any(text.strip() and not _NUMBERS.fullmatch(text) for text in texts) else {}
 
 
-def _beside(image: str, files: dict[str, str]) -> str | None:
+def beside(image: str, files: dict[str, str]) -> str | None:
+    """An image's own file among those that `files_beside` gives."""
     return next((files[key] for key in _keys(name_key(image)) if key in files), None)
 
 
 def _labels_from_files(
-    root: Path, images: list[str], files: dict[str, str], report: Report, encoding: str | None
+    root: Path, images: list[str], files: dict[str, str], options: TextOptions, report: Report
 ) -> list[Label]:
-    labels, unused = [], set(files.values())
+    labels, unused, skip = [], set(files.values()), options.skip_unmatched
+    example = min(unused)
     for image in images:
-        if (file := _beside(image, files)) is None:
-            report.error(
-                root / image,
-                f"expected its text in a file beside it, like {min(files.values())}, found none; "
-                "write one, or move the image away",
-            )
+        if (file := beside(image, files)) is None:
+            problem = f"expected its text in a file beside it, like {example}; write one"
+            unmatched(report, skip, root / image, problem, "images without a text, left out")
             continue
         unused.discard(file)
         with report.attempt():
-            text = read_text(root / file, MAX_LABEL_BYTES, encoding).strip()
+            text = read_text(root / file, MAX_LABEL_BYTES, options.encoding).strip()
             if not text:
                 raise DataError(f"{root / file}: the text is empty; fill it in or remove the image")
             labels.append(Label(f"{root}/{image}", name_key(text), f"{root}/{file}"))
     for file in sorted(unused):
-        report.repaired("text files without an image", root / file)
+        if not _NO_LABEL.fullmatch(os.path.basename(file)):
+            problem = "expected an image of this name beside it, found none; restore the image"
+            unmatched(report, skip, root / file, problem, "text files without an image")
     return labels
 
 
-def labels_from_table(
-    root: Path,
-    table: PathLike,
-    text_column: str | int | None,
-    report: Report,
-    encoding: str | None = None,
-) -> list[Label]:
-    """The rows of `table`, in its order. A relative `table` is looked for under `root` first.
-
-    A `text_column` that is given is taken at its word, whatever its cells look like.
-    """
-    path = root / table if (root / table).is_file() else expand(table)
-    parsed = read_table(path, root, report, encoding)
-    if not parsed.rows:
+def labels_from_table(root: Path, path: Path, options: TextOptions, report: Report) -> list[Label]:
+    """The rows of the table at `path`, in its order. Their images are under `root`."""
+    columns = dict(check_roles(options.columns, ("path", "text"), path))
+    if options.text_column is not None:
+        columns["text"] = options.text_column
+    skip = options.skip_unmatched
+    table = read_table(path, root, report, options.encoding, columns=columns, skip_unmatched=skip)
+    if not table.rows:
         return []
-    if text_column is None:
-        column = _guess_column(parsed)
-        texts = _checked_texts(parsed, column, report, encoding)
+    column = table.require("text", TEXT_HEADINGS, LABEL_HEADINGS)
+    if options.text_column is None:
+        texts = _checked_texts(table, column, options.encoding)
     else:
-        column = _find_column(parsed, text_column)
-        texts = [row.cells[column] for row in parsed.rows]
-    labels = []
-    seen: dict[str, tuple[int, str]] = {}
-    for row, text in zip(parsed.rows, map(name_key, texts), strict=True):
-        if not text:
-            report.error(parsed.where(row), "the text is empty; fill it in or delete the row")
-            continue
-        line, first = seen.setdefault(row.image, (row.line, text))
-        if line == row.line:
-            labels.append(Label(row.image, text, parsed.where(row)))
-        elif text == first:
-            report.repaired("repeated rows skipped", parsed.where(row))
-        else:
-            message = f"line {line} gives this image another text; delete one row"
-            report.error(parsed.where(row), message)
-    report_unlisted([row.image for row in parsed.rows], report)
-    return labels
+        texts = [row.cells[column] for row in table.rows]
+    labelled = table.labelled(texts, "text", report)
+    return [Label(row.image, text, table.where(row)) for row, text in labelled]
 
 
-def _checked_texts(table: Table, column: int, report: Report, encoding: str | None) -> list[str]:
-    """The column's texts, unless it shows that it holds something else."""
-    cells = [row.cells[column] for row in table.rows]
-    first = table.where(table.rows[0])
-    if 2 * sum(cell == "[]" or bool(_JSON.fullmatch(cell)) for cell in cells) > len(cells):
-        raise DataError(
-            f"{first}: expected a text, found JSON ({cells[0][:30]!r}), as in labels for "
-            f"text detection; crop each box and list its text, or {_AS_TYPED}"
+def _checked_texts(table: Table, column: int, encoding: str | None) -> list[str]:
+    """The column's texts. An error if it shows that it holds something else."""
+    cells = table.column(column)  # No picture shows a blank at the end of its text.
+
+    def refusal(row: int, found: str, remedy: str) -> DataError:
+        return DataError(
+            f"{table.where(table.rows[row])}: expected a text, found {found} "
+            f"({cells[row][:30]!r}); {remedy}, or pass text_column={column} (--text-column "
+            f"{column}) to read the column as it is typed"
         )
-    if all(map(is_integer, cells)):
-        return _from_lexicon(table, cells, report, encoding) or cells
+
+    if all(cell == "[]" or _JSON.fullmatch(cell) for cell in cells):
+        raise refusal(0, "JSON, as in labels for text detection", "crop each box and list its text")
     if table.named(_BOX_HEADINGS) or all(map(_NUMBERS.fullmatch, cells)):
-        kind = f"rows read as texts, though they look like boxes or indices ({_AS_TYPED})"
-        report.repaired(kind, first, len(cells))
-    for row, cell in zip(table.rows, cells, strict=True):
+        raise refusal(0, "rows of boxes or indices", "list one text for each cropped image")
+    for row, cell in enumerate(cells):
         if is_lost(cell):
-            kind = f"texts kept, though a spreadsheet seems to have replaced them ({_AS_TYPED})"
-            report.repaired(kind, f"{table.where(row)}, {cell!r}")
-        elif cell != cell.strip():
-            kind = f"texts kept with the blanks at their ends ({_AS_TYPED})"
-            report.repaired(kind, f"{table.where(row)}, {cell!r}")
+            raise refusal(row, "what a spreadsheet leaves of a lost value", "type the text again")
+    if all(map(is_integer, cells)):
+        words = _lexicon(table.path.parent, encoding)
+        if all(spelled := synth90k_words(table.rows, cells, bool(words))):
+            return spelled
+        if words and not set(words).issuperset(cells) and max(map(int, cells)) <= len(words):
+            raise refusal(0, "a number that may be a line of lexicon.txt", "list the words instead")
     return cells
 
 
-def _from_lexicon(
-    table: Table, numbers: list[str], report: Report, encoding: str | None
-) -> list[str]:
-    """Synth90k lists each word's line in `lexicon.txt`. Only the image's name has its capitals."""
-    spelled = [_spelled_in_name(row, n) for row, n in zip(table.rows, numbers, strict=True)]
-    if all(spelled):
-        report.note("texts read from file names, as in Synth90k", table.path, len(spelled))
-        return spelled
-    folder = table.path.parent
-    file = next((n for n in list_files(folder, (".txt",)) if n.lower() == "lexicon.txt"), None)
-    if file is None:
-        return []
-    words = read_text(folder / file, MAX_TABLE_BYTES, encoding).rstrip("\n").split("\n")
-    if set(words).issuperset(numbers) or max(map(int, numbers)) >= len(words):
-        return []
-    kind = f"numbers read as lines of {file}, from 0 ({_AS_TYPED})"
-    report.repaired(kind, table.where(table.rows[0]), len(numbers))
-    return [word or words[int(n)] for word, n in zip(spelled, numbers, strict=True)]
+def _lexicon(folder: Path, encoding: str | None) -> list[str]:
+    files = [name for name in list_files(folder, (".txt",)) if name.lower() == "lexicon.txt"]
+    return read_text(folder / files[0], MAX_TABLE_BYTES, encoding).splitlines() if files else []
 
 
-def _spelled_in_name(row: Row, number: str) -> str:
-    match = _SYNTH90K_NAME.fullmatch(os.path.basename(row.image))
-    # In "12_scan_407.png" with the text 407, the number is the text and the rest is not.
-    is_nested = match and all(part.isdecimal() for part in Path(row.image).parent.parts[-2:])
-    return match[1] if match and is_nested and match[2] == number.strip() else ""
+def synth90k_words(rows: list[Row], numbers: Iterable[str], has_lexicon: bool = False) -> list[str]:
+    """The word in each name such as `1/2/3_Door_407.jpg` that is listed with 407, or else ""."""
+    words = []
+    for row, number in zip(rows, numbers, strict=True):
+        match = _SYNTH90K_NAME.fullmatch(os.path.basename(row.image))
+        # In a lone "12_scan_407.png" with the text 407, the number is the text and the rest is not.
+        is_marked = match and (has_lexicon or all(map(str.isdecimal, Path(row.image).parts[-3:-1])))
+        words.append(match[1] if match and is_marked and match[2] == number else "")
+    return words
 
 
-def _guess_column(table: Table) -> int:
-    candidates = table.value_columns()
-    named = [column for column in table.named(_TEXT_HEADINGS) if column in candidates]
-    # An empty column of texts must not make the next one the text.
-    named = named or table.named(SURE_TEXT_HEADINGS)
-    if len(named or candidates) != 1:
-        raise DataError(
-            f"{table.path}: cannot tell which column holds the text (candidates: "
-            f"{table.describe(named or candidates)}); pass text_column= with its name or index"
-        )
-    return (named or candidates)[0]
-
-
-def _find_column(table: Table, wanted: str | int) -> int:
-    others = [column for column in range(table.width) if column != table.path_column]
-    if isinstance(wanted, str):
-        exact = [column for column in others if table.header[column : column + 1] == [wanted]]
-        matches = exact or table.named({plain_name(wanted)})
-    else:
-        matches = [column for column in others if column == wanted]
-    if len(matches) != 1:
-        raise DataError(
-            f"{table.path}: text_column={wanted!r} names {len(matches)} of the columns beside the "
-            f"paths, {table.describe(others)}; give the index of one"
-        )
-    return matches[0]
+SURE_TEXT_HEADINGS = TEXT_HEADINGS  # TEMPORARY

@@ -1,0 +1,70 @@
+"""Finds the folders of classes: directly under the root, or under a folder for each split."""
+
+from pathlib import Path
+
+from gluon_reid.core.files import MAX_DEPTH, list_images
+from gluon_reid.core.text import name_key
+from gluon_reid.formats.common.splits import split_folders, split_in, subfolders
+from gluon_reid.formats.tables.reading import find_tables
+
+# Alone in a split's folder, such a folder only holds it together, as in Tiny ImageNet's val/images.
+_NO_CLASS = ("images", "imgs", "data", "all", "unknown", "unlabeled", "unlabelled")
+
+
+def class_root(folder: Path) -> Path:
+    """`folder`, or the set inside it: an archive unpacks into a folder of its own."""
+    for _ in range(MAX_DEPTH):
+        inner = subfolders(folder)
+        if len(inner) != 1 or class_splits(folder) or sibling_splits(folder):
+            break
+        if not subfolders(inner[0]) or list_images(inner[0]) or find_tables(folder):
+            break
+        folder = inner[0]
+    return folder
+
+
+def class_splits(root: Path) -> dict[Path, str]:
+    """The folders of splits that hold folders of classes, each with the split's usual name."""
+    named = split_folders(root) or _loosely_named(root)
+    inside = {folder: class_names(folder) for folder in named}
+    trained = {name for folder in named if named[folder] == "train" for name in inside[folder]}
+
+    def has_classes(folder: Path) -> bool:
+        names = inside[folder]
+        return len(names) > 1 or any(n in trained or not is_wrapper(n, folder) for n in names)
+
+    return {folder: split for folder, split in named.items() if has_classes(folder)}
+
+
+def class_names(split: Path) -> set[str]:
+    """The classes in a split's folder."""
+    return {name_key(folder.name) for folder in subfolders(class_parent(split))}
+
+
+def _loosely_named(root: Path) -> dict[Path, str]:
+    """Splits such as `training_set` and `test_set`, if they share a class."""
+    found = {folder: split for folder in subfolders(root) if (split := split_in(folder.name))}
+    trained = [class_names(folder) for folder in found if found[folder] == "train"]
+    tested = [class_names(folder) for folder in found if found[folder] != "train"]
+    return found if set().union(*trained) & set().union(*tested) else {}
+
+
+def sibling_splits(folder: Path) -> list[Path]:
+    """All the splits, if `folder` is one: `pets/val` must have the labels of `pets/train`."""
+    if not split_in(folder.name):
+        return []
+    splits, own = class_splits(folder.parent), class_names(folder)
+    shares = any(own & class_names(other) for other in splits if other != folder)
+    return list(splits) if folder in splits and shares else []
+
+
+def is_wrapper(name: str, split: Path) -> bool:
+    """Whether a folder in `split` has a name such as `images`, which is no class."""
+    return name.lower() in (*_NO_CLASS, split.name.lower())
+
+
+def class_parent(split: Path) -> Path:
+    """The folder in which a split's classes are. Archives often give `train/train/`."""
+    inner = subfolders(split)
+    is_wrapped = len(inner) == 1 and is_wrapper(inner[0].name, split) and subfolders(inner[0])
+    return inner[0] if is_wrapped else split
