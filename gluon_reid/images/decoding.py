@@ -36,7 +36,7 @@ def read_image(path: PathLike) -> np.ndarray:
 
 
 def decode_image(data: bytes, name: object = "image") -> np.ndarray:
-    """Decode an image file's bytes as `read_image` does. `name` says in errors where they came from."""
+    """Decode an image file's bytes as `read_image` does. Errors call the file `name`."""
     data = bytes(data)
     if not data:
         raise DataError(f"{name}: the file is empty; restore it, or remove it from the dataset")

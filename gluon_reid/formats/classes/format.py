@@ -32,7 +32,11 @@ def _recognise(source: Source) -> Evidence:
     if (trained & tested and "query" not in splits.values()) or sibling_splits(root):
         return Evidence.MARKED
     depth = len(root.relative_to(source.path).parts)
-    inner = {name.split("/")[depth] for name in source.names if name.count("/") > depth and is_image(name)}
+    inner = {
+        name.split("/")[depth]
+        for name in source.names
+        if name.count("/") > depth and is_image(name)
+    }
     has_folders = splits or len({name for name in inner if not split_in(name)}) > 1
     return Evidence.FITS if tables or has_folders else Evidence.NONE
 
@@ -48,7 +52,9 @@ def _open(path: Path, report: Report, **options: Any) -> Splits:
             splits[name] = labelled_images(reader, name, report)
     reader.refuse_strays(but=(unlabelled := reader.unlabelled()))
     for folder in unlabelled:
-        splits[folder.name] = ImageFolder(folder, skip_unmatched=chosen.skip_unmatched, report=report)
+        splits[folder.name] = ImageFolder(
+            folder, skip_unmatched=chosen.skip_unmatched, report=report
+        )
     report_linked_splits({name: split.paths for name, split in splits.items()}, report)
     return splits
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gluon_reid.core.errors import DataError, Report, shown
 from gluon_reid.core.files import SECOND_NAMES, PathLike, RealPaths, list_images
+from gluon_reid.core.spelling import refuse_alike
 from gluon_reid.core.text import name_key
 from gluon_reid.formats.classes.folders import (
     class_names,
@@ -19,7 +20,6 @@ from gluon_reid.formats.classes.folders import (
 )
 from gluon_reid.formats.common.image_listing import list_photos
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
-from gluon_reid.core.spelling import refuse_alike
 from gluon_reid.formats.common.splits import (
     SPLIT_NAMES,
     pick_split,
@@ -76,14 +76,18 @@ class ClassReader:
             raise DataError(f"{path}: there is no such folder; check the path")
         self._options, self._report = options, report
         table = options.table if path.is_dir() else path
-        self.root = root = class_root(path) if table is None else path if path.is_dir() else path.parent
+        self.root = root = (
+            class_root(path) if table is None else path if path.is_dir() else path.parent
+        )
         self._folders: dict[str, Path] = {}
         if table is None:
             self._folders = {folder.name: folder for folder in class_splits(root)}
             tables = self._tables()
         else:
             tables = tables_by_split([locate_table(root, table)], root)
-        self._tabled = {split: rows for n, t in tables.items() for split, rows in self._read(n, t).items()}
+        self._tabled = {
+            split: rows for n, t in tables.items() for split, rows in self._read(n, t).items()
+        }
         self._table_files = list(tables.values())
         self._folders = {n: f for n, f in self._folders.items() if not self._has_table(f)}
         if not self._folders and not tables:
@@ -131,7 +135,9 @@ class ClassReader:
         """The tables that label images which folders of classes do not."""
         root = self.root
         tables = [each for each in tables_near(root) if "submission" not in each.name.lower()]
-        inner = [name for name in class_names(root) if not (is_wrapper(name, root) or split_in(name))]
+        inner = [
+            name for name in class_names(root) if not (is_wrapper(name, root) or split_in(name))
+        ]
         has_folders = bool(self._folders) or len(inner) > 1
         if has_folders and not self._options.columns:
             tables = [table for table in tables if self._tells_more(table)]
@@ -147,7 +153,9 @@ class ClassReader:
         if table is None:
             return bool(is_bare) or is_metadata(path)
         if not (named := table.named(CLASS_HEADINGS | LABEL_HEADINGS)):
-            return bool(is_bare) and (len(table.value_columns()) == 1 or path.name == TINY_IMAGENET_TABLE)
+            return bool(is_bare) and (
+                len(table.value_columns()) == 1 or path.name == TINY_IMAGENET_TABLE
+            )
         pairs = {(os.path.dirname(row.image), row.cells[named[0]]) for row in table.rows}
         return bool(is_bare) or is_metadata(path) or len(pairs) > len(dict(pairs))
 
@@ -171,10 +179,14 @@ class ClassReader:
         labels = whole_numbers(table.column(table.require("label", LABEL_HEADINGS, CLASS_HEADINGS)))
         splits: dict[str, Labelled] = defaultdict(list)
         for row, label in table.labelled(labels, "class", report):
-            split = name if split_column is None else standard_split(row.cells[split_column].strip())
+            split = (
+                name if split_column is None else standard_split(row.cells[split_column].strip())
+            )
             if is_lost(label) or not split:
                 found = f"{label!r}, which a spreadsheet left" if split else "no split"
-                report.error(table.where(row), f"expected a class and a split, found {found}; correct it")
+                report.error(
+                    table.where(row), f"expected a class and a split, found {found}; correct it"
+                )
             else:
                 splits[split].append((row.image, label))
         return splits

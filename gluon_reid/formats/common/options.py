@@ -59,5 +59,7 @@ SKIP_UNMATCHED = Option(
     bool,
 )
 EXACT_NAMES = Option(
-    "exact_names", "take names as they are, though they are spelled almost alike or look numbered", bool
+    "exact_names",
+    "take names as they are, though they are spelled almost alike or look numbered",
+    bool,
 )

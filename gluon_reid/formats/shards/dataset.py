@@ -2,21 +2,17 @@
 
 import os
 import re
-from dataclasses import replace
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from gluon_reid.core.columns import Strings, path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
-from gluon_reid.core.samples import LabelledSample
-from gluon_reid.datasets.image import ImageDataset
-from gluon_reid.formats.classes.image_folder import BareImages
 from gluon_reid.core.spelling import refuse_alike
 from gluon_reid.formats.classes.dataset import LabelledImages
+from gluon_reid.formats.classes.image_folder import BareImages
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
 from gluon_reid.formats.common.splits import pick_split
 from gluon_reid.formats.format import EVERYTHING
@@ -34,7 +30,6 @@ from gluon_reid.formats.shards.parquet import ParquetImages, holds_images, read_
 from gluon_reid.formats.shards.tar import read_tar, tar_images
 from gluon_reid.formats.text.dataset import TextDataset, checked_alphabet, outside_alphabet
 from gluon_reid.images import ImageFiles, ImageStore
-from gluon_reid.transforms.engine.groups import Columns
 
 Source = PathLike | Sequence[PathLike]
 
@@ -82,7 +77,9 @@ def open_shards(
     if classes is not None or alphabet is not None:
         label_kind = label_kind or ("text" if classes is None else "classes")
     report = report or Report()
-    options = ShardOptions(image_column, label_column, label_kind, encoding, skip_unmatched, exact_names)
+    options = ShardOptions(
+        image_column, label_column, label_kind, encoding, skip_unmatched, exact_names
+    )
     files = _Files(source, options.with_columns(columns, source), report)
     names = list(files.splits) if split is None else [files.pick(split)]
     shards = [shard for name in names for shard in files.read(name, report)]
@@ -91,13 +88,17 @@ def open_shards(
     whole = shards
     if (is_typed or files.options.label_kind == "text") and classes is None and alphabet is None:
         quiet = Report()  # the other splits' repairs are theirs to tell
-        whole = [shard for name in files.splits for shard in files.read(name, quiet, is_asked=False)]
+        whole = [
+            shard for name in files.splits for shard in files.read(name, quiet, is_asked=False)
+        ]
     dataset = _Labelling(whole, files.options, report, classes, alphabet).dataset(shards, transform)
     report.warn(files.root)
     return dataset
 
 
-def open_shard_splits(source: Source, report: Report, columns: ColumnRoles | None = None, **options: Any) -> dict[str, Any]:
+def open_shard_splits(
+    source: Source, report: Report, columns: ColumnRoles | None = None, **options: Any
+) -> dict[str, Any]:
     """Every split, from one pass over the files. `options` are those of `ShardOptions`."""
     files = _Files(source, ShardOptions(**options).with_columns(columns, source), report)
     splits = {name: own for name in files.splits if (own := files.read(name, report))}
@@ -130,7 +131,9 @@ class _Files:
                     f"{tables[0].parent}: has images both in Parquet files and in tar shards; give "
                     "a pattern that picks one kind, such as *.parquet"
                 )
-            report.note("tables beside the tar shards, as img2dataset writes", tables[0], len(tables))
+            report.note(
+                "tables beside the tar shards, as img2dataset writes", tables[0], len(tables)
+            )
             paths = [path for path in paths if not is_parquet(path)]
         self.root = expand(source) if isinstance(source, str | os.PathLike) else paths[0]
         self.options = options

@@ -8,9 +8,16 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError, Report, shown
 from gluon_reid.core.text import name_key
-from gluon_reid.formats.shards.images import Shard
-from gluon_reid.formats.tables.columns import CLASS_HEADINGS, LABEL_HEADINGS, TEXT_HEADINGS, check_roles, given_columns, plain_name
 from gluon_reid.formats.common.options import ColumnRoles
+from gluon_reid.formats.shards.images import Shard
+from gluon_reid.formats.tables.columns import (
+    CLASS_HEADINGS,
+    LABEL_HEADINGS,
+    TEXT_HEADINGS,
+    check_roles,
+    given_columns,
+    plain_name,
+)
 
 LabelKind = Literal["classes", "text", "none"]
 

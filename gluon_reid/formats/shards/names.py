@@ -14,7 +14,6 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand, list_files
 from gluon_reid.formats.common.splits import SPLIT_WORD
 from gluon_reid.formats.format import EVERYTHING
-from gluon_reid.formats.common.options import unmatched
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")

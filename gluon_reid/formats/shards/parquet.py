@@ -20,8 +20,6 @@ import pyarrow as pa
 from gluon_reid.core.columns import Strings, offsets_of
 from gluon_reid.core.errors import DataError, DataWarning, Report, raise_if_exhausted, shown
 from gluon_reid.formats.common.paths import ImageFinder
-from gluon_reid.formats.tables.columns import plain_name
-from gluon_reid.formats.tables.reading import PATH_HEADING, locate_image
 from gluon_reid.formats.shards.images import NOWHERE, Shard, ShardFile, ShardImages
 from gluon_reid.formats.shards.labels import (
     ShardOptions,
@@ -29,6 +27,8 @@ from gluon_reid.formats.shards.labels import (
     choose_label,
     plain_labels,
 )
+from gluon_reid.formats.tables.columns import plain_name
+from gluon_reid.formats.tables.reading import PATH_HEADING, locate_image
 
 MAX_GROUP_BYTES = (1 << 31) - 1  # what an Arrow array of bytes can hold
 MAX_ROWS = 100_000_000  # in one file

@@ -76,7 +76,9 @@ def read_tar(file: ShardFile, options: ShardOptions, report: Report) -> Shard:
     return Shard(file, Strings(image[0] for image in images), spans, columns, column, labels)
 
 
-def _members(stream: BinaryIO, file: ShardFile, options: ShardOptions, report: Report) -> Iterator[_Member]:
+def _members(
+    stream: BinaryIO, file: ShardFile, options: ShardOptions, report: Report
+) -> Iterator[_Member]:
     try:
         with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive:
             while member := archive.next():
@@ -88,7 +90,9 @@ def _members(stream: BinaryIO, file: ShardFile, options: ShardOptions, report: R
                 if is_plain:
                     yield member.name, member.offset_data, member.size
                 elif not member.isdir():
-                    problem = "is a link or another special member; write the shard with `tar -h --hard-dereference`"
+                    problem = (
+                        "is a link or a device; write the shard with `tar -h --hard-dereference`"
+                    )
                     kind = "links and other special members, left out"
                     unmatched(report, options.skip_unmatched, where, problem, kind)
             end = archive.offset

@@ -236,7 +236,9 @@ def _names_litter(cell: str) -> bool:
     return "__MACOSX" in folders or (is_litter(name) and not is_meant)
 
 
-def locate_image(cell: str, finder: ImageFinder, where: str, report: Report, skip: bool) -> str | None:
+def locate_image(
+    cell: str, finder: ImageFinder, where: str, report: Report, skip: bool
+) -> str | None:
     """The one image that a cell names, or None once that is reported. `skip` is skip_unmatched."""
     if image := finder.exact(cell):
         return image
