@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gluon_reid.batchify.base import Batchify, is_stacked
+from gluon_reid.batchify.base import Batchify, Stacked
 from gluon_reid.batchify.clips import PadClips
 from gluon_reid.batchify.containers import Dict, List, Tuple
 from gluon_reid.batchify.images import PadDetections, PadTexts
@@ -36,8 +36,8 @@ class Auto(Batchify):
             return self.for_tuple(first)(samples)
         if isinstance(first, list) and _holds_fields(first):
             return list(self.for_tuple(first)(samples))
-        if is_stacked(samples):
-            return samples.batch
+        if isinstance(samples, Stacked | np.ndarray) and _is_numeric(first):
+            return Stack()(samples)
         # An empty list does not tell numbers from names, so the other samples decide.
         telling = [sample for sample in samples if not isinstance(sample, list) or sample]
         numeric = not telling or any(map(_is_numeric, telling))

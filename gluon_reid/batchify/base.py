@@ -1,16 +1,18 @@
 """What all batchify functions share: their base classes, and the checks on their input."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gluon_reid.backend import MAX_ELEMENTS, backend_named, use_backend
 from gluon_reid.backend.arrays import current_backend
+from gluon_reid.backend.nesting import children
 from gluon_reid.core.dtypes import as_array, common_dtype, convert, mxnet_dtype
 from gluon_reid.core.errors import DataError
 
@@ -101,10 +103,45 @@ class Stacked(Sequence[np.ndarray]):
     def __getitem__(self, index: Any) -> Any:
         return self.view[index]
 
+    def rows(self) -> list["BatchRow"]:
+        """The samples as arrays that remember their place, so that they stay free to stack."""
+        # PyTorch's table of types is the way that it offers to extend `default_collate`.
+        if collation := sys.modules.get("torch.utils.data._utils.collate"):
+            collation.default_collate_fn_map.setdefault(BatchRow, _collate_rows)
+        rows = list(self.view.view(BatchRow))
+        for number, row in enumerate(rows):
+            row.place = self, number
+        return rows
 
-def is_stacked(samples: Sequence[Any]) -> TypeGuard[Stacked]:
-    """Whether they are a batch already, and of the arrays wanted here, which `to` may change."""
-    return isinstance(samples, Stacked) and isinstance(samples.batch, current_backend().array_type)
+
+class BatchRow(np.ndarray):
+    """A row of a `Stacked` batch. An array that is made from it has no `place`."""
+
+    place: tuple[Stacked, int] | None = None
+
+
+def stacked_batch(samples: Sequence[Any]) -> Any | None:
+    """The batch that these samples already are, in order, if it is of the arrays wanted here."""
+    if isinstance(first := samples[0], BatchRow) and first.place:
+        whole = first.place[0]
+        if [getattr(row, "place", None) for row in samples] == [
+            (whole, n) for n in range(len(whole))
+        ]:
+            samples = whole
+    if not isinstance(samples, Stacked):
+        return None
+    backend = current_backend()
+    if backend.name == "torch" and isinstance(samples.batch, np.ndarray):
+        return sys.modules["torch"].from_numpy(samples.batch)
+    return samples.batch if isinstance(samples.batch, backend.array_type) else None
+
+
+def _collate_rows(rows: Sequence[Any], *, collate_fn_map: Any) -> Any:
+    with use_backend(backend_named("torch")):
+        batch = stacked_batch(rows)
+    if batch is None:
+        return collate_fn_map[np.ndarray](rows, collate_fn_map=collate_fn_map)
+    return batch
 
 
 def in_field(name: object, function: BatchifyFn, values: Sequence[Any]) -> Any:
@@ -112,7 +149,8 @@ def in_field(name: object, function: BatchifyFn, values: Sequence[Any]) -> Any:
     try:
         return function(values)
     except DataError as error:
-        raise DataError(f"field {name!r}: {error}") from error.__cause__
+        kind = BatchTooLarge if isinstance(error, BatchTooLarge) else DataError
+        raise kind(f"field {name!r}: {error}") from error.__cause__
 
 
 def dtype_name(dtype: DTypeLike) -> str | None:
@@ -135,12 +173,26 @@ def write(target: np.ndarray, array: np.ndarray, index: int) -> None:
     target[...] = array
 
 
-def check_batch_size(shape: tuple[int, ...], arrays: Sequence[np.ndarray], first: int = 0) -> None:
-    """Refuse a batch that MXNet cannot hold. `first` is the index of the first of `arrays`."""
-    if (elements := math.prod(shape)) >= MAX_ELEMENTS:
-        largest = max(range(len(arrays)), key=lambda index: arrays[index].size)
-        raise DataError(
-            f"a batch of shape {shape} has {elements:,} elements, over the limit of 2^31; the "
-            f"largest is sample {first + largest}, of shape {arrays[largest].shape}; resize or "
-            "remove it, use smaller batches, or group samples of like size with BucketSampler"
-        )
+class BatchTooLarge(DataError):
+    """A batch would have more elements than an array may. No one sample is at fault."""
+
+
+def check_batch_size(
+    shape: tuple[int, ...], samples: Iterable[tuple[int, ...]] = (), first: int = 0
+) -> None:
+    """Refuse a batch that MXNet cannot hold. `samples` are its samples' shapes, from `first` on."""
+    if (elements := math.prod(shape)) < MAX_ELEMENTS:
+        return
+    largest = max(enumerate(samples, first), key=lambda pair: math.prod(pair[1]), default=None)
+    culprit = "the largest is sample {}, of shape {}; ".format(*largest) if largest else ""
+    raise BatchTooLarge(
+        f"a batch of shape {shape} has {elements:,} elements, over the limit of 2^31; {culprit}"
+        "use smaller batches, resize the samples, or group those of like size with BucketSampler"
+    )
+
+
+def check_room(sample: Any, count: int) -> None:
+    """Refuse a batch of `count` samples as large as this one, before the others are loaded."""
+    for field in children(sample) or [sample]:
+        if isinstance(shape := getattr(field, "shape", None), tuple):
+            check_batch_size((count, *shape))

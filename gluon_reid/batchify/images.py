@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gluon_reid.backend import to_batch_array
-from gluon_reid.batchify.base import Batchify, FieldBatchify, in_field, is_stacked
+from gluon_reid.batchify.base import Batchify, FieldBatchify, in_field, stacked_batch
 from gluon_reid.batchify.pad import Pad
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError
@@ -126,9 +126,10 @@ class PadImages(Batchify):
             raise DataError(f"sample 0 has shape {first.shape}; an image has two or three axes")
         axes = spatial_axes(first)
         size = [first.shape[axis] for axis in axes]
-        if is_stacked(samples) and not any(n % (self.round_to or 1) for n in size):
+        batch = None if any(n % (self.round_to or 1) for n in size) else stacked_batch(samples)
+        if batch is not None:
             sizes = np.full((len(samples), 2), size, np.int32)
-            return ImageBatch(samples.batch, to_batch_array(sizes))
+            return ImageBatch(batch, to_batch_array(sizes))
         pad = Pad(axes, self.pad_val, ret_length=True, round_to=self.round_to)
         return ImageBatch(*pad(samples))
 

@@ -131,7 +131,7 @@ class Pad(Batchify):
             multiple = self.round_to or 1
             shape[axis] = -(-int(limit or max(longest, 1)) // multiple) * multiple
         batch_shape = (shard.stop - shard.start, *shape)
-        check_batch_size(batch_shape, arrays[shard], shard.start)
+        check_batch_size(batch_shape, (array.shape for array in arrays[shard]), shard.start)
         return batch_shape
 
 

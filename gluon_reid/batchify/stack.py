@@ -13,7 +13,7 @@ from gluon_reid.batchify.base import (
     arrays_of,
     check_batch_size,
     dtype_name,
-    is_stacked,
+    stacked_batch,
     write,
 )
 from gluon_reid.core.dtypes import as_array
@@ -36,8 +36,8 @@ class Stack(Batchify):
         object.__setattr__(self, "dtype", dtype_name(self.dtype))
 
     def _combine(self, samples: Sequence[Any]) -> Any:
-        if is_stacked(samples) and self.dtype is None:
-            return samples.batch
+        if self.dtype is None and (batch := stacked_batch(samples)) is not None:
+            return batch
         if isinstance(samples, np.ndarray) and samples.dtype.kind in "biuf":
             return to_batch_array(as_array(samples, "batch", self.dtype))
         arrays, dtype = arrays_of(samples, self.dtype)
@@ -48,7 +48,7 @@ class Stack(Batchify):
                     f"sample {index} has shape {array.shape} but sample 0 has {shape}; "
                     "use batchify.Pad() for ragged data, or transforms.Resize for images"
                 )
-        check_batch_size((len(arrays), *shape), arrays)
+        check_batch_size((len(arrays), *shape))
         batch, view = allocate((len(arrays), *shape), dtype)
         for index, array in enumerate(arrays):
             write(view[index, ...], array, index)
@@ -79,7 +79,7 @@ class Append(Batchify):
                         f"{self.batch_axis}; choose an axis from 0 to {array.ndim}"
                     )
                 array = np.expand_dims(array, self.batch_axis)
-            check_batch_size(array.shape, [array], index)
+            check_batch_size(array.shape, [array.shape], index)
             item, view = allocate(array.shape, dtype)
             write(view, array, index)
             batch.append(item)

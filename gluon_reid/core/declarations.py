@@ -1,11 +1,11 @@
 """What a dataset, a step or a batchify function says about itself, such as `suits_threads`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 # The methods through which those three do their work.
 _WORKING_METHODS = frozenset(
-    {"__getitem__", "load", "annotate", "apply_transform"}
+    {"__getitem__", "load", "load_batch", "annotate", "apply_transform"}
     | {"__call__", "apply", "apply_sample", "place"}
     | {"_combine", "from_fields"}
 )
@@ -23,6 +23,14 @@ def declares(part: Any, claim: str) -> bool:
         if not _WORKING_METHODS.isdisjoint(names):
             break
     return False
+
+
+def inherits(part: object, *methods: Callable[..., Any]) -> bool:
+    """Whether `part` still has these methods of a base class: nothing has replaced them."""
+    for method in methods:
+        if getattr(getattr(part, method.__name__), "__func__", None) is not method:
+            return False
+    return True
 
 
 def suits_threads(*parts: Any) -> bool:

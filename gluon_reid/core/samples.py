@@ -87,6 +87,13 @@ class LabelledSample(NamedTuple):
     label: Any
 
 
+class SegmentationSample(NamedTuple):
+    """`mask` holds each pixel's class, as integers of shape (height, width)."""
+
+    image: np.ndarray
+    mask: np.ndarray
+
+
 def spatial_axes(image: np.ndarray) -> tuple[int, int]:
     """The axes of height and width: channels are first if only that fits, or once normalised."""
     if image.ndim == 2:

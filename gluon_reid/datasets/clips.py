@@ -1,7 +1,7 @@
 """The tracklets of a re-ID set as clips of frames."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -12,17 +12,17 @@ from gluon_reid.batchify import Auto
 from gluon_reid.batchify.base import BatchifyFn
 from gluon_reid.batchify.clips import ClipBatch, PadClips, padded_batch
 from gluon_reid.core.columns import Ragged, frozen, offsets_of
+from gluon_reid.core.declarations import inherits
 from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.files import PathLike
 from gluon_reid.core.samples import ClipSample
 from gluon_reid.core.seeding import BATCH_BITS, KeyArray, key_array, seed_of
-from gluon_reid.datasets.base import Dataset, Subset
-from gluon_reid.datasets.batches import Fetch, groups_of
-from gluon_reid.datasets.keyed import gives_groups, ties_batches
+from gluon_reid.datasets.base import Dataset, Subset, ties_batches
 from gluon_reid.datasets.steps import pipeline_of
+from gluon_reid.datasets.writer import Allocate, BatchWriter, allocate_numpy
 from gluon_reid.transforms import Compose, RandomSource
 from gluon_reid.transforms.engine import random_params
 from gluon_reid.transforms.engine.groups import Group, as_pixels
-from gluon_reid.transforms.engine.resampled import Resampled
 from gluon_reid.transforms.engine.stages import seeds_of
 
 Sampling = Literal["random", "even", "consecutive"]
@@ -30,7 +30,7 @@ Sampling = Literal["random", "even", "consecutive"]
 _CHOICE_OF_FRAMES = 1 << 32  # a position that no step has, so its draws are its own
 
 
-class Clips(Dataset):
+class Clips(Dataset[ClipSample]):
     """Yields `ClipSample(frames, label, camera)`, one for each tracklet of a re-ID `dataset`.
 
     All frames of a clip get the same random draw of the dataset's transform, and of `transform`.
@@ -55,7 +55,12 @@ class Clips(Dataset):
 
     columns = ("pids", "cameras", "labels", "tracklets", "paths", "lengths", "frame_indices")
 
-    suits_threads = _fetches_batches = True
+    pids: np.ndarray
+    cameras: np.ndarray
+    labels: np.ndarray
+    tracklets: np.ndarray
+
+    suits_threads = True
 
     def __init__(
         self,
@@ -99,7 +104,7 @@ class Clips(Dataset):
     def __getitem__(self, key: int) -> ClipSample:
         index = self._index(key)
         keys = KeyArray(np.array([index]), seeds_of(RandomSource(seed_of(key))))
-        frames = self._write(keys, self.lengths.item(index), _new)
+        frames = self._write(keys, self.lengths.item(index), allocate_numpy)
         return ClipSample(frames[0], self.labels.item(index), self.cameras.item(index))
 
     def load(self, index: int) -> ClipSample:
@@ -110,7 +115,7 @@ class Clips(Dataset):
             self._require_shape(row, image.shape, images[0].shape)
         return ClipSample(np.stack(images), self.labels.item(index), self.cameras.item(index))
 
-    def sample(self, sampler: Iterable[int]) -> Dataset:
+    def sample(self, sampler: Iterable[int]) -> "Clips":
         # As clips again, the view keeps the fused fetch.
         chosen, view = Subset(self, sampler), copy.copy(self)
         view.__dict__.update({name: getattr(chosen, name) for name in self.columns})
@@ -119,6 +124,9 @@ class Clips(Dataset):
     def batchify(self) -> BatchifyFn:
         """Pads every batch to `length` frames, or without one to its longest clip."""
         return PadClips(self.length)
+
+    def source_files(self) -> Iterable[PathLike]:
+        return self._frames.source_files()
 
     def _frame_keys(self, keys: KeyArray, sampling: str) -> KeyArray:
         """The frames of these clips, one clip after another, each with its clip's seed."""
@@ -142,38 +150,31 @@ class Clips(Dataset):
             places = np.where(counts < wanted, first, run)
         return KeyArray(self.frame_indices.values[starts + places], keys.seeds[clips])
 
-    def _write(
-        self, keys: KeyArray, length: int, make: Callable[..., tuple[Any, np.ndarray]]
-    ) -> Any:
+    def _write(self, keys: KeyArray, length: int, make: Allocate) -> Any:
         """The clips in an array from `make`, with zeros after the end of each."""
         frames = self._frame_keys(keys, self.sampling)
         is_frame = (np.arange(length) < self.lengths[keys.indices, None]).reshape(-1)
-        slots, done, batch = np.flatnonzero(is_frame), 0, None
-        for group in self._groups(frames):
-            if group.images is None:
-                arrays = list(map(as_pixels, group.arrays()))
-                shapes, dtype = [array.shape for array in arrays], arrays[0].dtype
-            else:
-                sizes, form = group.images.sizes, group.form
-                shapes, dtype = [form.shape(*size) for size in sizes.tolist()], form.dtype
-            if batch is None:
-                batch, view = make((len(keys), length, *shapes[0]), dtype)
-                view = view.reshape(-1, *shapes[0])
-                view[~is_frame] = 0
-            rows, done = slice(done, done + len(group)), done + len(group)
-            for row, shape in zip(frames.indices[rows].tolist(), shapes, strict=True):
-                self._require_shape(row, shape, view.shape[1:])
-            if group.images is None or dtype != view.dtype:
-                view[slots[rows]] = list(map(as_pixels, group.arrays()))
-            else:
-                targets = form.targets(slots[rows] * view[0].size, sizes)
-                Resampled.of(group.images).write(view.reshape(-1), targets, form)
-        return batch
+        slots = np.flatnonzero(is_frame)
 
-    def _groups(self, keys: KeyArray) -> Iterable[Group]:
-        if gives_groups(self._frames):
-            return groups_of(self._frames, keys)
-        return (Group([self._frames[key]]) for key in keys)
+        def make_clips(shape: tuple[int, ...], dtype: Any) -> tuple[Any, np.ndarray]:
+            batch, view = make((len(keys), length, *shape[1:]), dtype)
+            view.reshape(shape)[~is_frame] = 0
+            return batch, view.reshape(shape)
+
+        writer = BatchWriter(len(is_frame), make_clips)
+        if self._frames._is_batched:
+            order, groups = self._frames._batch_groups(frames, None)
+            writer.take_all(groups, slots[order])
+        else:
+            writer.take_all((Group([self._frames[key]]) for key in frames), slots)
+        for slot, image in writer.loose.items():
+            writer.fits(pixels := as_pixels(image))
+            assert writer.batch is not None
+            row = frames.indices.item(slots.searchsorted(slot))
+            self._require_shape(row, pixels.shape, writer.batch.view.shape[1:])
+            writer.batch.view[slot] = pixels
+        assert writer.batch is not None
+        return writer.batch.batch
 
     def _require_shape(self, row: int, shape: tuple[int, ...], first: tuple[int, ...]) -> None:
         if shape != first:
@@ -182,10 +183,11 @@ class Clips(Dataset):
                 f"has {first}; give them one size with a transform, such as transforms.Resize"
             )
 
-    def _batch_fetch(self, batchify_fn: BatchifyFn) -> Fetch | None:
+    def fused_fetch(self, batchify_fn: BatchifyFn) -> Callable[[Sequence[int]], ClipBatch] | None:
+        """See `batches.fused_fetch`."""
         pad = PadClips() if type(batchify_fn) is Auto else batchify_fn
-        is_ours = type(pad) is PadClips and gives_groups(self._frames)
-        return partial(self._fetch, pad) if is_ours else None
+        is_ours = type(pad) is PadClips and inherits(self, Clips.__getitem__)
+        return partial(self._fetch, pad) if is_ours and self._frames._is_batched else None
 
     def _fetch(self, pad: Any, keys: Any) -> ClipBatch:
         arrays = key_array(keys, len(self))
@@ -200,20 +202,15 @@ class Clips(Dataset):
         return pad([self[key] for key in keys])
 
     @property
-    def _transform_chains(self) -> list[Compose]:
-        return self._frames._transform_chains
+    def _chains(self) -> list[Compose]:
+        return self._frames._chains
 
     @property
-    def _transform_layers(self) -> int:
-        return self._frames._transform_layers
+    def _layers(self) -> int:
+        return self._frames._layers
 
     def _callees(self) -> list[Any]:
         return [self._frames]
 
     def __repr__(self) -> str:
         return f"<Clips {self.split}: {len(self):,} tracklets>"
-
-
-def _new(shape: tuple[int, ...], dtype: Any) -> tuple[np.ndarray, np.ndarray]:
-    array = np.empty(shape, dtype)
-    return array, array

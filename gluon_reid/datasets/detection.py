@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from gluon_reid.batchify import PadDetections
 from gluon_reid.batchify.base import BatchifyFn
 from gluon_reid.core.columns import Ragged, frozen
-from gluon_reid.core.errors import DataError
+from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.samples import DETECTION_SAMPLES
 from gluon_reid.core.seeding import SampleKey
+from gluon_reid.datasets.base import Sample
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.outlines import draw_masks
 from gluon_reid.images import ImageStore
@@ -32,7 +33,7 @@ class Shapes(NamedTuple):
 NO_SHAPES = Shapes()
 
 
-class DetectionDataset(ImageDataset):
+class DetectionDataset(ImageDataset[Sample]):
     """Yields `DetectionSample(image, boxes, labels, ignore)`.
 
     `sizes` holds the height and width for which each image's boxes were drawn, or 0 if unknown.
@@ -42,12 +43,13 @@ class DetectionDataset(ImageDataset):
 
     columns = (*ImageDataset.columns, "boxes", "labels", "ignore", "sizes")
 
+    report: Report
     outlines: Ragged | None = None
     keypoints: Ragged | None = None
     keypoint_names: tuple[str, ...] | None = None
     keypoint_pairs: tuple[tuple[int, int], ...] | None = None
 
-    suits_threads = _follows_columns = True
+    suits_threads = True
 
     def __init__(
         self,
@@ -72,7 +74,7 @@ class DetectionDataset(ImageDataset):
         for name in ("boxes", "labels", "ignore", "sizes", *further):
             self._check_column(name, getattr(self, name))
 
-    def annotate(self, index: int, image: np.ndarray) -> Any:
+    def annotate(self, index: int, image: np.ndarray) -> Sample:
         height, width = self.sizes[index].tolist()
         if height and width and (height, width) != image.shape[:2]:
             turned = (width, height) == image.shape[:2]

@@ -29,7 +29,7 @@ def _is_thin(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2:] - 1 <= boxes[:, :2]).any(axis=1)
 
 
-class GluonCVView(Delegate):
+class GluonCVView(Delegate[tuple[Any, np.ndarray]]):
     """Yields ``(image, label)``: an NDArray, and float32 rows of ``x1, y1, x2, y2, class``.
 
     As in GluonCV's datasets, ``x2, y2`` is the last pixel inside the box, and a box no more than a
@@ -47,7 +47,7 @@ class GluonCVView(Delegate):
 
     suits_threads = True
 
-    def __init__(self, dataset: Dataset, *, difficult: bool = False) -> None:
+    def __init__(self, dataset: Dataset[Any], *, difficult: bool = False) -> None:
         if not isinstance(dataset, Dataset) or not hasattr(dataset, "boxes"):
             raise DataError(
                 f"GluonCVView: expected a detection set, found {type(dataset).__name__}; give a "
@@ -67,7 +67,7 @@ class GluonCVView(Delegate):
         return report
 
     def __getitem__(self, key: int) -> tuple[Any, np.ndarray]:
-        image, boxes, labels, ignore = super().__getitem__(key)[:4]
+        image, boxes, labels, ignore = self._inner[self._inner_key(key)][:4]
         rows = np.column_stack([boxes, labels, ignore]).astype(np.float32)
         rows[:, 2:4] -= 1
         rows = rows[~_is_thin(boxes) & (self.difficult | ~ignore)]
@@ -94,8 +94,8 @@ class GluonCVView(Delegate):
         ]
 
     @property
-    def _transform_layers(self) -> int:
-        return super()._transform_layers + 1
+    def _layers(self) -> int:
+        return super()._layers + 1
 
     def batchify(self, **options: Any) -> BatchifyFn:
         """Pads images with 0 and labels with -1. ``options`` are for the labels' `Pad`."""

@@ -1,13 +1,14 @@
 """The images of several stores as one store, which the fused fetch can still read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from gluon_reid.core.columns import Strings, offsets_of, path_column
-from gluon_reid.images import ImageFiles, ImageRefs, ImageStore, bulk
+from gluon_reid.core.files import PathLike
+from gluon_reid.images import ImageFiles, ImageStore, bulk
 
 
 def join_images(stores: Sequence[ImageStore]) -> ImageStore:
@@ -48,17 +49,17 @@ class _JoinedImages(ImageStore):
         store, row = self._find(index)
         return store.encoded(row)
 
-    def refs(self, indices: np.ndarray) -> ImageRefs | None:
-        # Compiled code reads one buffer. Copying encoded bytes costs little beside decoding them.
-        parts = []
-        for index in indices.tolist():
-            if (data := self.encoded(index)) is None:
-                return None
-            parts.append(data)
-        offsets = offsets_of([len(part) for part in parts])
-        spans = np.zeros((len(parts), 4), np.int64)
-        spans[:, 0], spans[:, 1] = offsets[:-1], offsets[1:]
-        return ImageRefs(ImageRefs.ENCODED, np.frombuffer(b"".join(parts), np.uint8), spans)
+    def source_files(self) -> Iterable[PathLike]:
+        return (file for store in self._stores for file in store.source_files())
+
+    def digests(self, indices: np.ndarray) -> np.ndarray:
+        parts, found = (
+            self._starts.searchsorted(indices, side="right") - 1,
+            indices.astype(np.int64),
+        )
+        for part, store in enumerate(self._stores):
+            found[parts == part] = store.digests(indices[parts == part] - self._starts[part])
+        return found
 
     def chunks(self, indices: np.ndarray) -> Iterator[bulk.Chunk]:
         parts = self._starts.searchsorted(indices, side="right") - 1

@@ -1,6 +1,6 @@
 """A re-identification set, wherever its images and columns come from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,13 @@ from gluon_reid.core.columns import frozen
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.samples import ReidSample
 from gluon_reid.datasets.image import ImageDataset
-from gluon_reid.datasets.keyed import follows_columns
+from gluon_reid.datasets.loading import SampleColumns
 from gluon_reid.images import ImageStore
-from gluon_reid.transforms.engine.groups import Columns
 
 NO_CAMERA = -1
 
 
-class ReidDataset(ImageDataset):
+class ReidDataset(ImageDataset[ReidSample]):
     """Yields `ReidSample(image, label, camera)`.
 
     On the `train` split, `labels` number the identities from 0 in ascending order of person id.
@@ -32,8 +31,6 @@ class ReidDataset(ImageDataset):
     columns: tuple[str, ...] = (*ImageDataset.columns, "pids", "cameras", "labels")
     tracklets: np.ndarray | None = None
     frame_numbers: np.ndarray | None = None
-
-    suits_threads = _follows_columns = True
 
     def __init__(
         self,
@@ -67,16 +64,13 @@ class ReidDataset(ImageDataset):
             num_classes = len(identities)
         self.labels, self.num_classes = frozen(labels, np.int64), num_classes
 
-    def annotate(self, index: int, image: np.ndarray) -> ReidSample:
-        return ReidSample(image, int(self.labels[index]), int(self.cameras[index]))
+    def sample_columns(self) -> SampleColumns:
+        return SampleColumns(ReidSample, self.labels, self.cameras)
 
     def batchify(self) -> BatchifyFn:
         # A user's subclass or step may give samples other fields.
-        is_known = follows_columns(self) and (not self._pipeline or self._pipeline.gives_arrays)
+        is_known = self.follows_columns and (not self._pipeline or self._pipeline.gives_arrays)
         return Tuple(Stack(), Stack(), Stack()) if is_known else Auto()
-
-    def _annotations(self, indices: np.ndarray, sizes: np.ndarray) -> Sequence[Any]:
-        return Columns(ReidSample, self.labels[indices], self.cameras[indices])
 
     def __repr__(self) -> str:
         counts = f"{len(self):,} images of {self.num_classes:,} identities"

@@ -3,9 +3,15 @@
 import inspect
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, NoReturn
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from gluon_reid.core.errors import DataError
+
+View = TypeVar("View", covariant=True)
+
+
+class _TransformMethod(Protocol[View]):
+    def __call__(self, fn: Callable[..., Any], lazy: bool = True) -> View: ...
 
 
 class ShadowedTransformError(DataError, TypeError):
@@ -21,10 +27,10 @@ def _refuse(owner: type, mistake: str) -> NoReturn:
     )
 
 
-class GuardedTransform:
+class GuardedTransform(Generic[View]):
     """Decorates the `transform` method, so that it refuses assignment and anything not callable."""
 
-    def __init__(self, method: Callable[..., Any]) -> None:
+    def __init__(self, method: Callable[..., View]) -> None:
         def transform(dataset: Any, fn: Any = None, *arguments: Any, **options: Any) -> Any:
             if not callable(fn):
                 given = next(iter(options.values()), None) if fn is None else fn
@@ -34,10 +40,10 @@ class GuardedTransform:
         self._method = transform
         self.__doc__ = transform.__doc__ = method.__doc__
 
-    def __get__(self, dataset: object, owner: type | None = None) -> Callable[..., Any]:
+    def __get__(self, dataset: object, owner: type | None = None) -> _TransformMethod[View]:
         return self._method if dataset is None else MethodType(self._method, dataset)
 
-    def __set__(self, dataset: object, value: object) -> None:
+    def __set__(self, dataset: object, value: NoReturn) -> None:  # no value passes a type checker
         _refuse(type(dataset), "it was assigned to")
 
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gluon_reid.core.columns import frozen, offsets_of
+from gluon_reid.core.columns import frozen
 from gluon_reid.images import libjpeg, scanning, windows
 from gluon_reid.images.decoding import decode_reduced, upright
 from gluon_reid.images.stores import ImageRefs, ImageStore
@@ -149,8 +149,8 @@ def _next_files(
         total += len(files[-1])
         if total >= _GOAL:
             break
-    data, offsets = np.frombuffer(b"".join(files), np.uint8), offsets_of(list(map(len, files)))
-    return data, scanning.headers(data, np.stack([offsets[:-1], offsets[1:]], axis=1))
+    joined = ImageRefs.of_bytes(files)
+    return joined.data, scanning.headers(joined.data, joined.spans)
 
 
 class _Decoded(Chunk):

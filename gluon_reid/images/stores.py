@@ -1,15 +1,15 @@
 """Where a dataset's images are: in files, in a pack's memory map, or inside other images."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gluon_reid.core.columns import Strings, frozen
-from gluon_reid.core.files import read_bytes
+from gluon_reid.core.columns import Strings, frozen, offsets_of
+from gluon_reid.core.files import PathLike, read_bytes
 from gluon_reid.images.decoding import decode_image
 from gluon_reid.images.limits import MAX_IMAGE_BYTES
 
@@ -31,9 +31,25 @@ class ImageRefs:
     spans: np.ndarray
     prefix: bytes = b""
 
+    @classmethod
+    def of_bytes(cls, files: Sequence[bytes]) -> "ImageRefs":
+        """Encoded images, copied into one buffer, which costs little beside decoding them."""
+        offsets, spans = offsets_of(list(map(len, files))), np.zeros((len(files), 4), np.int64)
+        spans[:, 0], spans[:, 1] = offsets[:-1], offsets[1:]
+        return cls(cls.ENCODED, np.frombuffer(b"".join(files), np.uint8), spans)
 
-class ImageStore(ABC):
-    """A sequence of images, with `paths` that name them."""
+
+def digest_of(data: bytes) -> int:
+    """A 64-bit hash. Checkpoints store these, so it must never change."""
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], "little", signed=True)
+
+
+class ImageStore:
+    """The base of all stores: a sequence of images, with `paths` that name them.
+
+    A subclass sets `paths` and writes `source_files`, and `encoded` or `read`. `refs` or `chunks`
+    make it quicker.
+    """
 
     paths: Strings
     has_own_chunks = False
@@ -45,13 +61,22 @@ class ImageStore(ABC):
         """What to call an image in messages."""
         return self.paths[index]
 
-    @abstractmethod
     def read(self, index: int) -> np.ndarray:
         """Upright RGB uint8 pixels, which the caller may change."""
+        return decode_image(self.encoded(index) or b"", self.name(index))
 
     def encoded(self, index: int) -> bytes | None:
         """The original bytes, if the store has them."""
         return None
+
+    def source_files(self) -> Iterable[PathLike]:
+        """The files that it reads, which no output may replace."""
+        raise NotImplementedError(f"{type(self).__name__} must define source_files()")
+
+    def digests(self, indices: np.ndarray) -> np.ndarray:
+        """An int64 hash of each image, which renaming, copying and packing leave alone."""
+        contents = (self.encoded(i) or self.read(i).tobytes() for i in indices.tolist())
+        return np.fromiter(map(digest_of, contents), np.int64, len(indices))
 
     def refs(self, indices: np.ndarray) -> ImageRefs | None:
         """The images for compiled code. None has them read one at a time."""
@@ -71,9 +96,8 @@ class ImageFiles(ImageStore):
     def __init__(self, paths: Strings) -> None:
         self.paths = paths
 
-    def read(self, index: int) -> np.ndarray:
-        path = self.paths[index]
-        return decode_image(read_bytes(path, MAX_IMAGE_BYTES), path)
+    def source_files(self) -> Iterable[PathLike]:
+        return self.paths
 
     def encoded(self, index: int) -> bytes:
         return read_bytes(self.paths[index], MAX_IMAGE_BYTES)
@@ -108,6 +132,12 @@ class _SomeImages(ImageStore):
 
     def refs(self, indices: np.ndarray) -> ImageRefs | None:
         return self._store.refs(self._indices[indices])
+
+    def source_files(self) -> Iterable[PathLike]:
+        return self._store.source_files()
+
+    def digests(self, indices: np.ndarray) -> np.ndarray:
+        return self._store.digests(self._indices[indices])
 
     def chunks(self, indices: np.ndarray) -> Iterator[Any]:
         return self._store.chunks(self._indices[indices])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -12,14 +13,12 @@ from gluon_reid.backend import readable_view, to_numpy
 from gluon_reid.core.columns import Strings
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import expand
+from gluon_reid.datasets.writer import write_images
 from gluon_reid.images import ImageFiles, bulk, read_image
-from gluon_reid.transforms import Normalize
-from gluon_reid.transforms.engine.folding import placements
+from gluon_reid.images.sources import LazyImage
+from gluon_reid.transforms import Compose, Normalize, Resize
+from gluon_reid.transforms.engine.groups import Columns, Group
 from gluon_reid.transforms.engine.pixels import ArrayImages, Images, as_patches
-from gluon_reid.transforms.engine.resampled import Resampled
-
-_CACHED_BYTES = 4 << 20  # a larger batch is written past the CPU's cache
-_NO_SEEDS = np.empty(0, np.int64)
 
 
 def is_path(value: object) -> bool:
@@ -30,6 +29,8 @@ def rgb_pixels(image: Any, where: str) -> np.ndarray:
     """The pixels of a file, a Pillow image or any framework's array, checked to be RGB uint8."""
     if is_path(image):
         return read_image(image)
+    if isinstance(image, LazyImage):
+        return image.read()
     if isinstance(image, Image.Image):
         return np.asarray(image.convert("RGB"))
     pixels = readable_view(image) if hasattr(image, "shape") else None
@@ -121,11 +122,13 @@ class _InFrame:
 
 def fill(batch: np.ndarray, parts: Iterator[Images], normalize: Normalize) -> None:
     """Write the images into float32 NCHW `batch`, as `Resize` and then `normalize` would."""
-    size, done = np.array(batch.shape[2:]), 0
+    chain, done = _resizing(*batch.shape[2:], normalize), 0
     for part in parts:
-        images = Resampled(part)
-        images.place(placements(part.sizes, scaled=size))
-        normalize.add_to(images, _NO_SEEDS)
-        starts = np.arange(done, done := done + len(part.sizes)) * batch[0].size
-        targets, is_large = images.form.targets(starts, size), batch.nbytes > _CACHED_BYTES
-        images.write(batch.reshape(-1), targets, images.form, past_cache=is_large)
+        rows = np.arange(done, done := done + len(part.sizes))
+        # Neither step draws anything or looks at the samples, so the rows stand in for both.
+        write_images(batch, rows, chain.run(Group(Columns(tuple, rows), part), rows))
+
+
+@lru_cache(16)
+def _resizing(height: int, width: int, normalize: Normalize) -> Compose:
+    return Compose(Resize(height=height, width=width), normalize)

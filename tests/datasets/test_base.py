@@ -199,7 +199,9 @@ def test_users_code_is_never_bypassed_by_fusing(images):
             return sample._replace(image=255 - sample.image)
 
     function = reid(images).batchify()
-    assert fused_fetch(reid(images, TRAIN, Inverted).take(2), function) is None
+    inverted, keys = reid(images, TRAIN, Inverted).take(2), seeded_keys([1, 0], 0)
+    expected = [TRAIN(inverted.load(key), key) for key in keys]
+    assert values(fused_fetch(inverted, function)(keys)) == values(function(expected))
     assert fused_fetch(reid(images, TRAIN), batchify.Tuple(list, list, list)) is None
 
 
