@@ -170,7 +170,7 @@ class Dataset(_GluonDataset, Generic[Sample]):
 
     @property
     def follows_columns(self) -> bool:
-        """Whether its `images` and columns tell all that `load` gives, so that it may be skipped."""
+        """Whether its `images` and columns tell all that `load` gives, to read them instead."""
         return False
 
     # Views. One forwards its dataset's attributes, so it has that dataset's type.
@@ -409,7 +409,7 @@ class Delegate(Dataset[Sample]):
 
 
 class Subset(Delegate[Sample]):
-    """Some samples of a dataset. Labels and classes keep the meaning that they have in the whole."""
+    """Some samples of a dataset. Labels and classes keep their meaning in the whole."""
 
     def __init__(self, inner: Dataset[Sample], indices: Iterable[int]) -> None:
         super().__init__(inner)

@@ -37,7 +37,7 @@ def allocate_numpy(shape: tuple[int, ...], dtype: Any) -> tuple[np.ndarray, np.n
 
 
 class BatchWriter:
-    """Writes images into one array of `count` rows. Those that do not fit the first stay `loose`."""
+    """Writes images into one array of `count` rows. Those unlike the first stay `loose`."""
 
     def __init__(self, count: int, allocate: Allocate = allocate) -> None:
         self._count, self._allocate = count, allocate
