@@ -22,6 +22,7 @@ from gluon_reid.metrics.distances import (
     tiles,
 )
 from gluon_reid.metrics.protocol import Matches, Protocol
+from gluon_reid.metrics.reranking import Reranked
 from gluon_reid.metrics.scores import Scores, summarise
 from gluon_reid.metrics.tracklets import pool_tracklets
 
@@ -53,13 +54,21 @@ def evaluate(
 ) -> Scores:
     """Score how well features find each query's identity in the gallery.
 
-    ``query`` and ``gallery`` have one row an image. Given cameras, each query ignores the gallery
-    images of its own identity from its own camera. Ties go by gallery order. ``metric`` is
-    ``"cosine"`` or ``"euclidean"``. Time is linear in the gallery, and no matrix of all the
-    distances is ever held.
+    Ties go by gallery order. Time is linear in the gallery, and no matrix of all the distances is
+    ever held. Queries that are rows of the gallery, as in ``evaluate(x, x)``, do not match
+    themselves.
 
-    Given each image's tracklet, that side's features are first pooled by their ``"mean"`` or
-    ``"max"``, and tracklets are ranked instead of images, as in MARS.
+    Args:
+        query: The queries' features, one row an image.
+        gallery: The gallery's features.
+        query_pids: Each query's identity, as a number or a name.
+        gallery_pids: Each gallery image's identity.
+        query_cameras: With these, a query ignores its identity's images from its own camera.
+        gallery_cameras: Give both lists of cameras, or neither.
+        metric: ``"cosine"`` or ``"euclidean"``.
+        query_tracklets: Each image's tracklet, to rank tracklets instead of images, as in MARS.
+        gallery_tracklets: The same for the gallery.
+        pooling: How a tracklet's features are joined: ``"mean"`` or ``"max"``.
 
     >>> scores = evaluate([[0]], [[1], [2], [3]], query_pids=[7], gallery_pids=[7, 8, 7],
     ...                   metric="euclidean")
@@ -77,6 +86,7 @@ def evaluate(
     queries, items = check_pair(query, gallery, metric)
     shape = (len(queries), len(items))
     protocol = Protocol(shape, query_pids, gallery_pids, query_cameras, gallery_cameras)
+    protocol.exclude_self(queries, items)
     return summarise(_misses_of_features(queries, items, protocol), shape)
 
 
@@ -88,9 +98,14 @@ def evaluate_distances(
     query_cameras: Any = None,
     gallery_cameras: Any = None,
 ) -> Scores:
-    """As ``evaluate``, for the result of ``rerank`` or any (queries, gallery) matrix of distances.
+    """Score a matrix of distances as ``evaluate`` scores features, a few rows at a time.
 
-    Only a few rows are read at a time.
+    Args:
+        distances: The result of ``rerank``, or any matrix of shape (queries, gallery images).
+        query_pids: Each query's identity, as a number or a name.
+        gallery_pids: Each gallery image's identity.
+        query_cameras: With these, a query ignores its identity's images from its own camera.
+        gallery_cameras: Give both lists of cameras, or neither.
 
     >>> gr.evaluate_distances([[0.1, 0.2]], query_pids=[7], gallery_pids=[8, 7]).mean_ap
     0.5
@@ -101,7 +116,23 @@ def evaluate_distances(
     if len(shape) != 2 or 0 in shape:
         raise DataError(f"distances: expected shape (queries, gallery images), found {shape}")
     protocol = Protocol(shape, query_pids, gallery_pids, query_cameras, gallery_cameras)
+    if isinstance(distances, Reranked):
+        protocol.exclude_self(*distances.features)
+    elif np.array_equal(protocol.query_pids, protocol.gallery_pids) and _is_to_itself(distances):
+        protocol.exclude_pairs(np.arange(shape[0]), np.arange(shape[0]))
     return summarise(_misses_of_matrix(distances, protocol), shape)
+
+
+def _is_to_itself(matrix: Any) -> bool:
+    """Whether a square matrix is symmetric with each row's least value on its diagonal."""
+    count = matrix.shape[0]
+    if count < 3:
+        return False
+    rows = np.unique(np.linspace(0, count - 1, 256).astype(int)).tolist()
+    some = np.array([host_array(matrix[row : row + 1], "distances")[0] for row in rows], float)
+    square, slack = some[:, rows], 1e-3 * np.ptp(np.nan_to_num(some, posinf=0, neginf=0))
+    is_least = (square.diagonal() <= some.min(axis=1) + slack).all()
+    return bool(slack and is_least and np.allclose(square, square.T, 0, slack))
 
 
 def _misses_of_features(

@@ -1,20 +1,17 @@
-"""Pictures of results: queries beside their ranked matches, and a threshold's curve."""
+"""A picture of queries beside their ranked matches."""
 
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gluon_reid.core.errors import DataError, DataWarning
-from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.files import PathLike
 from gluon_reid.images import ImageStore
-from gluon_reid.images.drawing import Tile, contact_sheet, save_figure
+from gluon_reid.images.drawing import Tile, contact_sheet
 from gluon_reid.metrics.ranking import rank
-
-if TYPE_CHECKING:
-    from gluon_reid.metrics.calibration import Calibration
 
 _QUERIES, _MATCHES = 8, 10
 
@@ -74,33 +71,3 @@ def draw_ranking(query: Side, gallery: Side, path: PathLike, metric: str = "cosi
         message = f"{path}: {len(failures)} images are not drawn (first: {failures[0]})"
         warnings.warn(message, DataWarning, stacklevel=2)
     return contact_sheet(tiles, path, 1 + width)
-
-
-def draw_curve(calibration: "Calibration", path: PathLike) -> Path:
-    """Plot true against false matches, and both against the threshold."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import FuncFormatter
-
-    target, (thresholds, false, true) = expand(path), calibration.curve
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
-    figure.suptitle(str(calibration))
-    trade, spread = figure.subplots(1, 2)
-    percent = FuncFormatter(lambda value, _: f"{100 * value:g}%")
-    trade.step(false, true, where="post")
-    trade.plot(calibration.false_match_rate, calibration.true_match_rate, "ko", clip_on=False)
-    trade.set(xscale="log", xlim=(0.8 / calibration.different, 1), ylabel="true matches")
-    trade.set_xlabel(f"false matches per {calibration.per}")
-    trade.xaxis.set_major_formatter(percent)
-    trade.tick_params(axis="x", labelrotation=45)  # a large set has eight decades
-    trade.xaxis.set_minor_formatter(FuncFormatter(lambda *_: ""))
-    spread.step(thresholds, true, where="post", label="true matches")
-    spread.step(thresholds, false, where="post", label="false matches")
-    spread.axvline(calibration.threshold, color="black", linestyle="--", label="threshold")
-    spread.set_xlabel(f"{calibration.metric} distance")
-    spread.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
-    for axes in (trade, spread):
-        axes.set_ylim(-0.02, 1.02)
-        axes.yaxis.set_major_formatter(percent)
-        axes.grid(alpha=0.3)
-    save_figure(figure, target)
-    return target

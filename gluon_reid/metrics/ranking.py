@@ -26,7 +26,13 @@ def rank(
     """Return the indices and distances of each query's ``top`` nearest gallery rows.
 
     Both have shape ``(len(query), min(top, len(gallery)))``, nearest first, with ties in gallery
-    order. ``metric`` is ``"cosine"`` (one minus the cosine) or ``"euclidean"``.
+    order.
+
+    Args:
+        query: The queries' features, one row an image.
+        gallery: The gallery's features.
+        top: How many rows to give for each query.
+        metric: ``"cosine"`` (one minus the cosine) or ``"euclidean"``.
 
     >>> rank([[0.0]], [[3.0], [1.0], [-1.0]], top=2, metric="euclidean")
     (array([[1, 2]]), array([[1., 1.]]))

@@ -36,7 +36,8 @@ class Reranked:
         weight: float,
     ) -> None:
         self.shape = (len(queries), len(gallery))
-        self._queries, self._scales, self._weight = queries, scales, weight
+        self.features = queries, gallery
+        self._scales, self._weight = scales, weight
         self._gallery = gallery.block(slice(None))
         self._query_vectors = vectors[: len(queries)]
         self._holders = _parts(vectors[len(queries) :].tocsc())
@@ -62,7 +63,7 @@ class Reranked:
         return np.asarray(self[:], dtype)
 
     def _original(self, rows: np.ndarray) -> np.ndarray:
-        queries, gallery = self._queries.block(rows), self._gallery
+        queries, gallery = self.features[0].block(rows), self._gallery
         dots = (queries.values @ gallery.values.T)[:, self._twins]
         if gallery.cosine:
             distances = 1 - dots / _nonzero(np.outer(queries.norms, gallery.norms))
@@ -87,10 +88,16 @@ def rerank(
 ) -> Reranked:
     """Return query-to-gallery distances that also count the near neighbours two images share.
 
-    ``k1`` is the size of the neighbourhoods, ``k2`` the number of images (itself included) that
-    each image is averaged with, and ``weight`` the paper's lambda: the share of the original
-    distance in the result. That distance is squared, and scaled so that each image's largest is 1.
     Memory is linear in the number of images, and time is quadratic.
+
+    Args:
+        query: The queries' features, one row an image.
+        gallery: The gallery's features.
+        k1: The size of the neighbourhoods.
+        k2: How many images, itself included, each image is averaged with.
+        weight: The paper's lambda: the share of the original distance in the result. That
+            distance is squared, and scaled so that each image's largest is 1.
+        metric: ``"cosine"`` or ``"euclidean"``.
 
     >>> query, gallery = np.split(np.random.default_rng(0).random((50, 8)), [10])
     >>> np.asarray(gr.rerank(query, gallery)).shape

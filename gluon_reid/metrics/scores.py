@@ -22,6 +22,7 @@ class Scores:
         minp: The number of matches over the rank of the last one.
         scored_queries: How many queries the means are taken over.
         skipped_queries: How many have no true match in the gallery, and are left out.
+        closed_set: Whether the model is known to be trained on other photos of the same people.
     """
 
     cmc: np.ndarray
@@ -30,6 +31,7 @@ class Scores:
     minp: float
     scored_queries: int
     skipped_queries: int
+    closed_set: bool = False
 
     def rank(self, k: int) -> float:
         """Return the rank-k accuracy, also where the gallery has fewer than k images."""
@@ -44,6 +46,7 @@ class Scores:
             "mAP_trapezoid": self.mean_ap_trapezoid,
             "mINP": self.minp,
             "skipped_queries": self.skipped_queries,
+            **({"closed_set": True} if self.closed_set else {}),
         }
 
     def __str__(self) -> str:
@@ -52,7 +55,7 @@ class Scores:
         if self.skipped_queries:
             total = self.skipped_queries + self.scored_queries
             text += f"  (skipped {self.skipped_queries:,} of {total:,} queries: no true match)"
-        return text
+        return f"{text}  (closed-set)" if self.closed_set else text
 
 
 def summarise(blocks: Iterable[tuple[np.ndarray, np.ndarray]], shape: tuple[int, ...]) -> Scores:

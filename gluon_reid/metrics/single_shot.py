@@ -8,10 +8,10 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.seeding import KeyArray, derive
-from gluon_reid.metrics import reranking
 from gluon_reid.metrics.distances import check_features
 from gluon_reid.metrics.evaluation import evaluate, evaluate_distances
 from gluon_reid.metrics.protocol import checked_labels
+from gluon_reid.metrics.reranking import rerank as reranked
 from gluon_reid.metrics.scores import Scores
 
 TRIALS = 10
@@ -28,7 +28,13 @@ def evaluate_single_shot(
 ) -> Scores:
     """The mean scores of ``trials`` galleries, each of one random image of every identity.
 
-    ``features`` has a row for each image of the test set. Those not in a gallery are its queries.
+    Args:
+        features: A row for each image of the test set. Those not in a gallery are its queries.
+        pids: Each image's identity.
+        trials: How many galleries are drawn.
+        seed: Decides the galleries.
+        metric: ``"cosine"`` or ``"euclidean"``.
+        rerank: Score after k-reciprocal re-ranking.
 
     >>> evaluate_single_shot([[1, 0], [2, 0], [0, 1], [0, 3]], [7, 7, 8, 8]).rank(1)
     1.0
@@ -48,7 +54,7 @@ def evaluate_single_shot(
             "gallery_pids": identities[in_gallery],
         }
         if rerank:
-            results.append(evaluate_distances(reranking.rerank(*sides, metric=metric), **labels))
+            results.append(evaluate_distances(reranked(*sides, metric=metric), **labels))
         else:
             results.append(evaluate(*sides, metric=metric, **labels))
     cmc, *means = (

@@ -89,6 +89,10 @@ def evaluate_texts(dataset: Any, predictions: Iterable[str]) -> TextScores:
 
     Letter case and punctuation count. An accent is joined to its letter first, as in the dataset.
 
+    Args:
+        dataset: A text set, or the true texts.
+        predictions: What was read, in the same order.
+
     Example::
 
         assert evaluate_texts(["a cat"], ["a cut"]) == TextScores(cer=0.2, wer=0.5, accuracy=0)

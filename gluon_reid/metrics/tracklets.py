@@ -29,7 +29,12 @@ def pool_tracklets(
 ) -> Pooled:
     """The ``"mean"`` or ``"max"`` of each tracklet's features, with its identity and camera.
 
-    With ``tracklets=None``, each row stands for itself.
+    Args:
+        features: One row a frame.
+        tracklets: Each frame's tracklet. With None, each row stands for itself.
+        pids: Each frame's identity, if wanted in the result.
+        cameras: Each frame's camera, likewise.
+        pooling: ``"mean"`` or ``"max"``.
 
     >>> pool_tracklets([[1.0], [5.0], [3.0]], [7, 8, 7]).features.tolist()
     [[2.0], [5.0]]

@@ -53,6 +53,21 @@ def test_rates_are_those_of_all_the_distances(monkeypatch, seed, cameras, metric
         np.testing.assert_array_equal(rates, (each <= found.curve.thresholds[:, None]).mean(axis=1))
 
 
+def test_the_default_is_for_a_search_and_is_reported_on_other_people():
+    query, gallery, labels = labelled(0, cameras=False)
+    found = gr.calibrate(query, gallery, **labels)
+    assert (found.per, found.stranger_match_rate) == ("search", 0)
+    distances, pids = cdist(query, gallery, "cosine"), labels["query_pids"]
+    different = pids[:, None] != labels["gallery_pids"]
+    false, true = (
+        np.where(each, distances, np.inf).min(axis=1) for each in (different, ~different)
+    )
+    folds = np.unique(pids, return_inverse=True)[1] % 5
+    thresholds = np.array([false[folds != fold].min() for fold in folds])
+    assert found.held_out == (np.mean(false < thresholds), np.sum(true < thresholds) / 29)
+    assert found.held_out.false_match_rate > 0 and "not fitted" in str(found)
+
+
 def test_the_example_holds():
     result = doctest.testmod(calibration)
     assert result.attempted and not result.failed
@@ -74,7 +89,7 @@ def test_the_curve_is_drawn_and_listed(tmp_path):
         ({"false_match_rate": 1}, "such as 0.001"),
         ({"false_match_rate": float("nan")}, "such as 0.001"),
         ({"false_match_rate": 1e-4}, r"on 1,897 pairs of different people.*choose 0\.00053 or"),
-        ({"per": "search"}, r"on 30 queries.*choose 0\.034 or more"),
+        ({"per": "search", "false_match_rate": 0.01}, r"on 30 queries.*choose 0\.034 or more"),
         ({"per": "image"}, "pair, search"),
     ],
 )

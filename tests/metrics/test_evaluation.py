@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gluon_reid.backend import to_batch_array
 from gluon_reid.core.errors import DataError
-from gluon_reid.metrics import evaluate, evaluate_distances
+from gluon_reid.metrics import evaluate, evaluate_distances, rerank
 from gluon_reid.metrics.protocol import Protocol
 from tests.metrics import cases, plain
 
@@ -55,6 +55,30 @@ def test_among_identical_rows_a_match_has_the_rank_of_its_position(metric, posit
     labels = {"query_pids": [1] * 5, "gallery_pids": 1 * (np.arange(2101) == position)}
     scores = evaluate(rng.normal(size=(5, 509)), gallery, metric=metric, **labels)
     assert scores.mean_ap == pytest.approx(1 / (position + 1), rel=1e-12)
+
+
+def test_no_row_is_its_own_match():
+    noise, pids = np.random.default_rng(0).normal(size=(120, 8)), np.arange(120) % 30
+    distances, rows = plain.distance_matrix(noise, noise, "cosine"), np.arange(120)
+    labels = {"query_pids": pids, "gallery_pids": pids}
+    expected = plain.scores(distances, pids, pids, rows, rows)
+    plain.assert_same_scores(evaluate(noise, noise.copy(), **labels), expected)
+    plain.assert_same_scores(evaluate_distances(distances, **labels), expected)
+    assert evaluate_distances(rerank(noise, noise), **labels).rank(1) < 0.2
+    some = rows[::-7]
+    found = evaluate(noise[some], noise, query_pids=pids[some], gallery_pids=pids)
+    plain.assert_same_scores(found, plain.scores(distances[some], pids[some], pids, some, rows))
+    with pytest.raises(DataError, match="could match only itself"):
+        evaluate(noise, noise, query_pids=rows, gallery_pids=rows)
+
+
+def test_features_that_coincide_are_not_taken_for_the_same_image():
+    pids = np.arange(40) % 10
+    ideal = np.eye(10)[pids]
+    assert evaluate(ideal, ideal, query_pids=pids, gallery_pids=pids).mean_ap == 1
+    assert (
+        evaluate(ideal[:10], ideal[10:], query_pids=pids[:10], gallery_pids=pids[10:]).mean_ap == 1
+    )
 
 
 def test_queries_without_a_match_are_counted_and_shown():
