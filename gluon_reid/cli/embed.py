@@ -59,10 +59,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_output(path: str) -> None:
     """Fail before the work, not after it, and never replace a checkpoint or a photo by a slip."""
-    from gluon_reid.retrieval.embeddings import is_embeddings_file
+    from gluon_reid.models.tensor_files import EMBEDDINGS_FORMAT, refuse_other_format
 
     target = expand(path)
-    if target.exists() and not is_embeddings_file(target):
-        raise DataError(f"{target}: exists, and is not an embeddings file; choose another name")
+    refuse_other_format(target, EMBEDDINGS_FORMAT)
     with partial_file(target, target.parent) as partial:
         partial.touch()

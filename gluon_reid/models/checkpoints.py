@@ -1,11 +1,12 @@
 """Checkpoints: one safetensors file with all that is needed to use a model or train it further.
 
-The arrays are `network.*`, and for training `classifier.weight`, `loss.*`, `adam.*` (or `adamw.*`
-or `sgd.*`) and `steps`. The rest is in its `Header`.
+The arrays are `network.*` and `trained_on`, and for training `classifier.weight`, `loss.*`,
+`adam.*` (or `adamw.*` or `sgd.*`) and `steps`. The rest is in its `Header`.
 """
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +16,10 @@ import mxnet as mx
 import numpy as np
 
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.files import PathLike
+from gluon_reid.core.files import PathLike, expand
 from gluon_reid.models import graphs
 from gluon_reid.models.config import Config, ModelConfig
 from gluon_reid.models.config_checks import config_from_dict
-from gluon_reid.models.loading import load_model as load_model
-from gluon_reid.models.loading import model_file
 from gluon_reid.models.model import Levels, TrainedModel
 from gluon_reid.models.network import ReidModel
 from gluon_reid.models.tensor_files import CHECKPOINT, CHECKPOINT_FORMAT, TensorFile, write_tensors
@@ -30,6 +29,8 @@ VERSION, DAMAGED = CHECKPOINT_FORMAT.version, CHECKPOINT_FORMAT.remedy
 
 @dataclass(frozen=True)
 class Header:
+    """What a checkpoint holds besides its arrays."""
+
     version: int
     config: dict[str, Any]
     mean: tuple[float, float, float]
@@ -63,7 +64,9 @@ def load_checkpoint(
             }
             model.set_weights(weights)
             network = model.network
-    return trained_model(network, weights, config, header.mean, header.std, file.path)
+        trained = trained_model(network, weights, config, header.mean, header.std, file.path)
+        object.__setattr__(trained, "trained_on", file.trained_on())
+    return trained
 
 
 def trained_model(
@@ -107,7 +110,28 @@ def graph_of(network: Any) -> str:
 
 def write_checkpoint(path: PathLike, arrays: dict[str, np.ndarray], header: Header) -> None:
     """Replace `path` in one move, so that a kill at any moment leaves a whole checkpoint."""
-    write_tensors(path, CHECKPOINT_FORMAT, arrays, header)
+    data, model = header.config["data"], header.config["model"]
+    roots = [_stored_root(root, expand(path).parent.resolve()) for root in data["roots"]]
+    weights = model["weights"]
+    if weights and (os.path.isabs(weights) or weights.startswith(("~", ".."))):
+        weights = Path(weights).name  # only a record: the checkpoint has the weights themselves
+    shareable = {"data": data | {"roots": roots}, "model": model | {"weights": weights}}
+    write_tensors(
+        path, CHECKPOINT_FORMAT, arrays, replace(header, config=header.config | shareable)
+    )
+
+
+def _stored_root(root: str, folder: Path) -> str:
+    """`root` as seen from `folder`, or its last name alone if the way there names other folders.
+
+    Checkpoints get shared. The run's `run.yaml` has the whole path.
+    """
+    target, here = expand(root).resolve(), Path.cwd()
+    holds_both = target.is_relative_to(here) and folder.is_relative_to(here)
+    in_project = holds_both and not Path.home().parent.is_relative_to(here)
+    if in_project or folder.is_relative_to(target.parent) or target.is_relative_to(folder):
+        return Path(os.path.relpath(target, folder)).as_posix()
+    return target.name
 
 
 def read_config(path: PathLike) -> Config:
@@ -117,14 +141,22 @@ def read_config(path: PathLike) -> Config:
 
 
 def open_checkpoint(path: PathLike) -> TensorFile:
-    return TensorFile(model_file(path))
+    """Open a checkpoint file, or the one in a run's folder."""
+    file = expand(path)
+    return TensorFile(file / CHECKPOINT if file.is_dir() else file)
 
 
 def read_header(file: TensorFile) -> tuple[Header, Config]:
+    """A checkpoint's header, and its config with the roots made absolute again."""
     if CHECKPOINT_FORMAT.key not in file.metadata:
         raise DataError(
             f"{file.path}: holds weights, but is not a gluon_reid checkpoint; give the "
             f"{CHECKPOINT} of a training run. To train from this file, set model.weights to it"
         )
     header = file.header(CHECKPOINT_FORMAT, Header)
-    return header, config_from_dict(header.config, str(file.path))
+    config = config_from_dict(header.config, str(file.path))
+    if header.version >= 3:
+        folder = file.path.resolve().parent
+        roots = tuple(os.path.normpath(folder / root) for root in config.data.roots)
+        config = replace(config, data=replace(config.data, roots=roots))
+    return header, config

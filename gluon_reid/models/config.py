@@ -66,6 +66,7 @@ class DataConfig:
     track_classes: tuple[str, ...] = ()
     query_gap: Annotated[int, Meta(ge=2, le=10**9)] = 30
     first_frame: Count | None = None
+    exact_names: bool = False
     kind: str | list[str | None] | None = None
     pattern: Pattern | list[Pattern] = None
     columns: Columns | list[Columns] = None

@@ -10,7 +10,6 @@ from gluon_reid.backend import parse_contexts
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.frameworks import mxnet_is_installed
 from gluon_reid.loader import DataLoader
-from gluon_reid.models.model import Model
 from gluon_reid.models.runners import GluonRunner, Runner, runner_for
 
 
@@ -24,11 +23,16 @@ def extract_features(
     num_workers: int = 1,
     progress: str | None = None,
 ) -> np.ndarray:
-    """A float32 row for each sample, in order, and not normalised.
+    """Compute a float32 row of features for each sample, in order, and not normalised.
 
-    `network` is a Gluon block that is on `contexts`, or a `Model`, which knows where it is. The
-    samples are images that are ready for the network, or tuples that start with one. `flip`
-    averages with the features of the mirror image. `progress` is the title of a progress bar.
+    Args:
+        network: A Gluon block, a PyTorch module, a function of a batch, or a `Model`.
+        dataset: Images that are ready for the network, or tuples that start with one.
+        contexts: The devices that hold a Gluon block. A `Model` knows its own.
+        batch_size: How many images the network gets at once.
+        flip: Average with the features of the mirror image.
+        num_workers: The loader's workers.
+        progress: The title of a progress bar, if one is wanted.
 
     >>> model = gr.Model(lambda batch: batch.mean(axis=(2, 3)), height=16, width=8)
     >>> gr.extract_features(model, gr.Market1501("market", "query", model.transform())).shape[1]
@@ -60,8 +64,8 @@ def extract_features(
 
 
 def _runner(network: Any, contexts: Sequence[Any] | None) -> Runner:
-    if isinstance(network, Model):
-        return network.runner
+    if isinstance(runner := getattr(network, "runner", network), Runner):
+        return runner
     runner = runner_for(network)
     # A bare function gets the arrays that the loader gives by default.
     if (type(runner) is Runner and mxnet_is_installed()) or (contexts and runner.arrays == "mxnet"):

@@ -12,6 +12,7 @@ import mxnet as mx
 import numpy as np
 
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.files import expand
 from gluon_reid.models.backbones import zoo
 from gluon_reid.models.config import ZOO, ModelConfig
 from gluon_reid.models.config_checks import config_from_dict
@@ -19,7 +20,7 @@ from gluon_reid.models.file_kinds import Kind, kind_of
 from gluon_reid.models.published import hub
 from gluon_reid.models.published.makers import Weights
 from gluon_reid.models.published.weight_files import read_arrays
-from gluon_reid.models.tensor_files import CHECKPOINT, CHECKPOINT_FORMAT, TensorFile
+from gluon_reid.models.tensor_files import CHECKPOINT, CHECKPOINT_FORMAT, TRAINED_ON, TensorFile
 
 _HUB_FILE = "model.safetensors"
 _SUFFIXES = (".safetensors", ".pth", ".pt", ".tar", ".bin", ".params")
@@ -31,7 +32,7 @@ _LAYOUT = (
 
 
 def settled(config: ModelConfig) -> ModelConfig:
-    """`config`, with the backbone "auto" and the defaults of its layout read from its weights."""
+    """Resolve `backbone: auto`: read the backbone and its unset options from `config.weights`."""
     if config.backbone != "auto":
         return config
     if config.weights in (None, "imagenet"):
@@ -49,7 +50,13 @@ def first_weights(
 ) -> dict[str, np.ndarray]:
     """Values for the backbone, and for the layers after it where the file has them all."""
     source = _open(str(config.weights), config.backbone)
-    weights = _backbone_from(source, config.backbone, {n: shapes[n] for n in backbone_names})
+    own = {name: shapes[name] for name in backbone_names}
+    remedy = f"give {config.backbone} weights, or set model.backbone=auto"
+    weights = source.take(own, remedy)
+    # Stages may be left out, but not blocks: every array of ResNet-18 is also in ResNet-34.
+    stages = {_stage_of(source.key(name)) for name in own}
+    extra = [key for key in source.left_over(own) if _stage_of(key) in stages]
+    source.refuse(extra, config.backbone, remedy)
     # The last batch norm is left out: its statistics are those of the other set.
     head = {n: shape for n, shape in shapes.items() if n not in weights and "neck." not in n}
     if all(np.shape(source.arrays.get(source.key(name), 0)) == head[name] for name in head):
@@ -57,15 +64,18 @@ def first_weights(
     return weights
 
 
-def read_pretrained(
-    source: str, backbone: str, shapes: Mapping[str, tuple[int, ...]]
-) -> dict[str, np.ndarray]:
-    """Values for the parameters in `shapes`, from a file, a folder, a Hub name or "imagenet"."""
-    return _backbone_from(_open(source, backbone), backbone, shapes)
+def inherited_digests(config: ModelConfig) -> np.ndarray:
+    """The digests of the images that the first weights were trained on, if a run wrote them."""
+    path = expand(config.weights or "")
+    path = path / CHECKPOINT if path.is_dir() else path
+    if config.weights in (None, "imagenet") or not path.is_file() or not _own_header(path):
+        return np.empty(0, np.int64)
+    with TensorFile(path) as file:
+        return file.trained_on()
 
 
 def rescale(weights: Mapping[str, np.ndarray], network: mx.gluon.Block) -> dict[str, np.ndarray]:
-    """The same function, with each convolution that feeds a batch norm as small as a fresh one.
+    """Shrink each convolution that feeds a batch norm to a fresh one's size, keeping the outputs.
 
     Adam's steps have a fixed size, so they hardly turn weights that pretraining left large, as
     timm's recipes do. The batch norm takes up the change of scale.
@@ -100,17 +110,6 @@ def fresh_deviation(shape: tuple[int, ...]) -> float:
     return float(np.prod(shape[1:]) ** -0.5)
 
 
-def _backbone_from(
-    source: Weights, backbone: str, shapes: Mapping[str, tuple[int, ...]]
-) -> dict[str, np.ndarray]:
-    remedy = f"give {backbone} weights, or set model.backbone=auto"
-    weights = source.take(shapes, remedy)
-    # Stages may be left out, but not blocks: every array of ResNet-18 is also in ResNet-34.
-    stages = {_stage_of(source.key(name)) for name in shapes}
-    source.refuse([k for k in source.left_over(shapes) if _stage_of(k) in stages], backbone, remedy)
-    return weights
-
-
 def _stage_of(key: str) -> str:
     return re.sub(r"^((network\.|backbone\.|base\.)?(features\.)?[^.]+).*", r"\1", key)
 
@@ -120,7 +119,8 @@ def _open(source: str, backbone: str) -> Weights:
         return Weights(Path(backbone), zoo.imagenet_weights(backbone))
     path = _locate(source, backbone)
     arrays = read_arrays(path)
-    _own_header(path)
+    _own_header(path)  # checks the checksum
+    arrays.pop(TRAINED_ON, None)
     return Weights(path, arrays)
 
 

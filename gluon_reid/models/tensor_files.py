@@ -4,6 +4,7 @@ The header is JSON under one metadata key. It has a `version` and, from version 
 the CRC-32 of the rest of the header and of every array's name, type, shape and bytes.
 """
 
+import base64
 import json
 import zlib
 from collections.abc import Iterable, Mapping
@@ -17,23 +18,30 @@ from safetensors import SafetensorError, safe_open
 
 from gluon_reid.core.errors import DataError, raise_if_exhausted
 from gluon_reid.core.files import PathLike, atomic_write
+from gluon_reid.core.overwriting import refuse_other_kind
 
 CHECKPOINT = "checkpoint.safetensors"  # its name in a run's folder
+# The array, or ONNX's metadata key, with the digests of the images that a model was trained on.
+TRAINED_ON = "trained_on"
 
 _Header = TypeVar("_Header")
 
 
 class Format(NamedTuple):
-    """One kind of file: its metadata key, its newest version, and what to do about damage."""
+    """One kind of file: its metadata key, newest version, name, and what to do about damage."""
 
     key: str
     version: int
+    name: str
     remedy: str
 
 
-CHECKPOINT_FORMAT = Format("gluon_reid", 2, "the checkpoint is damaged, so use another copy")
-EMBEDDINGS_FORMAT = Format("embeddings", 2, "write it again with `gluon-reid embed`")
-BLOCK_FORMAT = Format("block", 1, "the file is damaged, so use another copy")
+_ANOTHER_COPY = "the file is damaged, so use another copy"
+CHECKPOINT_FORMAT = Format("gluon_reid", 3, "a checkpoint", _ANOTHER_COPY)
+EMBEDDINGS_FORMAT = Format(
+    "embeddings", 3, "an embeddings file", "write it again with `gluon-reid embed`"
+)
+BLOCK_FORMAT = Format("block", 1, "a saved block", _ANOTHER_COPY)
 
 
 class HeldOut(TypedDict, total=False):
@@ -43,10 +51,35 @@ class HeldOut(TypedDict, total=False):
     split_seed: int
 
 
+def digests_to_text(digests: np.ndarray) -> str:
+    """Image digests as base64, for a file that has no place for an array."""
+    return base64.b64encode(np.asarray(digests, "<i8").tobytes()).decode()
+
+
+def digests_from_text(text: str, where: object) -> np.ndarray:
+    """The inverse of `digests_to_text`."""
+    try:
+        return np.frombuffer(base64.b64decode(text, validate=True), "<i8")
+    except ValueError:
+        raise DataError(f"{where}: cannot read its '{TRAINED_ON}'; export it again") from None
+
+
+def refuse_other_format(path: PathLike, kind: Format) -> None:
+    """Refuse an output that exists and is not a file of this kind."""
+
+    def is_own(target: Path) -> bool:
+        # By its start alone, so that a file that was cut short can be written again.
+        with target.open("rb") as file:
+            return file.read(64)[8:].startswith(f'{{"__metadata__":{{"{kind.key}":'.encode())
+
+    refuse_other_kind(path, kind.name, is_own)
+
+
 def write_tensors(
     path: PathLike, kind: Format, arrays: Mapping[str, np.ndarray], header: object
 ) -> None:
     """Replace `path` in one move by `arrays` and the dataclass `header`, in the newest version."""
+    refuse_other_format(path, kind)
     arrays = {name: np.require(array, requirements="C") for name, array in sorted(arrays.items())}
     values = msgspec.to_builtins(header, str_keys=True) | {"version": kind.version}
     values["checksum"] = _checksum(values, arrays.items())
@@ -126,6 +159,12 @@ class TensorFile:
             return self._file.get_tensor(name)
         except (SafetensorError, TypeError, AttributeError):  # a type that NumPy lacks
             raise DataError(f"{self.path}: '{name}' is of type {dtype}; {remedy}") from None
+
+    def trained_on(self) -> np.ndarray:
+        """The digests of the model's training images. Older files have none."""
+        if TRAINED_ON not in self.names:
+            return np.empty(0, np.int64)
+        return self.stored(TRAINED_ON, _ANOTHER_COPY).astype(np.int64).reshape(-1)
 
     def read(self, name: str, shape: tuple[int, ...] | None, remedy: str) -> np.ndarray:
         """The finite float32 array `name`, which must have `shape` unless that is None."""

@@ -1,24 +1,31 @@
 """Features with their images' paths and their model's identity, and the file that holds them.
 
 The file is safetensors. Its arrays are `features`, `paths` (UTF-8, end to end), `path_offsets`
-and, for a re-ID set, `pids`, `cameras` and `tracklets`. The rest is in its header.
+and, for a re-ID set, `pids`, `cameras`, `tracklets` and `digests`. The rest is in its header.
 """
 
+import os
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gluon_reid.core.columns import Ragged, Strings
+from gluon_reid.core.columns import Ragged, Strings, path_column
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.overwriting import refuse_overwriting
 from gluon_reid.metrics.tracklets import pool_tracklets
 from gluon_reid.models.tensor_files import EMBEDDINGS_FORMAT, TensorFile, write_tensors
 
-VERSION, _REMEDY = EMBEDDINGS_FORMAT.version, EMBEDDINGS_FORMAT.remedy
+_REMEDY = EMBEDDINGS_FORMAT.remedy
+# How a stored path starts that is relative to the file, or to the reader's home folder.
+_ANCHOR = re.compile(r"(\.\.?|~)/")
 
-_LABELS = dict.fromkeys(("pids", "cameras", "tracklets"), "I64")
+_LABELS = dict.fromkeys(("pids", "cameras", "tracklets", "digests"), "I64")
 _DTYPES = {"features": "F32", "paths": "U8", "path_offsets": "I64", **_LABELS}
 
 
@@ -27,6 +34,9 @@ class _Header:
     model: str
     flip: bool
     prefix: bytes  # That all paths share. As bytes, since a folder's name need not be UTF-8.
+    trained_images: int = 0
+    closed_set: bool = False
+    version: int = EMBEDDINGS_FORMAT.version
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +51,9 @@ class Embeddings:
         pids: Each image's person id, if the images came from a re-ID set.
         cameras: Each image's camera, if that set has cameras.
         tracklets: Each image's tracklet, if that set is of video frames.
+        digests: A hash of each image of a re-ID set, by which copies of queries are found.
+        trained_images: How many images of a re-ID set the model is known to be trained on.
+        closed_set: Whether it is known to be trained on other photos of these people.
 
     Example::
 
@@ -56,6 +69,9 @@ class Embeddings:
     cameras: np.ndarray | None = None
     _sources: tuple[PathLike, ...] = field(default=(), repr=False)  # the model's file, and a pack
     tracklets: np.ndarray | None = None
+    digests: np.ndarray | None = None
+    trained_images: int = 0
+    closed_set: bool = False
 
     def __post_init__(self) -> None:
         if np.ndim(self.features) != 2 or not np.size(self.features):
@@ -78,14 +94,15 @@ class Embeddings:
         rows = pool_tracklets(
             self.features, self.tracklets, self.pids, self.cameras, pooling=pooling
         )
-        return replace(
-            self,
-            features=rows.features,
-            paths=Strings(self.paths[row] for row in rows.frames.tolist()),
-            pids=rows.pids,
-            cameras=rows.cameras,
-            tracklets=self.tracklets[rows.frames],
-        )
+        return replace(self.take(rows.frames), features=rows.features)
+
+    def take(self, rows: np.ndarray) -> "Embeddings":
+        """The embeddings of the images at these indices."""
+        columns = {name: getattr(self, name) for name in ("features", *_LABELS)}
+        taken: dict[str, Any] = {
+            n: np.asarray(c)[rows] for n, c in columns.items() if c is not None
+        }
+        return replace(self, paths=Strings(self.paths[row] for row in rows.tolist()), **taken)
 
     def require_model(self, identity: str, where: object = "embeddings") -> None:
         """Refuse to be compared with the features of another model, which would rank at random."""
@@ -96,9 +113,13 @@ class Embeddings:
             )
 
     def save(self, path: PathLike) -> None:
-        """Write one file, which replaces `path` only once it is whole."""
+        """Write one file, which replaces `path` only once it is whole.
+
+        It replaces only an embeddings file. The images' paths are stored relative to it, so the
+        two can be moved together.
+        """
         refuse_overwriting(path, self._sources, self.paths)
-        paths = self.paths if isinstance(self.paths, Strings) else Strings(self.paths)
+        paths = path_column(list(_stored_paths(self.paths, expand(path).parent.resolve())))
         arrays = {
             "features": np.ascontiguousarray(self.features, np.float32),
             "paths": paths.encoded.values,
@@ -107,9 +128,8 @@ class Embeddings:
         for name in _LABELS:
             if (column := getattr(self, name)) is not None:
                 arrays[name] = np.ascontiguousarray(column).astype(np.int64, casting="safe")
-        header = _Header(
-            self.model, bool(self.flip), paths.prefix.encode("utf-8", "surrogateescape")
-        )
+        prefix = paths.prefix.encode("utf-8", "surrogateescape")
+        header = _Header(self.model, bool(self.flip), prefix, self.trained_images, self.closed_set)
         write_tensors(path, EMBEDDINGS_FORMAT, arrays, header)
 
     @classmethod
@@ -128,18 +148,44 @@ class Embeddings:
             header, arrays = file.header(EMBEDDINGS_FORMAT, _Header), _read_arrays(file)
         try:
             paths = _paths(arrays.pop("paths"), arrays.pop("path_offsets"), header.prefix)
-            return cls(paths=paths, model=header.model, flip=header.flip, **arrays)
+            if header.version >= 3:
+                paths = path_column(list(_found_paths(paths, source.resolve().parent)))
+            seen: dict[str, Any] = {n: getattr(header, n) for n in ("trained_images", "closed_set")}
+            return cls(paths=paths, model=header.model, flip=header.flip, **seen, **arrays)
         except DataError as error:
             raise _not_whole(source, error) from None
 
 
-def is_embeddings_file(path: PathLike) -> bool:
-    """Whether `save` wrote this file, going by its header alone."""
-    try:
-        with TensorFile(expand(path)) as file:
-            return EMBEDDINGS_FORMAT.key in file.metadata
-    except DataError:
-        return False
+def _stored_paths(paths: Iterable[str], folder: Path) -> Iterator[str]:
+    """The paths as a file in `folder` holds them. Names such as "sample 3" stay as they are."""
+    way_to = cache(lambda parent: _way_to(Path(os.path.abspath(expand(parent))), folder))
+    for path in map(os.fspath, paths):
+        parent, name = os.path.split(path)
+        yield way_to(parent) + name if os.path.isabs(path) or _ANCHOR.match(path) else path
+
+
+def _way_to(target: Path, start: Path) -> str:
+    """The way from one folder to another, without the name of the home folder or those above."""
+    if not target.is_relative_to(start) and target.resolve().is_relative_to(start):
+        target = target.resolve()
+    home, here = expand("~"), Path.cwd()
+    shared = next((each for each in (start, *start.parents) if target.is_relative_to(each)), None)
+    if target.is_relative_to(home) and not start.is_relative_to(home):
+        parts = ("~", *target.relative_to(home).parts)
+    elif shared and (shared != shared.parent or shared == here or not target.is_relative_to(here)):
+        ups = [".."] * len(start.relative_to(shared).parts)
+        parts = (*(ups or ["."]), *target.relative_to(shared).parts)
+    else:  # By way of the root it would spell out the current folder; or it is on another drive.
+        parts = target.relative_to(here).parts if target.is_relative_to(here) else (target.name,)
+    return "".join(f"{part}/" for part in parts)
+
+
+def _found_paths(stored: Strings, folder: Path) -> Iterator[str]:
+    """The inverse of `_stored_paths`."""
+    place = cache(lambda way: os.path.normpath(folder / os.path.expanduser(way)))
+    for path in stored:
+        way, _, name = path.rpartition("/")
+        yield os.path.join(place(way), name) if _ANCHOR.match(path) else path
 
 
 def _not_whole(path: PathLike, cause: object) -> DataError:

@@ -15,20 +15,15 @@ from gluon_reid.models.checkpoints import (
     DAMAGED,
     VERSION,
     Header,
-    TrainedModel,
     graph_of,
-    load_model,
     network_weights,
     open_checkpoint,
-    read_config,
     read_header,
     write_checkpoint,
 )
 from gluon_reid.models.config import Config
 from gluon_reid.training.history import History
 from gluon_reid.training.trainer import Step, Trainer
-
-__all__ = ["TrainedModel", "load_model", "read_config", "restore_checkpoint", "save_checkpoint"]
 
 
 def save_checkpoint(

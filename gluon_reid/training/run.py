@@ -16,6 +16,7 @@ from gluon_reid.core.errors import DataError, complaint, printable
 from gluon_reid.core.files import PathLike, expand, write_json
 from gluon_reid.loader import DataLoader
 from gluon_reid.metrics import Scores
+from gluon_reid.models.checkpoints import read_config
 from gluon_reid.models.config import Config
 from gluon_reid.models.pretrained import settled
 from gluon_reid.models.published import hub
@@ -225,9 +226,7 @@ class Run:
         imagenet = {"imagenet", *hub.IMAGENET.get(self.config.model.backbone, ())[:1]}
         changes = [
             f"{key} was {old} and is now {new}"
-            for key, (old, new) in differences(
-                checkpoints.read_config(self._checkpoint), self.config
-            ).items()
+            for key, (old, new) in differences(read_config(self._checkpoint), self.config).items()
             if not key.startswith(_FREE_KEYS) and {str(old), str(new)} != imagenet
         ]
         if changes:

@@ -36,7 +36,7 @@ def test_the_identity_follows_all_that_changes_the_features(tmp_path):
     assert len({identity(change) for change in changes}) == len(changes)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_every_version_stays_readable(tmp_path, version):
     # Its arrays repeat a short pattern, so that it compresses to almost nothing.
     packed = Path(__file__).with_name(f"version{version}.safetensors.gz").read_bytes()
@@ -46,6 +46,7 @@ def test_every_version_stays_readable(tmp_path, version):
     assert (trainer.steps_done, history.steps) == (1, [(1.5, 0.5, 0.25, 0.125)])
     model = gr.load_model(tmp_path)
     assert (model.height, model.width, model.identity) == (32, 16, "6156ed46690dc7c4")
+    assert model.trained_on.tolist() == ([-5, 2**62] if version >= 3 else [])
     np.testing.assert_allclose(
         model.network(IMAGES).asnumpy()[0], [13.7471, -2.8397, 12.8529, -2.4475], rtol=1e-3
     )
@@ -54,7 +55,7 @@ def test_every_version_stays_readable(tmp_path, version):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3, "config": "laid out otherwise"}, "version 3.*upgrade"),
+        ({"version": 4, "config": "laid out otherwise"}, "version 4.*upgrade"),
         ({"steps_done": "many"}, "cannot read its settings"),
         ({"mean": [0, 0, 0]}, "checksum"),
         ({"version": 1, "config": {"model": {"backbone": "small", "embedding": 9}}}, "has no"),

@@ -1,4 +1,6 @@
+import base64
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,10 +26,55 @@ def test_every_version_still_reads(path):
     assert (loaded.pids.tolist(), loaded.cameras.tolist()) == ([7, 2**40], [1, 2])
 
 
+def test_version_3_finds_its_images_beside_it():
+    file = VERSION_2.with_name("embeddings-v3.safetensors")
+    loaded = Embeddings.load(file)
+    assert list(map(Path, loaded.paths)) == [
+        file.resolve().parent / "photos" / n for n in ("a.jpg", "Zoë/b.png")
+    ]
+    assert (loaded.digests.tolist(), loaded.trained_images, loaded.closed_set) == ([-5, 9], 1, True)
+
+
+@pytest.mark.parametrize(
+    ("images", "output", "stored"),
+    [
+        ("home/alice/acme/photos", "home/alice/acme", "./photos/"),
+        ("home/alice/acme/photos", "home/alice/acme/out", "../photos/"),
+        ("home/alice/photos", "shared", "~/photos/"),
+    ],
+)
+def test_paths_are_stored_without_private_folders(tmp_path, monkeypatch, images, output, stored):
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path / "home/alice"))
+    paths, file = [str(tmp_path / images / n) for n in ("a.jpg", "b.jpg")], tmp_path / output / "e"
+    Embeddings(np.ones((2, 1), np.float32), paths, "m").save(file)
+    with safetensors.safe_open(file, "numpy") as opened:
+        assert (
+            base64.b64decode(json.loads(opened.metadata()["embeddings"])["prefix"]).decode()
+            == stored
+        )
+        assert opened.get_tensor("paths").tobytes() == b"a.jpgb.jpg"
+    assert list(Embeddings.load(file).paths) == paths
+
+
+def test_only_embeddings_are_replaced(tmp_path):
+    embeddings = Embeddings.load(VERSION_2)
+    (tmp_path / "cut").write_bytes(VERSION_2.read_bytes()[:90])
+    embeddings.save(tmp_path / "cut")
+    safetensors.numpy.save_file({"weight": np.ones(3)}, tmp_path / "weights")
+    with pytest.raises(DataError, match="is not an embeddings file"):
+        embeddings.save(tmp_path / "weights")
+
+
 @given(
-    st.lists(st.text(), min_size=1), st.sampled_from(["", "/a b/", "/caf\udce9/"]), st.booleans()
+    st.lists(
+        st.text(st.characters(exclude_characters="/\\:\0", exclude_categories=["Cs"])), min_size=1
+    ),
+    st.sampled_from(["", "a b", "caf\udce9"]),
+    st.booleans(),
 )
 def test_everything_survives_the_file(tmp_path, names, prefix, labelled):
+    prefix = prefix and os.path.join(tmp_path, prefix, "")
     features = np.random.default_rng(0).normal(size=(5, len(names))).astype(np.float32).T
     pids = np.arange(2 * len(names), dtype=np.int32)[::2] if labelled else None
     Embeddings(features, Strings(names, prefix), "m", pids=pids).save(tmp_path / "e")
@@ -41,7 +88,7 @@ def test_everything_survives_the_file(tmp_path, names, prefix, labelled):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "version 3, and up to 2 can be read; upgrade"),
+        ({"version": 4}, "version 4, and up to 3 can be read; upgrade"),
         ({"version": 2}, "checksum"),
         ({"model": 5}, "model"),
         ({"features": np.ones((2, 3))}, "'features' is F64"),
