@@ -11,6 +11,7 @@ VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "gluon_reid/__init__.py").
 
 # A lower bound with no other reason is the oldest release on which the tests have passed.
 DATA_LAYER = [
+    "braceexpand>=0.1.7",  # with which WebDataset expands its patterns
     "cloudpickle>=2.2",
     "contourpy>=1.0.1",  # as matplotlib requires it
     "defusedxml>=0.7",
@@ -19,7 +20,9 @@ DATA_LAYER = [
     "msgspec>=0.18.6",
     "numba>=0.59",
     "numpy>=1.23",
-    "pillow>=11",  # 10.1 crashes at the end of a run, and 10.4 swaps a rotated TIFF's sides
+    # HEIC. The build of pillow-heif that only decodes, and so holds no GPL code.
+    "pi-heif>=1.4; sys_platform != 'win32' or platform_machine != 'ARM64'",
+    "pillow>=11.3",  # the first whose wheels decode AVIF
     "pyarrow>=21",  # packs need footer metadata
     "pycocotools>=2.0.11",
     "pyyaml>=6",
