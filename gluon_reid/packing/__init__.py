@@ -3,7 +3,7 @@
 from gluon_reid.packing.dataset import PackedDataset
 from gluon_reid.packing.folders import is_pack, open_packed_reid, pack_splits
 from gluon_reid.packing.packer import pack, pack_together
-from gluon_reid.packing.verify import verify_pack
+from gluon_reid.packing.reader import verify_pack
 
 __all__ = [
     "PackedDataset",

@@ -1,7 +1,7 @@
 """Reading a pack as the kind of dataset that it was made from."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from gluon_reid.datasets.reid import ReidDataset
 from gluon_reid.formats.classes.image_folder import BareImages
 from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.formats.text.dataset import TextDataset
-from gluon_reid.packing.header import COLUMN_PREFIX
-from gluon_reid.packing.images import PackedImages
+from gluon_reid.packing.header import COLUMN_PREFIX, IMAGE_FIELDS, PATHS, damaged
+from gluon_reid.images import ImageRefs, ImageStore, decode_image
+from gluon_reid.core.columns import Strings
 from gluon_reid.packing.reader import PackFile
 from gluon_reid.packing.structure import sample_builder
 
@@ -28,8 +29,13 @@ class PackedDataset(Delegate):
     """The samples that `pack` wrote, from a memory map that threads and processes share.
 
     A re-ID, detection or text set comes back with its sample type, columns, classes and fast path.
-    Opening refuses a truncated file or a newer format; `verify_pack` checks every byte. It pickles
-    as its path and transform. `ignore_cameras` reads a re-ID pack as a set without cameras.
+    Opening refuses a truncated file, a newer format or a changed label; `verify_pack` checks the
+    images too. It pickles as its path and transform.
+
+    Args:
+        path: The file.
+        transform: Applied to each sample as it is read.
+        ignore_cameras: Read a re-ID pack as a set without cameras.
 
     Attributes:
         path: The file.
@@ -49,6 +55,7 @@ class PackedDataset(Delegate):
         self.path, self.kind = self._pack.path, self._pack.header.kind
         self.fields: dict[str, Field] = {e.name: e.field() for e in self._pack.header.fields}
         self.report = Report()
+        self._pack.check_labels()
         self._open()
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -69,8 +76,9 @@ class PackedDataset(Delegate):
         if not name.startswith("_"):
             if name in self._other_columns:
                 if self._other_columns[name] is None:  # read on first use, to open quickly
-                    prefix = self._pack.header.path_prefix if name == "paths" else ""
-                    self._other_columns[name] = self._pack[COLUMN_PREFIX + name].whole(prefix)
+                    column = self._pack[COLUMN_PREFIX + name]
+                    read = self._pack.source_paths if name == "paths" else column.whole
+                    self._other_columns[name] = read()
                 return self._other_columns[name]
             if name == "has_cameras" and self.kind == "reid":
                 return self._inner.has_cameras
@@ -87,6 +95,51 @@ class PackedDataset(Delegate):
 
     def __repr__(self) -> str:
         return f"<PackedDataset {self.path}: {len(self):,} {self.kind} samples>"
+
+
+class PackedImages(ImageStore):
+    """The images of a pack, which the kernels read in place.
+
+    `paths` are those of the source, or `PACK#INDEX` where it had none.
+    """
+
+    def __init__(self, pack: PackFile) -> None:
+        self._pack = pack
+        self._values = pack[pack.header.image_field]
+        self._is_encoded = pack.header.images == "encoded"
+        if self._values.field != IMAGE_FIELDS.get(pack.header.images or ""):
+            raise damaged(pack.path, f"its images are stored as {self._values.field}")
+
+    def __len__(self) -> int:
+        return len(self._pack)
+
+    @cached_property
+    def paths(self) -> Strings:  # type: ignore[override]
+        if (paths := self._pack.source_paths()) is not None:
+            return paths
+        return Strings(map(str, range(len(self))), f"{self._pack.path}#")
+
+    def name(self, index: int) -> str:
+        source = f" ({self._pack[PATHS][index]})" if PATHS in self._pack else ""
+        return f"{self._pack.path}#{index}{source}"
+
+    def read(self, index: int) -> np.ndarray:
+        value = self._values[index]
+        return decode_image(value, self.name(index)) if self._is_encoded else value
+
+    def encoded(self, index: int) -> bytes | None:
+        return self._values[index] if self._is_encoded else None
+
+    def refs(self, indices: np.ndarray) -> ImageRefs:
+        spans = np.zeros((len(indices), 4), np.int64)
+        spans[:, 0], spans[:, 1] = self._values.column.spans(indices)
+        for place, axis in enumerate(self._values.axes, 2):
+            spans[:, place] = axis.numbers(indices)
+        kind = ImageRefs.ENCODED if self._is_encoded else ImageRefs.PIXELS
+        return ImageRefs(kind, self._pack.file.data, spans)
+
+    def __reduce__(self) -> tuple[type, tuple[PackFile]]:
+        return PackedImages, (self._pack,)
 
 
 class _PlainSamples(Dataset):
@@ -163,9 +216,9 @@ def _open_detection(pack: PackFile, transform: Transform) -> Dataset:
         pack[name].whole() if name in pack else None
         for name in (COLUMN_PREFIX + "outlines", COLUMN_PREFIX + "keypoints")
     )
-    told = pack.header.attributes
-    shapes = Shapes(outlines, keypoints, told.keypoint_names or (), told.keypoint_pairs or ())
-    images, classes = PackedImages(pack), told.classes or ()
+    known = pack.header.attributes
+    shapes = Shapes(outlines, keypoints, known.keypoint_names or (), known.keypoint_pairs or ())
+    images, classes = PackedImages(pack), known.classes or ()
     return DetectionDataset(images, boxes, labels, ignore, sizes, classes, transform, shapes)
 
 

@@ -5,10 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, expand, is_litter
+from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.packing.dataset import PackedDataset
-from gluon_reid.packing.header import MAGIC
+from gluon_reid.packing.header import HEADER_KEY, MAGIC
+from gluon_reid.packing.splittings import require_one_splitting
 
 SUFFIX = ".arrow"
 
@@ -24,6 +28,15 @@ def is_pack(path: PathLike) -> bool:
         if file.is_file():
             with open(file, "rb") as stream:
                 return file.suffix == SUFFIX or stream.read(len(MAGIC)) == MAGIC
+    return False
+
+
+def has_pack_header(file: Path) -> bool:
+    """Whether a file starts as a pack does, unlike other tools' Arrow files. It may be cut off."""
+    with suppress(OSError, pa.ArrowException, DataError, UnicodeError):
+        data = MappedFile(file).data
+        if data[: len(MAGIC)].tobytes() == MAGIC:
+            return HEADER_KEY in (pa.ipc.read_schema(pa.py_buffer(data[8:])).metadata or {})
     return False
 
 
@@ -47,7 +60,13 @@ def open_packed_reid(
     transform: Callable[..., Any] | None = None,
     ignore_cameras: bool = False,
 ) -> PackedDataset:
-    """One split of the re-ID packs in the folder `root`. `test` means `gallery`.
+    """One split of the re-ID packs in the folder `root`.
+
+    Args:
+        root: The folder that `gluon-reid pack` wrote.
+        split: "train", "query" or "gallery". "test" means "gallery".
+        transform: Applied to each sample as it is read.
+        ignore_cameras: Read the set as one without cameras.
 
     Example::
 
@@ -72,4 +91,5 @@ def open_packed_reid(
             f"{dataset.path}: expected the {split} split, found that it was packed from "
             f"{dataset.split!r}; rename the file, or pack the right split"
         )
+    require_one_splitting(packs)
     return dataset

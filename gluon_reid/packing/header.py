@@ -13,14 +13,16 @@ import pyarrow as pa
 from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"ARROW1"
 HEADER_KEY = b"gluon_reid"
 CHECKSUMS_KEY = b"gluon_reid.crc32"
-# The file's own checksum, in its footer. It is computed with 0 in its place.
-FILE_CHECKSUM = b'crc32="%08x"'
+# The file's own checksum, in its footer. It is computed with the blank in its place.
+FILE_CHECKSUM = b'crc32="%s"'
+BLANK_CHECKSUM = FILE_CHECKSUM % b"00000000"
 # Starts the names of a dataset's columns, which may be those of its samples' fields.
 COLUMN_PREFIX = "dataset."
+PATHS = COLUMN_PREFIX + "paths"
 
 Kind = Literal["plain", "reid", "detection", "text"]
 ImageMode = Literal["encoded", "decoded"]
@@ -98,6 +100,10 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     columns: tuple[Entry, ...] = ()
     attributes: Attributes = Attributes()
     path_prefix: str = ""  # of every item in the column `paths`
+    # Since version 2:
+    source_folder: str = ""  # relative to the pack's own folder; it comes before `path_prefix`
+    fingerprint: str = ""  # of the images that this split has
+    other_splits: dict[str, str] = {}  # the fingerprints of those that it was made with
 
     def column_types(self) -> list[ColumnType]:
         return [column for entry in self.fields + self.columns for column in entry.column_types()]
@@ -106,7 +112,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
         columns = [pa.field(name, arrow, nullable=False) for name, arrow, *_ in self.column_types()]
         # The standard library's JSON, unlike msgspec's, carries file names that are not UTF-8.
         text = json.dumps(msgspec.to_builtins(self), separators=(",", ":"))
-        return pa.schema(columns, {HEADER_KEY: text})
+        return pa.schema(columns, {HEADER_KEY: text, CHECKSUMS_KEY: checksum([text.encode()])})
 
 
 class _Versioned(msgspec.Struct):
@@ -124,7 +130,9 @@ def read_header(schema: pa.Schema, where: object) -> Header:
     try:
         stored = json.loads(text)
         version = msgspec.convert(stored, _Versioned).version
-        if version == VERSION:
+        if version <= VERSION:
+            if version > 1 and schema.metadata.get(CHECKSUMS_KEY) != checksum([text]):
+                raise ValueError("its checksum does not match")
             header = msgspec.convert(stored, Header, str_keys=True)
             if not header.arrow_schema().equals(schema):
                 raise ValueError("it lists other columns than the file has")
@@ -146,6 +154,6 @@ def damage_message(finding: str) -> str:
     return f"the pack is damaged ({finding}); copy it again, or pack its source again"
 
 
-def checksum(parts: Iterable[Any]) -> int:
-    """The CRC-32 of buffers laid end to end."""
-    return reduce(lambda crc, part: zlib.crc32(part, crc), parts, 0)
+def checksum(parts: Iterable[Any]) -> bytes:
+    """The CRC-32 of buffers laid end to end, as eight hex digits."""
+    return b"%08x" % reduce(lambda crc, part: zlib.crc32(part, crc), parts, 0)

@@ -1,7 +1,6 @@
-"""`pack`: any indexable dataset to one checked file."""
+"""`pack`: writes any indexable dataset to one checked file."""
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,9 +10,11 @@ from tqdm import tqdm
 from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike, atomic_write, expand
-from gluon_reid.core.overwriting import refuse_overwriting
+from gluon_reid.core.overwriting import refuse_other_kind, refuse_overwriting
 from gluon_reid.formats.sources import source_files
-from gluon_reid.packing.folders import is_pack
+from gluon_reid.packing.folders import has_pack_header, pack_splits
+from gluon_reid.packing.splittings import fingerprint, refuse_mixing
+from gluon_reid.datasets.steps import is_random
 from gluon_reid.packing.header import IMAGE_FIELDS, ImageMode
 from gluon_reid.packing.one_pass import rows_in_one_pass
 from gluon_reid.packing.plan import Plan, TooNarrow
@@ -32,12 +33,13 @@ def pack(
     height: int | None = None,
     width: int | None = None,
     progress: bool | None = None,
+    allow_random: bool = False,
 ) -> Path:
     """Write `dataset[0]` to `dataset[len(dataset) - 1]` into the file `path`, for `PackedDataset`.
 
     Every value is checked against its field. The file appears only once it is whole, so a failure
     leaves an earlier one as it was. Pack a dataset without its `transform=`, and give that to
-    `PackedDataset`; otherwise the transformed samples are stored, with one draw of any randomness.
+    `PackedDataset`; otherwise the transformed samples are stored.
 
     Args:
         dataset: Anything with `len` and indexing. A sample is a number, text, bytes or an array,
@@ -51,6 +53,7 @@ def pack(
         height: Resize images to this height, and their boxes with them.
         width: The same. Given only one of the two, images keep their aspect ratio.
         progress: Whether to show a progress bar. By default, only on a terminal.
+        allow_random: Store one draw of samples that are random, which are otherwise refused.
 
     Example::
 
@@ -58,12 +61,12 @@ def pack(
         pack(pairs, "pairs.arrow", {"x": Field("float32", (None, 4)), "y": Field("int64")})
     """
     options: dict[str, Any] = {"images": images, "height": height, "width": width}
-    pack_together({Path(path): dataset}, fields, num_workers, progress=progress, **options)
+    write_packs({path: dataset}, {}, fields, num_workers, progress, allow_random, **options)
     return expand(path)
 
 
 def pack_together(
-    datasets: Mapping[Path, Any],
+    datasets: Mapping[Path, Any] | Mapping[str, Any],
     fields: Mapping[str, Field] | None = None,
     num_workers: int = 0,
     *,
@@ -71,23 +74,52 @@ def pack_together(
     height: int | None = None,
     width: int | None = None,
     progress: bool | None = None,
+    allow_random: bool = False,
 ) -> None:
-    """`pack` for several paths, none of which appears until all are whole: splits stay a set.
+    """Pack the splits of one set. No file appears until all are whole.
+
+    Args:
+        datasets: The dataset for each path. The other arguments are those of `pack`.
 
     >>> splits = gr.open_any("market")
     >>> paths = gr.packing.pack_together({f"packs/{name}.arrow": splits[name] for name in splits})
     """
+    options: dict[str, Any] = {"images": images, "height": height, "width": width}
+    write_packs(datasets, {}, fields, num_workers, progress, allow_random, **options)
+
+
+def write_packs(
+    datasets: Mapping[Any, Any],
+    unpacked: Mapping[str, Any],
+    fields: Mapping[str, Field] | None = None,
+    num_workers: int = 0,
+    progress: bool | None = None,
+    allow_random: bool = False,
+    images: ImageMode | None = None,
+    height: int | None = None,
+    width: int | None = None,
+) -> None:
+    """`pack_together`, told of the source's splits that are left `unpacked`, by their names."""
     resize = None if height is None and width is None else Resize(height=height, width=width)
-    for path in datasets:
-        _refuse_other_files(expand(path), datasets.values())
+    targets = {expand(path): dataset for path, dataset in datasets.items()}
+    for target in targets:
+        refuse_overwriting(target, source_files(*targets.values(), *unpacked.values()))
+        refuse_other_kind(target, "a pack", has_pack_header)
     try:
+        plans = {}
+        for target, dataset in targets.items():
+            _check_arguments(dataset, target, fields, num_workers, images)
+            plans[target] = Plan(dataset, target, fields, images, resize)
+            if not allow_random:
+                _refuse_random(dataset)
+        known = {name: fingerprint(dataset) for name, dataset in unpacked.items()}
+        known |= {path.stem: plan.fingerprint for path, plan in plans.items()}
+        for target, plan in plans.items():
+            plan.other_splits = {name: known[name] for name in known if name != target.stem}
+            kept = [file for file in pack_splits(target.parent).values() if file not in targets]
+            refuse_mixing(target, plan.header(), targets[target], kept)
         with ExitStack() as unfinished:
-            plans, files = {}, {}
-            for path, dataset in datasets.items():
-                target = expand(path)
-                _check_arguments(dataset, target, fields, num_workers, images)
-                plans[target] = Plan(dataset, fields, images, resize)
-                files[target] = unfinished.enter_context(atomic_write(target))
+            files = {path: unfinished.enter_context(atomic_write(path)) for path in plans}
             made = unfinished.enter_context(rows_in_one_pass(plans, progress))
             for target, plan in plans.items():
                 file = files[target]
@@ -99,11 +131,13 @@ def pack_together(
         raise DataError(f"cannot write {target}: {error}") from error
 
 
-def _refuse_other_files(target: Path, datasets: Iterable[Any]) -> None:
-    refuse_overwriting(target, source_files(*datasets))
-    # A dataset does not keep the names of its annotations, and a user's own may read anything.
-    if os.path.isfile(target) and target.stat().st_size and not is_pack(target):
-        raise DataError(f"{target}: exists, and is not a pack; choose another name")
+def _refuse_random(dataset: Any) -> None:
+    if is_random(dataset):
+        raise DataError(
+            "the dataset's samples are random, and a pack would repeat one draw in every epoch; "
+            "pack it without its random transform, and give that to PackedDataset(path, "
+            "transform), or pass allow_random=True if one draw is meant"
+        )
 
 
 def _check_arguments(

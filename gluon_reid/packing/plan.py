@@ -1,9 +1,10 @@
-"""How one dataset is stored: the header of its pack, and each sample's checked row."""
+"""Works out how a dataset is stored: the header of its pack, and each sample's checked row."""
 
 import io
 import os
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from gluon_reid.core.dtypes import Field, as_array, common_dtype
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import read_bytes
 from gluon_reid.core.samples import DetectionSample, ReidSample, TextSample, is_detection
+from gluon_reid.core.stored_paths import relative_paths
 from gluon_reid.datasets.base import Dataset
 from gluon_reid.datasets.keyed import follows_columns
 from gluon_reid.datasets.outlines import encode_masks
@@ -32,8 +34,8 @@ from gluon_reid.packing.header import (
     ImageMode,
     Kind,
 )
-from gluon_reid.packing.inference import widen
-from gluon_reid.packing.structure import Structure
+from gluon_reid.packing.splittings import fingerprint
+from gluon_reid.packing.structure import Structure, widen
 from gluon_reid.packing.writer import Row, cells_of
 from gluon_reid.transforms import Resize
 
@@ -65,13 +67,15 @@ class Plan:
     def __init__(
         self,
         dataset: Any,
+        target: Path,
         declared: Mapping[str, Field] | None,
         images: ImageMode | None,
         resize: Resize | None,
     ) -> None:
         self._dataset, self._resize = dataset, resize
         refuse_stranding_boxes(dataset, pipeline_of(resize))
-        self.length = len(dataset)
+        self.length, self.fingerprint = len(dataset), fingerprint(dataset)
+        self.other_splits: dict[str, str] = {}
         # Only then is a sample known to show the store's image, and the columns' annotations.
         pristine = (
             follows_columns(dataset) and not dataset.is_transformed and hasattr(dataset, "images")
@@ -80,6 +84,11 @@ class Plan:
         self._kind = self._typed_kind() if pristine and declared is None else "plain"
         self._declared = declared is not None
         self._columns = _columns_of(dataset, self._kind)
+        self._source_folder = self._path_prefix = ""
+        if isinstance(paths := self._columns.get("paths", (None, None))[1], Strings):
+            self._source_folder, paths = relative_paths(paths, target)
+            self._path_prefix = paths.prefix
+            self._columns["paths"] = Field(str), Strings(paths.encoded)
         if self._kind == "detection":
             self._columns.pop("areas", None)  # they hold only at the original size
             if not resize and (areas := areas_of(dataset)) is not None:
@@ -168,7 +177,10 @@ class Plan:
                 Entry.of(COLUMN_PREFIX + name, field) for name, (field, _) in self._columns.items()
             ),
             attributes=_attributes_of(self._dataset),
-            path_prefix=_path_prefix(self._dataset),
+            path_prefix=self._path_prefix,
+            source_folder=self._source_folder,
+            fingerprint=self.fingerprint,
+            other_splits=self.other_splits,
         )
         ((name, count),) = Counter(column.name for column in header.column_types()).most_common(1)
         if count > 1:
@@ -269,7 +281,7 @@ def _columns_of(dataset: Any, kind: Kind) -> dict[str, tuple[Field, Any]]:
 def _column(dataset: Dataset, name: str) -> tuple[Field, Any]:
     column = getattr(dataset, name)
     if isinstance(column, Strings):
-        return Field(str), Strings(column.encoded) if name == "paths" else column
+        return Field(str), column
     if isinstance(column, list | tuple) and column and np.ndim(column[0]):
         rows = [as_array(row, f"column {name!r}: sample {n}") for n, row in enumerate(column)]
         if len({row.shape for row in rows}) > 1:
@@ -281,11 +293,6 @@ def _column(dataset: Dataset, name: str) -> tuple[Field, Any]:
         return Field(str), Strings(map(os.fspath, column))
     column = as_array(column, f"column {name!r}")
     return Field(column.dtype, column.shape[1:]), column
-
-
-def _path_prefix(dataset: Any) -> str:
-    paths = getattr(dataset, "paths", None) if isinstance(dataset, Dataset) else None
-    return paths.prefix if isinstance(paths, Strings) else ""
 
 
 def _attributes_of(dataset: Any) -> Attributes:

@@ -5,18 +5,26 @@ offset held to the bounds of its buffer, so that damage gives an error and never
 """
 
 import math
+import os
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from gluon_reid.core.columns import Ragged, Strings, frozen, offsets_of
-from gluon_reid.core.errors import DataError
+from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.files import PathLike
+from gluon_reid.core.stored_paths import absolute_path
 from gluon_reid.formats.common.mapped import MappedFile
-from gluon_reid.packing.header import MAGIC, ColumnType, Entry, damaged, read_header
+from gluon_reid.packing.header import BLANK_CHECKSUM, CHECKSUMS_KEY, FILE_CHECKSUM, MAGIC, PATHS, ColumnType, Entry, checksum, damage_message, damaged, read_header
+
+# Columns that are this small for each sample, or in all, are checked when a pack opens.
+_LABEL_BYTES = 64
+_SMALL_COLUMN_BYTES = 4 << 20
+_MISMATCH = "a checksum does not match"
 
 
 class _Place(NamedTuple):
@@ -45,13 +53,16 @@ class PackFile:
         with self.arrow_errors():
             self.arrow = pa.ipc.open_file(pa.py_buffer(file.data))
             self.header = read_header(self.arrow.schema, self.path)
-            chunks = [self.arrow.get_batch(n) for n in range(self.arrow.num_record_batches)]
+            read = self.arrow.get_batch_with_custom_metadata
+            batches = [read(number) for number in range(self.arrow.num_record_batches)]
+            chunks = [batch for batch, _ in batches]
+            stated = [(metadata or {}).get(CHECKSUMS_KEY, b"") for _, metadata in batches]
             lengths = [chunk.num_rows for chunk in chunks]
             if sum(lengths) != self.header.length or min(lengths, default=1) < 1:
                 raise damaged(self.path, f"expected {len(self)} samples, found {sum(lengths)}")
             bounds = offsets_of(lengths)
             self.columns = {
-                column.name: Column(file, column, bounds, [chunk.column(n) for chunk in chunks])
+                column.name: Column(file, column, bounds, [chunk.column(n) for chunk in chunks], [each[9 * n : 9 * n + 8] for each in stated])
                 for n, column in enumerate(self.header.column_types())
             }
         entries = self.header.fields + self.header.columns
@@ -59,11 +70,42 @@ class PackFile:
 
     @contextmanager
     def arrow_errors(self) -> Iterator[None]:
-        """Word whatever pyarrow makes of damaged metadata as a `DataError`."""
+        """Turn pyarrow's errors on damaged metadata into a `DataError`."""
         try:
             yield
         except (pa.ArrowException, OSError, UnicodeError, MemoryError) as error:
             raise damaged(self.path, f"Arrow cannot read it: {error}") from error
+
+    def check_labels(self) -> None:
+        """Check the fields that are read sample by sample, unless they are images or as large.
+
+        The other columns are checked whenever they are read whole.
+        """
+        limit = max(_LABEL_BYTES * len(self), _SMALL_COLUMN_BYTES)
+        for entry in self.header.fields:
+            for column in (self.columns[each.name] for each in entry.column_types()):
+                if column.type.name != self.header.image_field and column.size <= limit:
+                    column.check()
+
+    def is_intact(self) -> bool:
+        """Whether the whole file has the checksum that its footer states."""
+        data = self.file.data
+        with self.arrow_errors():
+            stated = (self.arrow.metadata or {}).get(CHECKSUMS_KEY, b"")
+        # An Arrow file ends with its footer, the footer's length, and the magic.
+        footer = max(0, len(data) - 10 - int.from_bytes(data[-10:-6].tobytes(), "little"))
+        start = footer + data[footer:].tobytes().rfind(stated)
+        actual = checksum([data[:start], BLANK_CHECKSUM, data[start + len(stated) :]])
+        return stated == FILE_CHECKSUM % actual
+
+    def source_paths(self) -> Strings | None:
+        """Where the images came from, if the dataset had `paths`."""
+        if PATHS not in self:
+            return None
+        prefix = self.header.path_prefix
+        if self.header.source_folder:
+            prefix = os.path.join(absolute_path(self.header.source_folder, self.path), prefix)
+        return self[PATHS].whole(prefix)
 
     def __len__(self) -> int:
         return self.header.length
@@ -80,20 +122,56 @@ class PackFile:
         return PackFile, (self.file,)
 
 
+def verify_pack(path: PathLike, report: Report | None = None) -> None:
+    """Check every byte of a pack against its checksums.
+
+    Damage is a `DataError` that names the field and the samples.
+
+    Args:
+        path: The pack. A file that cannot be opened at all always raises.
+        report: If it collects, it gets every damaged chunk, and nothing is raised.
+
+    >>> gr.verify_pack(gr.pack(gr.Market1501("market"), "train.arrow"))
+    """
+    report = report or Report()
+    pack = PackFile(MappedFile(path))
+    if pack.is_intact():
+        return
+    known = len(report.problems)
+    for column in pack.columns.values():
+        column.check(report)
+    if len(report.problems) == known:
+        report.error(f"{pack.path}: outside the samples", damage_message(_MISMATCH))
+
+
 class Column:
     """One Arrow column, across all chunks."""
 
     def __init__(
-        self, file: MappedFile, column_type: ColumnType, bounds: np.ndarray, chunks: list[pa.Array]
+        self, file: MappedFile, column_type: ColumnType, bounds: np.ndarray, chunks: list[pa.Array], checksums: list[bytes]
     ) -> None:
         self.type = column_type
         self.bounds = bounds  # the first sample of each chunk, then the count of all
         self._file = file
+        self._unchecked = dict(enumerate(checksums))  # by chunk
         self._words = file.numbers("<i8")
         self._firsts: list[int] = bounds.tolist()
         base = file.data.ctypes.data
         self._places = [self._locate(n, chunk, base) for n, chunk in enumerate(chunks)]
         self._table = np.array(self._places, np.int64).reshape(-1, 3)
+        self.size = sum(place.end - place.values for place in self._places)
+
+    def check(self, report: Report | None = None) -> None:
+        """Compare each chunk with its checksum, unless that has been done."""
+        self._file.require_whole()
+        for number, stated in list(self._unchecked.items()):
+            with suppress(DataError):
+                if checksum(self.chunk(number)) == stated:
+                    self._unchecked.pop(number, None)
+                    continue
+            first, end = self._firsts[number : number + 2]
+            where = f"{self._file.path}: field {self.type.name!r}, samples {first} to {end - 1}"
+            (report or Report()).error(where, damage_message(_MISMATCH))
 
     def damaged(self, index: int, finding: str) -> DataError:
         return damaged(f"{self._file.path}: field {self.type.name!r}, sample {index}", finding)
@@ -161,7 +239,8 @@ class Column:
         return [*parts, self._file.data[place.values :][: count * size].view(self.type.item)]
 
     def whole(self) -> tuple[np.ndarray, np.ndarray]:
-        """A copy of all items, and for runs the count of each sample's."""
+        """A checked copy of all items, and for runs the count of each sample's."""
+        self.check()
         chunks = [self.chunk(number) for number in range(len(self._places))]
         items = np.concatenate([np.empty(0, self.type.item), *(parts[-1] for parts in chunks)])
         counts = [np.diff(parts[0]) for parts in chunks if self.type.is_run]

@@ -1,4 +1,4 @@
-"""Checked values to an Arrow IPC file, a chunk at a time."""
+"""Writes checked values to an Arrow IPC file, a chunk at a time."""
 
 import os
 import zlib
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError
-from gluon_reid.packing.header import CHECKSUMS_KEY, FILE_CHECKSUM, ColumnType, Header, checksum
+from gluon_reid.packing.header import BLANK_CHECKSUM, CHECKSUMS_KEY, FILE_CHECKSUM, ColumnType, Header, checksum
 
 # A chunk bounds the writer's memory, and costs the reader a little on opening.
 CHUNK_BYTES = 64 << 20
@@ -43,7 +43,7 @@ def write_rows(file: BinaryIO, header: Header, rows: Iterable[Row]) -> None:
     # Explicit, since pyarrow otherwise takes older formats from the environment.
     options = pa.ipc.IpcWriteOptions(allow_64bit=True)
     writer = pa.ipc.new_file(
-        sink, schema, options=options, metadata={CHECKSUMS_KEY: FILE_CHECKSUM % 0}
+        sink, schema, options=options, metadata={CHECKSUMS_KEY: BLANK_CHECKSUM}
     )
     columns = [_Column(column) for column in header.column_types()]
     count = size = 0
@@ -74,7 +74,7 @@ class _Column:
         self._values += cell
         self._offsets.append(len(self._values) // self._type.item.itemsize)
 
-    def drain(self) -> tuple[pa.Array, int]:
+    def drain(self) -> tuple[pa.Array, bytes]:
         """The Arrow array of all that was appended, and its checksum."""
         arrow, count, items = self._type.arrow, len(self._offsets) - 1, self._offsets[-1]
         parts = [self._offsets, self._values] if self._type.is_run else [self._values]
@@ -88,8 +88,7 @@ class _Column:
 def _write_chunk(writer: Any, schema: pa.Schema, columns: list[_Column]) -> None:
     arrays, checksums = zip(*(column.drain() for column in columns), strict=True)
     batch = pa.RecordBatch.from_arrays(list(arrays), schema=schema)
-    stated = " ".join(f"{crc:08x}" for crc in checksums)
-    writer.write_batch(batch, custom_metadata={CHECKSUMS_KEY: stated})
+    writer.write_batch(batch, custom_metadata={CHECKSUMS_KEY: b" ".join(checksums)})
 
 
 class _Sink:
@@ -115,5 +114,5 @@ class _Sink:
         os.fsync(self._file.fileno())
         self._footer = bytearray()
         writer.close()
-        before, _, after = self._footer.rpartition(FILE_CHECKSUM % 0)
-        self._file.write(before + FILE_CHECKSUM % self._crc + after)
+        before, _, after = self._footer.rpartition(BLANK_CHECKSUM)
+        self._file.write(before + FILE_CHECKSUM % (b"%08x" % self._crc) + after)

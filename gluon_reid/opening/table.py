@@ -1,0 +1,117 @@
+"""The table of formats, and the choice of one for a path."""
+
+import difflib
+import os
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import Any
+
+from gluon_reid.core.errors import DataError
+from gluon_reid.core.files import PathLike, expand
+from gluon_reid.formats.format import ENCODING, Evidence, Format, Source
+
+# The modules that define a `FORMAT`. Of those whose marks a path has, the first is chosen: the
+# folders of a YOLO set would pass for classes too.
+_MODULES = (
+    "gluon_reid.opening.packs",
+    "gluon_reid.formats.caffe.format",
+    "gluon_reid.formats.recordio.format",
+    "gluon_reid.formats.yolo.format",
+    "gluon_reid.formats.coco.format",
+    "gluon_reid.formats.voc.format",
+    "gluon_reid.formats.reid.format",
+    "gluon_reid.formats.mot.format",
+    "gluon_reid.formats.shards.format",
+    "gluon_reid.formats.text.format",
+    "gluon_reid.formats.classes.format",
+)
+FORMATS: dict[str, Format] = {
+    each.name: each for each in (import_module(name).FORMAT for name in _MODULES)
+}
+
+_UNLABELLED = "images"  # fits every folder of images, so it is chosen only if nothing else does
+
+
+def choose_format(path: PathLike, kind: str | None, options: Mapping[str, Any]) -> Format:
+    """The one format of `path`: that named `kind`, or else the one that its files settle.
+
+    Args:
+        path: A file or folder.
+        kind: A key of `FORMATS`, or None.
+        options: The keywords for `open_any`, which the format must take.
+    """
+    return only_format(path, possible_formats(path, kind, options))
+
+
+def possible_formats(path: PathLike, kind: str | None, options: Mapping[str, Any]) -> list[Format]:
+    """The formats that `choose_format` chooses from: one, or several if there is doubt."""
+    require_known(path, options, FORMATS.values())
+    if kind is None:
+        found = recognise(path, options)
+    elif kind in FORMATS:
+        found = [FORMATS[kind]]
+    else:
+        raise DataError(f"{path}: there is no kind {kind!r}; {_suggestion(kind, FORMATS)}")
+    if not found:
+        raise DataError(
+            f"{expand(path)}: is no kind of dataset that can be read ({', '.join(FORMATS)}); give "
+            "a dataset's folder, or its annotations, table, pack or shard"
+        )
+    if not (able := [each for each in found if not _foreign(options, each)]):
+        name = _foreign(options, found[0])[0]
+        owners = [each for each in FORMATS.values() if not _foreign([name], each)]
+        raise DataError(
+            f"{expand(path)}: is read as {' or '.join(each.name for each in found)}, which has no "
+            f"option {name}; leave it out, or give {_kinds(owners)}"
+        )
+    return able
+
+
+def recognise(path: PathLike, options: Mapping[str, Any]) -> list[Format]:
+    """The format whose marks `path` has. Without any marks, all that fit."""
+    if not os.path.exists(path := expand(path)):
+        raise DataError(f"{path}: there is no such folder or file; check the path")
+    source = Source(path, options.get(ENCODING.name), options)
+    marked, fitting = [], []
+    for each in FORMATS.values():
+        # One set may hold its boxes in two formats, and only the user knows which is up to date.
+        is_rival = bool(marked and marked[0].write and each.write)
+        if is_rival or all(_foreign(options, other) for other in marked):
+            evidence = each.recognise(source)
+            if evidence is Evidence.MARKED:
+                marked.append(each)
+            elif evidence is Evidence.FITS:
+                fitting.append(each)
+    return marked or [each for each in fitting if each.name != _UNLABELLED] or fitting
+
+
+def only_format(path: PathLike, formats: list[Format]) -> Format:
+    """The one item of `formats`. Several are a `DataError` that offers each."""
+    if len(formats) > 1:
+        unlabelled = f" ({_UNLABELLED!r} reads no labels)" * os.path.isdir(expand(path))
+        raise DataError(
+            f"{expand(path)}: can be read in more than one way, and its files do not say which is "
+            f"meant; give {_kinds(formats)}{unlabelled}"
+        )
+    return formats[0]
+
+
+def require_known(path: object, options: Iterable[str], formats: Iterable[Format]) -> None:
+    """Refuse a keyword that none of `formats` has, and show the one that was probably meant."""
+    known = {ENCODING.name} | {option.name for each in formats for option in each.options}
+    for name in sorted(set(options) - known):
+        raise DataError(f"{path}: there is no option {name!r}; {_suggestion(name, known)}")
+
+
+def _foreign(options: Iterable[str], entry: Format) -> list[str]:
+    """The options that a format lacks. An encoding does no harm where there is no text."""
+    return sorted(set(options) - {ENCODING.name, *(option.name for option in entry.options)})
+
+
+def _kinds(formats: list[Format]) -> str:
+    return " or ".join(f"kind={each.name!r} (--kind {each.name})" for each in formats)
+
+
+def _suggestion(typed: object, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(typed).lower(), names := sorted(known), 1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"
