@@ -4,10 +4,11 @@ import argparse
 import json
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from gluon_reid.cli.source_options import add_source_options, source_options
-from gluon_reid.core.errors import printable
+from gluon_reid.core.errors import DataError, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     from gluon_reid.inspection import inspect_path
     from gluon_reid.inspection.presentation import as_text, write_sheet
 
-    found = inspect_path(args.path, args.format, decode=not args.quick, **source_options(args))
+    found = inspect_path(args.path, decode=not args.quick, **source_options(args))
     sheet = None
     try:
         if found.splits and not args.no_sheet:
@@ -38,9 +39,20 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _default_sheet(path: Path) -> Path:
-    """In the current folder, unless the sheet would then become one of the dataset's images."""
+    """In the current folder, unless the sheet would then become one of the dataset's images.
+
+    A file of that name that we did not draw is left alone, and the sheet gets a number.
+    """
+    from gluon_reid.images.drawing import check_picture_path
+
     path, folder = path.resolve(), Path.cwd()
     root, name = (path, path.name) if path.is_dir() else (path.parent, path.stem)
     if folder.is_relative_to(root) or not os.access(folder, os.W_OK):
         folder = Path(tempfile.mkdtemp(prefix="gluon-reid-"))
-    return folder / f"{name}-contact-sheet.png"
+    sheet, number = folder / f"{name}-contact-sheet.png", 1
+    while True:
+        with suppress(DataError):
+            check_picture_path(sheet)
+            return sheet
+        number += 1
+        sheet = folder / f"{name}-contact-sheet-{number}.png"

@@ -8,7 +8,6 @@ from pathlib import Path
 from gluon_reid.cli.source_options import add_source_options, source_options
 from gluon_reid.core.errors import DataError, printable
 from gluon_reid.core.files import expand
-from gluon_reid.core.overwriting import refuse_overwriting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,18 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gluon_reid.formats.detection.boxes import standard_split
-    from gluon_reid.formats.sources import source_files
+    from gluon_reid.formats.common.splits import pick_split
     from gluon_reid.opening.open import open_any
-    from gluon_reid.packing import pack_together
+    from gluon_reid.packing.packer import write_packs
 
     source = expand(args.source)
-    splits = opened = open_any(source, kind=args.format, **source_options(args))
+    splits = opened = open_any(source, **source_options(args))
     if args.split is not None:
-        names = {standard_split(name): name for name in splits} | {name: name for name in splits}
-        chosen = names.get(args.split) or names.get(standard_split(args.split))
-        if chosen is None:
-            raise DataError(f"{source}: has no split {args.split!r}; choose from {list(splits)}")
+        chosen = pick_split(args.split, list(splits), source)
         splits = {chosen: splits[chosen]}
     if args.boxes:
         if not all(hasattr(dataset, "as_detection") for dataset in splits.values()):
@@ -47,10 +42,9 @@ def run(args: argparse.Namespace) -> int:
     datasets = dict(
         zip(_targets(source, expand(args.output), splits), splits.values(), strict=True)
     )
-    for target in datasets:  # a split that is not packed is an input too
-        refuse_overwriting(target, source_files(*opened.values()))
-    pack_together(
+    write_packs(
         datasets,
+        {name: dataset for name, dataset in opened.items() if name not in splits},
         num_workers=args.workers,
         images="decoded" if args.decoded else None,
         height=args.height,

@@ -1,74 +1,62 @@
-"""The options with which commands read a dataset of any format."""
+"""The flags with which commands read a dataset, made from the table of formats."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-_NAMES = (
-    *("image_column", "label_column", "label_kind"),
-    *("encoding", "images", "masks", "keypoints", "table", "text_column"),
-    *("skip_unmatched", "ignore_cameras", "test_fraction", "split_seed", "include_val"),
-    *("frame_step", "min_visibility", "min_height", "min_width", "track_classes", "query_gap"),
-)
+from gluon_reid.core.errors import DataError
+from gluon_reid.formats.format import Option
+from gluon_reid.opening.table import FORMATS
 
 
-def add_source_options(parser: argparse.ArgumentParser) -> None:
-    """Add `--kind`, `--encoding`, and the options of single formats."""
-    parser.add_argument(
-        "--kind",
-        "--format",
-        dest="format",
-        metavar="KIND",
-        help="reid, coco, voc, yolo, mot, text, classes, images, pack, recordio, lmdb or shards "
-        "(default: recognise it)",
-    )
-    add_encoding_option(parser.add_argument)
-    add = parser.add_argument_group("options of single formats").add_argument
-    add("--images", metavar="FOLDER", help="coco: the folder of the images")
-    for name in "masks", "keypoints":
-        add(f"--{name}", action="store_true", default=None, help=f"coco, yolo: read the {name}")
-    add("--table", metavar="FILE", help="text: the table of paths and texts")
-    add("--text-column", type=_column, help="text: the column's heading, or its index from 0")
-    add("--image-column", metavar="NAME", help="shards: the column or suffix of the images")
-    add("--label-column", metavar="NAME", help="shards: that of the labels, or json.KEY")
-    add("--label-kind", choices=["classes", "text", "none"], help="shards: what the labels are")
-    add("--test-fraction", type=float, help="reid: the share of identities that is held out")
-    add("--split-seed", type=int, help="reid: chooses those identities")
-    for flag, summary in (
-        ("--skip-unmatched", "leave out images whose names do not fit the layout"),
-        ("--ignore-cameras", "treat the set as one without cameras"),
-        ("--include-val", "add the val split to train"),
-    ):
-        add(flag, action="store_true", default=None, help=f"reid: {summary}")
-    add_box_options(parser)
-
-
-def add_box_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options of sets that have boxes in frames."""
-    add = parser.add_argument_group(
-        "boxes in frames: MOT folders, videos and manifests"
-    ).add_argument
-    add("--frame-step", type=int, metavar="N", help="keep one frame in N")
-    add("--min-visibility", type=float, metavar="SHARE", help="the least that shows, from 0 to 1")
-    add("--min-height", type=int, metavar="PIXELS", help="leave out lower boxes")
-    add("--min-width", type=int, metavar="PIXELS", help="leave out narrower boxes")
-    add("--track-classes", type=_names, metavar="LIST", help="such as car,bus (default: people)")
-    add("--query-gap", type=int, metavar="FRAMES", help="the least from a query to its matches")
-
-
-def add_encoding_option(add: Callable[..., Any]) -> None:
-    """Add `--encoding` with the `add_argument` of a parser or a group."""
-    add("--encoding", metavar="NAME", help="of text files that are not Unicode, such as gbk")
+def add_source_options(parser: argparse.ArgumentParser, kinds: Iterable[str] | None = None) -> None:
+    """Add `--kind`, and a flag for each option of these `kinds` (by default, of all)."""
+    formats = [FORMATS[name] for name in kinds or FORMATS]
+    add = parser.add_argument_group("how the dataset is read").add_argument
+    names = ", ".join(each.name for each in formats)
+    add("--kind", metavar="KIND", help=f"{names} (default: what its files say)")
+    takers: dict[str, tuple[Option, list[str]]] = {}
+    for each in formats:
+        for option in each.options:
+            takers.setdefault(option.name, (option, []))[1].append(each.name)
+    for option, owners in takers.values():
+        flag, summary = "--" + option.name.replace("_", "-"), option.help.replace("%", "%%")
+        if len(owners) < len(formats):
+            summary += f" [{', '.join(owners)}]"
+        if option.parse is bool:
+            add(flag, action=argparse.BooleanOptionalAction, help=summary)
+        else:
+            add(flag, type=_explaining(option.parse), metavar=option.metavar, help=summary)
+    parser.set_defaults(source_options=("kind", *takers))
 
 
 def source_options(args: argparse.Namespace) -> dict[str, Any]:
-    """The options that were given, for `open_any`."""
-    return {name: vars(args)[name] for name in _NAMES if vars(args)[name] is not None}
+    """The flags that were given, as keywords for `open_any`."""
+    return {name: value for name in args.source_options if (value := vars(args)[name]) is not None}
 
 
-def _column(text: str) -> str | int:
-    return int(text) if text.isdecimal() else text
+def _explaining(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """argparse would drop the message of a `ValueError`."""
+
+    def parse_flag(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            reason = error if isinstance(error, DataError) else f"{text!r} is no valid value"
+            raise argparse.ArgumentTypeError(str(reason)) from None
+
+    return parse_flag
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
+# TEMPORARY
+def add_box_options(parser: argparse.ArgumentParser) -> None:
+    from gluon_reid.formats.mot.format import BOX_OPTIONS
+
+    for option in BOX_OPTIONS:
+        if option.parse is not bool:
+            parser.add_argument("--" + option.name.replace("_", "-"), type=option.parse)
+    parser.add_argument("--query-gap", type=int)
+
+
+def add_encoding_option(add: Callable[..., Any]) -> None:
+    add("--encoding", metavar="NAME")

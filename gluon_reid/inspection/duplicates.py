@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -14,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gluon_reid.core.errors import DataError, raise_if_exhausted
+from gluon_reid.formats.format import EVERYTHING
 from gluon_reid.images import ImageFiles, ImageStore
+from gluon_reid.packing.splittings import roles_of
 
 _GLANCED_ROWS = 16
 _TAIL_BYTES = 1024
-# "Query" and "gallery" are two parts of one test, and a benchmark may put an image in both.
-_ROLES = {"train": "train", "val": "(?<!e)val", "test": "test|query|gallery"}
+_ROLES = ("train", "val", "test")
 
 _Image = tuple[str, int]  # a split, and an index into it
 _Key = Callable[[ImageStore, int], Hashable]
@@ -32,13 +32,6 @@ class Duplicate(NamedTuple):
     image: str
     other_split: str
     other: str
-
-
-def roles_of(split: str) -> set[str]:
-    """What a split's name says that it is for: `trainval` is for train and val."""
-    if split == "all":
-        return set(_ROLES)
-    return {role for role, sign in _ROLES.items() if re.search(sign, split, re.IGNORECASE)}
 
 
 def glance_at_pixels(image: np.ndarray) -> int:
@@ -57,7 +50,7 @@ def find_duplicates(
     stores = {
         name: dataset.images
         for name, dataset in sorted(datasets.items(), key=lambda item: _order(item[0]))
-        if name != "all" and isinstance(getattr(dataset, "images", None), ImageStore)
+        if name != EVERYTHING and isinstance(getattr(dataset, "images", None), ImageStore)
     }
     rivals = [(a, b) for a, b in combinations(stores, 2) if not roles_of(a) & roles_of(b)]
     names = [name for name in stores if any(name in pair for pair in rivals)]
@@ -91,7 +84,7 @@ def find_duplicates(
 
 def _order(split: str) -> tuple[int, int]:
     roles = roles_of(split)
-    return len(roles) > 1, min(map(list(_ROLES).index, roles), default=len(_ROLES))
+    return len(roles) > 1, min(map(_ROLES.index, roles), default=len(_ROLES))
 
 
 def _pairs(

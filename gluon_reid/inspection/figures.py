@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gluon_reid.backend.nesting import children
+from gluon_reid.core.errors import Report
+from gluon_reid.core.samples import LabelledSample
 
 Size = tuple[int, ...]
+
+_UNSEEN = np.zeros((1, 1, 3), np.uint8)  # a label does not depend on the image
 
 
 def image_of(sample: Any) -> np.ndarray | None:
@@ -75,6 +80,27 @@ def totals_of(datasets: Sequence[Any]) -> dict[str, Any]:
         parts.append((dataset, np.fromiter(fresh.values(), np.int64)))
         seen.update(fresh)
     return {"images": len(seen)} | _box_figures(parts)
+
+
+def count_labels(dataset: Any, report: Report) -> dict[str, int]:
+    """The images of each label, where labels are bare numbers as in an LMDB. Otherwise empty."""
+    described = any(hasattr(dataset, column) for column in ("classes", "pids", "texts"))
+    if described or not hasattr(dataset, "annotate"):
+        return {}
+    counts: Counter[str] = Counter()
+    for index in range(len(dataset)):
+        with report.attempt():
+            sample = dataset.annotate(index, _UNSEEN)
+            if not (isinstance(sample, LabelledSample) and isinstance(sample.label, Integral)):
+                return {}
+            counts[str(sample.label)] += 1
+    return sum_labels([counts])
+
+
+def sum_labels(parts: Iterable[dict[str, int]]) -> dict[str, int]:
+    """The counts of several splits together, in the order of the numbers."""
+    total: Counter[str] = sum(map(Counter, parts), Counter())
+    return {label: total[label] for label in sorted(total, key=int)}
 
 
 def _images_per_class(datasets: Sequence[Any]) -> dict[str, int]:

@@ -50,8 +50,11 @@ class DatasetCheck:
 def check_dataset(dataset: Any, samples: int | None = 1000, *, quiet: bool = False) -> DatasetCheck:
     """Print and return what a dataset's samples hold, its problems, and a batchify function.
 
-    ``dataset`` is anything with ``len`` and indexing. At most ``samples`` are read, spread evenly
-    over it; None reads them all. The function has been tried on the samples that differ.
+    Args:
+        dataset: Anything with `len` and indexing.
+        samples: How many to read, spread evenly over it. None reads them all. The batchify
+            function is tried on those that differ.
+        quiet: Print nothing.
 
     Example::
 

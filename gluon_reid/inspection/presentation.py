@@ -1,4 +1,4 @@
-"""An inspection for people: as text, and as a contact sheet."""
+"""Shows an inspection as text, and as a contact sheet."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gluon_reid.core.overwriting import refuse_overwriting
 from gluon_reid.core.samples import LabelledSample, is_detection
 from gluon_reid.datasets.detection import Shapes
 from gluon_reid.datasets.outlines import draw_masks
-from gluon_reid.formats.detection.files import stored_shapes
+from gluon_reid.formats.detection.dataset import stored_shapes
 from gluon_reid.formats.sources import source_files
 from gluon_reid.images.drawing import Tile, contact_sheet
 from gluon_reid.inspection.figures import has_boxes, has_classes, image_of
@@ -40,8 +40,6 @@ def as_text(found: Inspection) -> str:
         facts[:0] = [heading, *_in_columns([f"{name} {n:,}" for name, n in classes.items()])]
     alphabets = dict.fromkeys(split["alphabet"] for split in rows.values() if "alphabet" in split)
     facts[:0] = [f"alphabet: {alphabet!r}" for alphabet in alphabets]
-    if found.assumed:
-        facts.append(f"note: {found.assumed}")
     blocks = [
         [f"{found.path} ({kind})"],
         _table(rows),

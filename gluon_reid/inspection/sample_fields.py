@@ -37,7 +37,7 @@ class SampleField:
         return f"field {self.name}" if self.name else "the sample"
 
     def add(self, value: Any, index: int) -> None:
-        """Take note of this field's value in sample ``index``."""
+        """Record this field's value in sample ``index``."""
         self.kinds.setdefault(self._note(value, index), index)
 
     def _note(self, value: Any, index: int) -> str:

@@ -1,4 +1,4 @@
-"""What makes a score misleading, though every file is sound."""
+"""Warnings of what makes a score misleading: shared images, lacking classes, lacking labels."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from gluon_reid.core.errors import Problem, shown
-from gluon_reid.inspection.duplicates import Duplicate, roles_of
+from gluon_reid.inspection.duplicates import Duplicate
+from gluon_reid.packing.splittings import roles_of
 
 Figures = Mapping[str, Mapping[str, Any]]  # by split
 

@@ -16,10 +16,18 @@ from gluon_reid.core.threads import available_cores
 from gluon_reid.formats.common.paths import UNLISTED
 from gluon_reid.formats.reid.dataset import check_protocol
 from gluon_reid.inspection.duplicates import Duplicate, find_duplicates, glance_at_pixels
-from gluon_reid.inspection.figures import Size, figures_of, has_boxes, image_of, totals_of
-from gluon_reid.inspection.labels import count_labels, sum_labels
+from gluon_reid.inspection.figures import (
+    Size,
+    count_labels,
+    figures_of,
+    has_boxes,
+    image_of,
+    sum_labels,
+    totals_of,
+)
 from gluon_reid.inspection.score_risks import lacking_classes, shared_images, unlabelled_images
-from gluon_reid.opening.open import choose_kind, open_any
+from gluon_reid.opening.open import open_as
+from gluon_reid.opening.table import FORMATS, only_format, possible_formats
 from gluon_reid.packing import verify_pack
 
 _CHUNK = 64  # samples that one thread reads at a time
@@ -44,7 +52,6 @@ class Inspection:
     notes: dict[str, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     first_noted: dict[str, str] = field(default_factory=dict)
-    assumed: str | None = None
     duplicates: list[Duplicate] = field(default_factory=list)
 
     def count(self, severity: str) -> int:
@@ -56,7 +63,6 @@ class Inspection:
         return {
             "path": str(self.path),
             "format": self.format,
-            "assumed": self.assumed,
             "splits": self.splits,
             "total": self.total,
             "notes": self.notes,
@@ -77,22 +83,30 @@ def inspect_path(
 ) -> Inspection:
     """Describe the dataset at ``path``, and list every problem in it instead of raising the first.
 
-    ``kind``, ``encoding`` and ``options`` are those of `open_any`. With ``decode``, every image is
-    read in full.
+    Args:
+        path: A dataset's folder, or its annotations, table, pack or shard.
+        kind: As for `open_any`. Bare folders need none: their names are labels either way.
+        decode: Read every image in full.
+        encoding: That of the set's text files, if they are not Unicode.
+        **options: Those of the format, as for `open_any`.
 
     >>> gr.inspect_path("market").problems
     []
     """
     found, report = Inspection(expand(path)), Report(collect=True)
     with report.attempt():
-        found.format, found.assumed = (kind, None) if kind else choose_kind(path, encoding, options)
-        found.datasets = open_any(path, report, found.format, encoding=encoding, **options)
+        options["encoding"] = encoding
+        formats = possible_formats(path, kind, options)
+        if {each.name for each in formats} == {"reid", "classes"}:
+            formats = [FORMATS["classes"]]
+        found.format = (entry := only_format(path, formats)).name
+        found.datasets = open_as(entry, path, report, options)
 
     seen: dict[str, _Seen | None] = {}
     glances: dict[str, list[int | None]] = {}
     labels = []
     for name, dataset in found.datasets.items():
-        if found.format not in ("voc", "yolo"):  # only their splits share samples
+        if not has_boxes(dataset):  # only detection sets have splits that share samples
             seen = {}
         if found.format == "pack" and not _is_intact(dataset.path, report):
             continue  # its figures would be as wrong as its bytes

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gluon_reid.core.columns import Strings
 from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
@@ -16,9 +17,8 @@ from gluon_reid.datasets.reid import ReidDataset
 from gluon_reid.formats.classes.image_folder import BareImages
 from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.formats.text.dataset import TextDataset
-from gluon_reid.packing.header import COLUMN_PREFIX, IMAGE_FIELDS, PATHS, damaged
 from gluon_reid.images import ImageRefs, ImageStore, decode_image
-from gluon_reid.core.columns import Strings
+from gluon_reid.packing.header import COLUMN_PREFIX, IMAGE_FIELDS, PATHS, damaged
 from gluon_reid.packing.reader import PackFile
 from gluon_reid.packing.structure import sample_builder
 

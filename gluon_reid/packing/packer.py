@@ -11,13 +11,13 @@ from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike, atomic_write, expand
 from gluon_reid.core.overwriting import refuse_other_kind, refuse_overwriting
+from gluon_reid.datasets.steps import is_random
 from gluon_reid.formats.sources import source_files
 from gluon_reid.packing.folders import has_pack_header, pack_splits
-from gluon_reid.packing.splittings import fingerprint, refuse_mixing
-from gluon_reid.datasets.steps import is_random
 from gluon_reid.packing.header import IMAGE_FIELDS, ImageMode
 from gluon_reid.packing.one_pass import rows_in_one_pass
 from gluon_reid.packing.plan import Plan, TooNarrow
+from gluon_reid.packing.splittings import fingerprint, refuse_mixing
 from gluon_reid.packing.workers import RowMaker, ordered_rows
 from gluon_reid.packing.writer import write_rows
 from gluon_reid.transforms import Resize
@@ -113,9 +113,9 @@ def write_packs(
             if not allow_random:
                 _refuse_random(dataset)
         known = {name: fingerprint(dataset) for name, dataset in unpacked.items()}
-        known |= {path.stem: plan.fingerprint for path, plan in plans.items()}
         for target, plan in plans.items():
-            plan.other_splits = {name: known[name] for name in known if name != target.stem}
+            beside = (path for path in plans if path.parent == target.parent and path != target)
+            plan.other_splits = known | {path.stem: plans[path].fingerprint for path in beside}
             kept = [file for file in pack_splits(target.parent).values() if file not in targets]
             refuse_mixing(target, plan.header(), targets[target], kept)
         with ExitStack() as unfinished:

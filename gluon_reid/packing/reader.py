@@ -19,7 +19,19 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
 from gluon_reid.core.stored_paths import absolute_path
 from gluon_reid.formats.common.mapped import MappedFile
-from gluon_reid.packing.header import BLANK_CHECKSUM, CHECKSUMS_KEY, FILE_CHECKSUM, MAGIC, PATHS, ColumnType, Entry, checksum, damage_message, damaged, read_header
+from gluon_reid.packing.header import (
+    BLANK_CHECKSUM,
+    CHECKSUMS_KEY,
+    FILE_CHECKSUM,
+    MAGIC,
+    PATHS,
+    ColumnType,
+    Entry,
+    checksum,
+    damage_message,
+    damaged,
+    read_header,
+)
 
 # Columns that are this small for each sample, or in all, are checked when a pack opens.
 _LABEL_BYTES = 64
@@ -62,7 +74,13 @@ class PackFile:
                 raise damaged(self.path, f"expected {len(self)} samples, found {sum(lengths)}")
             bounds = offsets_of(lengths)
             self.columns = {
-                column.name: Column(file, column, bounds, [chunk.column(n) for chunk in chunks], [each[9 * n : 9 * n + 8] for each in stated])
+                column.name: Column(
+                    file,
+                    column,
+                    bounds,
+                    [chunk.column(n) for chunk in chunks],
+                    [each[9 * n : 9 * n + 8] for each in stated],
+                )
                 for n, column in enumerate(self.header.column_types())
             }
         entries = self.header.fields + self.header.columns
@@ -148,7 +166,12 @@ class Column:
     """One Arrow column, across all chunks."""
 
     def __init__(
-        self, file: MappedFile, column_type: ColumnType, bounds: np.ndarray, chunks: list[pa.Array], checksums: list[bytes]
+        self,
+        file: MappedFile,
+        column_type: ColumnType,
+        bounds: np.ndarray,
+        chunks: list[pa.Array],
+        checksums: list[bytes],
     ) -> None:
         self.type = column_type
         self.bounds = bounds  # the first sample of each chunk, then the count of all

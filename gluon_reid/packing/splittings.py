@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.formats.common.mapped import MappedFile
-from gluon_reid.formats.common.splits import roles_of
+from gluon_reid.formats.common.splits import SPLIT_NAMES, SPLIT_WORD
+from gluon_reid.formats.format import EVERYTHING
 from gluon_reid.packing.header import Header
 from gluon_reid.packing.reader import PackFile
 
@@ -20,6 +21,17 @@ class _Pack(NamedTuple):
     name: str
     header: Header
     paths: Callable[[], Iterable[str] | None]
+
+
+def roles_of(split: str) -> set[str]:
+    """Which of "train", "val" and "test" a split is for, by its name: `trainval` is for two.
+
+    A query and a gallery are parts of one test, and a benchmark may put an image in both.
+    """
+    if split == EVERYTHING:
+        return {"train", "val", "test"}
+    words = SPLIT_WORD.findall(split.lower().replace("trainval", "train val"))
+    return {name if name in ("train", "val") else "test" for name in map(SPLIT_NAMES.get, words)}
 
 
 def fingerprint(dataset: Sized) -> str:

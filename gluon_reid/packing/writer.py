@@ -10,7 +10,14 @@ import pyarrow as pa
 
 from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError
-from gluon_reid.packing.header import BLANK_CHECKSUM, CHECKSUMS_KEY, FILE_CHECKSUM, ColumnType, Header, checksum
+from gluon_reid.packing.header import (
+    BLANK_CHECKSUM,
+    CHECKSUMS_KEY,
+    FILE_CHECKSUM,
+    ColumnType,
+    Header,
+    checksum,
+)
 
 # A chunk bounds the writer's memory, and costs the reader a little on opening.
 CHUNK_BYTES = 64 << 20

@@ -1,4 +1,4 @@
-"""Whatever holds images, as a dataset with an `ImageStore`: a folder, a pack, a list, a dataset."""
+"""Opens what `embed` is given, a path, a list or a dataset, as a dataset with an `ImageStore`."""
 
 from collections.abc import Iterable, Mapping, Sized
 from pathlib import Path
@@ -8,18 +8,16 @@ import numpy as np
 from PIL import Image
 
 from gluon_reid.core.columns import Strings
-from gluon_reid.core.errors import DataError
+from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES, expand
 from gluon_reid.datasets.base import Dataset
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.joined_images import join_images
-from gluon_reid.formats.classes.image_folder import ImageFolder
-from gluon_reid.formats.reid.dataset import open_reid, open_reid_splits
-from gluon_reid.formats.reid.manifest import MANIFEST
-from gluon_reid.formats.reid.mot import MOT
+from gluon_reid.formats.format import Evidence, Format, Source
 from gluon_reid.images import ImageFiles, ImageStore
 from gluon_reid.models.crops import is_path, rgb_pixels
-from gluon_reid.packing import PackedDataset, is_pack
+from gluon_reid.opening.open import open_as
+from gluon_reid.opening.table import FORMATS, possible_formats
 
 _EXPECTED = "images: expected a folder, a pack, a list of paths or a dataset of images"
 
@@ -50,13 +48,21 @@ class _AnyImages(ImageDataset):
         self.has_cameras = getattr(samples, "has_cameras", self.cameras is not None)
 
 
-def open_images(images: Any) -> Any:
-    """A dataset whose `images` are those of `images`."""
+def open_images(images: Any, kind: str | None = None, **options: Any) -> Any:
+    """A dataset that has these images as its store, `images`.
+
+    Args:
+        images: An image file, any path that `open_any` takes, a list of images, or a dataset.
+        kind: For a path, as for `open_any`.
+        **options: The same.
+    """
     if is_path(images):
         path = expand(images)
         if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
             return open_images([path])
-        images = _opened(path)
+        images = _opened(path, kind, options)
+    elif kind or options:
+        raise DataError(f"images: {min(options, default='kind')}= is for a path; leave it out")
     if isinstance(images, Iterable) and not hasattr(images, "__getitem__"):
         images = list(images)  # such as what `glob` yields
     if isinstance(images, Mapping) or not (
@@ -75,16 +81,29 @@ def open_images(images: Any) -> Any:
     return _AnyImages(images)
 
 
-def _opened(path: Path) -> Any:
-    """Of sequences or a manifest, these are the people and not the frames."""
-    if is_pack(path):
-        return PackedDataset(path)
-    if MOT.matches(path):
-        return open_reid(path, test_fraction=0)
-    if path.is_file() and MANIFEST.matches(path):
-        splits = open_reid_splits(path, test_fraction=0, include_val=True).values()
-        return ImageDataset(join_images([split.images for split in splits]))
-    return ImageFolder(path)
+def _opened(path: Path, kind: str | None, options: dict[str, Any]) -> Any:
+    """Every image of every split, once."""
+    entry = _format_of(path, kind, options)
+    if entry.name == "reid":
+        options = {"test_fraction": 0, "include_val": True} | options
+    splits = list(open_as(entry, path, Report(), options).values())
+    if len(splits) == 1:
+        return splits[0]
+    images = join_images([open_images(split).images for split in splits if len(split)])
+    rows = {name: row for row, name in reversed(list(enumerate(images.paths)))}
+    return ImageDataset(images.take(np.array(sorted(rows.values()), np.int64)))
+
+
+def _format_of(path: Path, kind: str | None, options: dict[str, Any]) -> Format:
+    """Labels do not matter here, so a doubt needs no `kind`, and loose images are all read."""
+    source = Source(path)
+    if kind is None and FORMATS["mot"].recognise(source) is not Evidence.NONE:
+        kind = "reid"  # the people, not the frames
+    formats = possible_formats(path, kind, options)
+    is_unasked = kind is None and not options and not formats[0].stores_images
+    if is_unasked and FORMATS["images"].recognise(source) is not Evidence.NONE:
+        return FORMATS["images"]
+    return formats[-1]
 
 
 def _image_in(sample: Any) -> Any:
