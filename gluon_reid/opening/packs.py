@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from gluon_reid.core.errors import Report
+from gluon_reid.core.files import IMAGE_SUFFIXES
 from gluon_reid.formats.format import Evidence, Format, Source, Splits
 from gluon_reid.formats.reid.format import FORMAT as REID
 
@@ -15,7 +16,7 @@ def _recognise(source: Source) -> Evidence:
     files = pack_splits(source.path).values()
     if any(map(has_pack_header, files)):
         return Evidence.MARKED
-    return Evidence.FITS if files else Evidence.NONE
+    return Evidence.FITS if files and not source.files(*IMAGE_SUFFIXES) else Evidence.NONE
 
 
 def _open(path: Path, report: Report, **options: Any) -> Splits:

@@ -114,7 +114,7 @@ def lmdb(root):
         (lambda root: write_yolo(root) / "data.yaml", "yolo", {"train": 3}),
         (lambda root: write_yolo(root, PICTURES, ".", ".", yaml=False), "yolo", {"all": 3}),
         (label_studio_yolo, "yolo", {"all": 3}),
-        (identity_folders, "reid", {"train": 2, "query": 1, "gallery": 1}),
+        (identity_folders, "classes", {"all": 4}),
         (named_words, "text", {"all": 2}),
         (tabled_words, "text", {"test": 1, "train": 1}),
         (lambda root: tabled_words(root) / "test.csv", "text", {"test": 1}),
@@ -213,7 +213,7 @@ def test_any_flipped_byte_in_a_pack_is_an_error_and_no_crash(root):
         assert gr.inspect_path(path).count("error"), place
 
 
-@pytest.mark.parametrize("flags", [[], ["--format", "voc"], ["--format", "x"], ["--images", "x"]])
+@pytest.mark.parametrize("flags", [[], ["--kind", "voc"], ["--kind", "x"], ["--images", "x"]])
 def test_nothing_to_read_is_an_error_in_valid_json(root, inspect, flags):
     for path in (root, root / "absent", save_text(root.parent / "notes.docx", "x")):
         found = inspect(path, *flags)
@@ -224,6 +224,15 @@ def test_the_sheet_never_joins_the_dataset_unasked(root, inspect, monkeypatch):
     monkeypatch.chdir(photos(root))
     assert root not in Path(inspect(".")["contact_sheet"]).parents
     assert inspect(".", "--sheet", "mine.jpg")["contact_sheet"] == str(root / "mine.jpg")
+
+
+def test_the_default_sheet_leaves_a_file_of_its_name_alone(root, inspect):
+    mine = save_image(photos(root).parent / "set-contact-sheet.png")
+    before = mine.read_bytes()
+    for _ in range(2):
+        assert Path(inspect(root)["contact_sheet"]).name == "set-contact-sheet-2.png"
+    assert main(["inspect", str(root), "--sheet", str(mine)]) == 1
+    assert mine.read_bytes() == before
 
 
 def test_names_cannot_drive_the_terminal(root, capsys):

@@ -62,7 +62,7 @@ def test_no_pack_or_sheet_replaces_an_input(people, tmp_path, capsys):
         ("pack", "packs/train.arrow", "alias.arrow"),
         ("pack", "packs/train.arrow", "packs"),
         ("inspect", "people", "--sheet", image),
-        ("inspect", "gathered", "--format=images", "--sheet", image),
+        ("inspect", "gathered", "--kind=images", "--sheet", image),
     ]:
         assert main(list(map(str, arguments))) == 1
         assert "writing would destroy it" in capsys.readouterr().err, arguments

@@ -18,11 +18,13 @@ from tests.packing.sets import TYPED_SETS, every, pixels
 VERSION_1 = Path(__file__).with_name("version1.arrow")
 
 
-def test_a_version_1_pack_still_reads():
-    verify_pack(VERSION_1)
-    packed = PackedDataset(VERSION_1)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_pack_of_each_version_reads(version):
+    verify_pack(file := VERSION_1.with_stem(f"version{version}"))
+    packed = PackedDataset(file)
     assert (packed.kind, packed.classes) == ("detection", ("cat", "dog"))
-    assert packed.paths == ["photos/a.png", "photos/b.png", "photos/c.png"]
+    folder = Path("photos") if version == 1 else file.resolve().with_name("photos")
+    assert list(map(Path, packed.paths)) == [folder / f"{name}.png" for name in "abc"]
     for index, size in enumerate([(2, 3), (4, 2), (3, 3)]):
         expected = np.arange(size[0] * size[1] * 3).reshape(*size, 3) + 10 * index
         np.testing.assert_array_equal(packed[index].image, expected)
@@ -35,8 +37,8 @@ def test_a_version_1_pack_still_reads():
 
 
 def test_a_newer_version_is_refused(target):
-    target.write_bytes(VERSION_1.read_bytes().replace(b'"version":1', b'"version":2'))
-    with pytest.raises(DataError, match=r"version 2.*upgrade"):
+    target.write_bytes(VERSION_1.read_bytes().replace(b'"version":1', b'"version":3'))
+    with pytest.raises(DataError, match=r"version 3.*upgrade"):
         PackedDataset(target)
 
 
@@ -75,6 +77,34 @@ def test_verifying_names_each_damaged_field_and_chunk(target):
         f"{target}: field 'image', samples 2 to 3",
         f"{target}: field 'name', samples 4 to 5",
     ]
+
+
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize(
+    ("kind", "old", "new"),
+    [
+        ("reid", np.int64([16777217] * 2).tobytes(), np.int64([16777217, 5]).tobytes()),
+        ("detection", np.float32([10.5]).tobytes(), np.float32([11.5]).tobytes()),
+        ("detection", b'"cat","dog"', b'"dog","cat"'),
+        ("text", b"007", b"700"),
+        ("plain", np.int64([123456]).tobytes(), np.int64([123457]).tobytes()),
+    ],
+    ids=["identity", "box", "classes", "text", "label"],
+)
+def test_a_changed_label_is_refused_on_opening(tmp_path, target, kind, old, new):
+    plain = [(pixels(0), 1), (pixels(1), 2), (pixels(2), 123456)]
+    data = pack(plain if kind == "plain" else TYPED_SETS[kind](tmp_path / "a"), target).read_bytes()
+    target.write_bytes(data.replace(old, new))
+    with pytest.raises(DataError, match="checksum does not match"):
+        PackedDataset(target)
+
+
+def test_another_tool_s_arrow_file_is_not_replaced_but_a_cut_pack_is(target):
+    pa.ipc.new_file(str(target), pa.schema([("x", pa.int64())])).close()
+    with pytest.raises(DataError, match="is not a pack"):
+        pack([1], target)
+    target.write_bytes(VERSION_1.read_bytes()[:-200])
+    assert every(PackedDataset(pack([1], target))) == [1]
 
 
 @pytest.fixture(scope="module")

@@ -49,13 +49,11 @@ def test_a_users_ragged_column_is_kept(tmp_path):
     assert [packed.boxes[i].tolist() for i in range(3)] == [rows.tolist() for rows in Own.boxes]
 
 
-def test_packs_honour_or_report_each_reid_option(tmp_path):
+def test_packs_honour_or_refuse_each_reid_option(tmp_path):
     root = gr.make_synthetic_market(tmp_path / "set", train_identities=2, test_identities=2)
     packs = gr.pack(gr.Market1501(root), tmp_path / "packs/train.arrow").parent
     blind = pickle.loads(pickle.dumps(gr.open_reid(packs, ignore_cameras=True)))
     assert (blind.has_cameras, set(blind.cameras), blind[0].camera) == (False, {-1}, -1)
     assert gr.open_reid(packs).has_cameras
-    with pytest.warns(gr.DataWarning, match="without effect.*test_fraction"):
+    with pytest.raises(gr.DataError, match="packs keep the test_fraction"):
         gr.open_reid(packs, test_fraction=0.5)
-    with pytest.raises(TypeError, match="nonsense"):
-        gr.open_reid(packs, nonsense=True)

@@ -116,7 +116,7 @@ def test_a_transformed_set_stores_its_finished_samples_and_its_columns(tmp_path,
 
 def test_a_pack_of_a_pack_is_the_same_file(tmp_path, target):
     pack(detection_set(tmp_path / "images"), target)
-    again = pack(PackedDataset(target), tmp_path / "again.arrow", num_workers=2)
+    again = pack(PackedDataset(target), target.with_stem("again"), num_workers=2)
     assert again.read_bytes() == target.read_bytes()
 
 
