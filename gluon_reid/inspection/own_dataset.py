@@ -17,6 +17,7 @@ from gluon_reid.backend.nesting import parts_of
 from gluon_reid.batchify.base import BatchifyFn
 from gluon_reid.core.dtypes import INHERITED_TRANSFORM
 from gluon_reid.core.errors import DataError, Problem, require_int
+from gluon_reid.core.public import public
 from gluon_reid.inspection.sample_fields import A_DATASET, SampleField
 from gluon_reid.loader.torch_parts import refuse_stream
 
@@ -47,6 +48,7 @@ class DatasetCheck:
         return "\n".join(lines)
 
 
+@public()
 def check_dataset(dataset: Any, samples: int | None = 1000, *, quiet: bool = False) -> DatasetCheck:
     """Print and return what a dataset's samples hold, its problems, and a batchify function.
 

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from gluon_reid.core.errors import Problem, Report
 from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.public import public
 from gluon_reid.core.threads import available_cores
 from gluon_reid.formats.common.paths import UNLISTED
 from gluon_reid.formats.reid.dataset import check_protocol
@@ -73,6 +74,7 @@ class Inspection:
         }
 
 
+@public()
 def inspect_path(
     path: PathLike,
     kind: str | None = None,

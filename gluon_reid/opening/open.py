@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast, overload
 from gluon_reid import packing
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.public import public
 from gluon_reid.formats.format import ENCODING, Evidence, Format, Source, Splits
 from gluon_reid.formats.reid import dataset as reid
 from gluon_reid.formats.reid.pairs import from_pairs
@@ -43,6 +44,7 @@ def open_any(
 def open_any(
     path: PathLike, report: Report | None = None, kind: str | None = None, **options: Any
 ) -> Splits: ...
+@public()
 def open_any(
     path: PathLike,
     report: Report | None = None,
@@ -80,6 +82,7 @@ def open_as(entry: Format, path: PathLike, report: Report, options: dict[str, An
     return splits
 
 
+@public()
 def open_reid(
     root: PathLike | Iterable[Sequence[Any]],
     split: str = "train",

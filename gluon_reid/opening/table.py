@@ -1,12 +1,11 @@
 """The table of formats, and the choice of one for a path."""
 
-import difflib
 import os
 from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
-from gluon_reid.core.errors import DataError
+from gluon_reid.core.errors import DataError, suggestion
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.formats.format import ENCODING, Evidence, Format, Source
 
@@ -51,7 +50,7 @@ def possible_formats(path: PathLike, kind: str | None, options: Mapping[str, Any
     elif kind in FORMATS:
         found = [FORMATS[kind]]
     else:
-        raise DataError(f"{path}: there is no kind {kind!r}; {_suggestion(kind, FORMATS)}")
+        raise DataError(f"{path}: there is no kind {kind!r}; {suggestion(kind, FORMATS)}")
     if not found:
         raise DataError(
             f"{expand(path)}: is no kind of dataset that can be read ({', '.join(FORMATS)}); give "
@@ -100,7 +99,7 @@ def require_known(path: object, options: Iterable[str], formats: Iterable[Format
     """Refuse a keyword that none of `formats` has, and show the one that was probably meant."""
     known = {ENCODING.name} | {option.name for each in formats for option in each.options}
     for name in sorted(set(options) - known):
-        raise DataError(f"{path}: there is no option {name!r}; {_suggestion(name, known)}")
+        raise DataError(f"{path}: there is no option {name!r}; {suggestion(name, sorted(known))}")
 
 
 def _foreign(options: Iterable[str], entry: Format) -> list[str]:
@@ -110,8 +109,3 @@ def _foreign(options: Iterable[str], entry: Format) -> list[str]:
 
 def _kinds(formats: list[Format]) -> str:
     return " or ".join(f"kind={each.name!r} (--kind {each.name})" for each in formats)
-
-
-def _suggestion(typed: object, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(str(typed).lower(), names := sorted(known), 1)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"

@@ -1,6 +1,6 @@
 """Reading a pack as the kind of dataset that it was made from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from gluon_reid.core.columns import Strings
 from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
+from gluon_reid.core.public import public
 from gluon_reid.datasets.base import Dataset, Delegate
 from gluon_reid.datasets.detection import DetectionDataset, Shapes
 from gluon_reid.datasets.image import ImageDataset
@@ -18,13 +19,14 @@ from gluon_reid.formats.classes.image_folder import BareImages
 from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.formats.text.dataset import TextDataset
 from gluon_reid.images import ImageRefs, ImageStore, decode_image
-from gluon_reid.packing.header import COLUMN_PREFIX, IMAGE_FIELDS, PATHS, damaged
+from gluon_reid.packing.header import COLUMN_PREFIX, DIGESTS, IMAGE_FIELDS, PATHS, damaged
 from gluon_reid.packing.reader import PackFile
 from gluon_reid.packing.structure import sample_builder
 
 Transform = Callable[..., Any] | None
 
 
+@public()
 class PackedDataset(Delegate):
     """The samples that `pack` wrote, from a memory map that threads and processes share.
 
@@ -68,7 +70,8 @@ class PackedDataset(Delegate):
         if self.kind == "reid":
             opener = partial(opener, ignore_cameras=self._ignore_cameras)
         super().__init__(opener(self._pack, self._given_transform))
-        stored = (entry.name.removeprefix(COLUMN_PREFIX) for entry in self._pack.header.columns)
+        names = (entry.name for entry in self._pack.header.columns if entry.name != DIGESTS)
+        stored = (name.removeprefix(COLUMN_PREFIX) for name in names)
         self._other_columns = {name: None for name in stored if name not in self.columns}
         self.columns = (*self.columns, *self._other_columns)
 
@@ -129,6 +132,16 @@ class PackedImages(ImageStore):
 
     def encoded(self, index: int) -> bytes | None:
         return self._values[index] if self._is_encoded else None
+
+    def digests(self, indices: np.ndarray) -> np.ndarray:
+        """Those of the source's images, so that decoding or resizing does not hide them."""
+        if DIGESTS not in self._pack:
+            return super().digests(indices)
+        (column := self._pack[DIGESTS].column).check()
+        return column.numbers(np.asarray(indices, np.int64))
+
+    def source_files(self) -> Iterable[PathLike]:
+        return [self._pack.path]
 
     def refs(self, indices: np.ndarray) -> ImageRefs:
         spans = np.zeros((len(indices), 4), np.int64)

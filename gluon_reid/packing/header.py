@@ -23,6 +23,7 @@ BLANK_CHECKSUM = FILE_CHECKSUM % b"00000000"
 # Starts the names of a dataset's columns, which may be those of its samples' fields.
 COLUMN_PREFIX = "dataset."
 PATHS = COLUMN_PREFIX + "paths"
+DIGESTS = "source.digests"  # of the images as their source held them
 
 Kind = Literal["plain", "reid", "detection", "text"]
 ImageMode = Literal["encoded", "decoded"]

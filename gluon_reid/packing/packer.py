@@ -11,6 +11,7 @@ from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike, atomic_write, expand
 from gluon_reid.core.overwriting import refuse_other_kind, refuse_overwriting
+from gluon_reid.core.public import public
 from gluon_reid.datasets.steps import is_random
 from gluon_reid.formats.sources import source_files
 from gluon_reid.packing.folders import has_pack_header, pack_splits
@@ -23,6 +24,7 @@ from gluon_reid.packing.writer import write_rows
 from gluon_reid.transforms import Resize
 
 
+@public()
 def pack(
     dataset: Any,
     path: PathLike,
@@ -65,6 +67,7 @@ def pack(
     return expand(path)
 
 
+@public("gluon_reid.packing")
 def pack_together(
     datasets: Mapping[Path, Any] | Mapping[str, Any],
     fields: Mapping[str, Field] | None = None,

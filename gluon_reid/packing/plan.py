@@ -27,6 +27,7 @@ from gluon_reid.images.limits import MAX_IMAGE_BYTES
 from gluon_reid.metrics.box_tables import areas_of
 from gluon_reid.packing.header import (
     COLUMN_PREFIX,
+    DIGESTS,
     IMAGE_FIELDS,
     Attributes,
     Entry,
@@ -111,6 +112,7 @@ class Plan:
             raise DataError("the samples have no fields; give each at least one value")
         self.fields: dict[str, Field] = dict(declared or {})
         self._choose_images(first)
+        self._has_digests = self._store is not None and self._images is not None
         if not self._declared:
             self._infer_fields()
 
@@ -175,7 +177,8 @@ class Plan:
             fields=tuple(Entry.of(name, stored[name]) for name in self._structure.names),
             columns=tuple(
                 Entry.of(COLUMN_PREFIX + name, field) for name, (field, _) in self._columns.items()
-            ),
+            )
+            + ((Entry.of(DIGESTS, _INT),) if self._has_digests else ()),
             attributes=_attributes_of(self._dataset),
             path_prefix=self._path_prefix,
             source_folder=self._source_folder,
@@ -206,6 +209,8 @@ class Plan:
         for name, (field, column) in self._columns.items():
             value = changed[name] if name in changed else column[index]
             row += cells_of(field, value, f"column {name!r}: {place}")
+        if self._has_digests:
+            row.append(self._store.digests(np.array([index])).tobytes())
         return row
 
     def _prepare_image(self, index: int, sample: Any, values: dict[str, Any]) -> dict[str, Any]:

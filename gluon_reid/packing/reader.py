@@ -17,6 +17,7 @@ import pyarrow as pa
 from gluon_reid.core.columns import Ragged, Strings, frozen, offsets_of
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
+from gluon_reid.core.public import public
 from gluon_reid.core.stored_paths import absolute_path
 from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.packing.header import (
@@ -140,6 +141,7 @@ class PackFile:
         return PackFile, (self.file,)
 
 
+@public()
 def verify_pack(path: PathLike, report: Report | None = None) -> None:
     """Check every byte of a pack against its checksums.
 

@@ -3,16 +3,20 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gluon_reid.core.errors import DataError
 from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.formats.common.splits import SPLIT_NAMES, SPLIT_WORD
 from gluon_reid.formats.format import EVERYTHING
+from gluon_reid.images import ImageStore
+from gluon_reid.packing.dataset import PackedImages
 from gluon_reid.packing.header import Header
 from gluon_reid.packing.reader import PackFile
 
@@ -20,7 +24,7 @@ from gluon_reid.packing.reader import PackFile
 class _Pack(NamedTuple):
     name: str
     header: Header
-    paths: Callable[[], Iterable[str] | None]
+    images: ImageStore | None
 
 
 def roles_of(split: str) -> set[str]:
@@ -37,14 +41,16 @@ def roles_of(split: str) -> set[str]:
 def fingerprint(dataset: Sized) -> str:
     """A digest of which images a split has. It stays the same when the dataset is moved."""
     digest = hashlib.blake2b(str(len(dataset)).encode(), digest_size=8)
-    for path in _paths_of(dataset):
-        digest.update(ascii(re.split(r"[/\\]", path)[-2:]).encode())
+    paths = getattr(dataset, "paths", ())
+    for path in paths if isinstance(paths, Sequence) else ():
+        digest.update(ascii(_short_name(str(path))).encode())
     return digest.hexdigest()
 
 
 def refuse_mixing(target: Path, header: Header, dataset: Sized, kept: Iterable[Path]) -> None:
     """Refuse to write a pack beside `kept` ones of another splitting."""
-    new = _Pack(target.stem, header, lambda: _paths_of(dataset))
+    images = getattr(dataset, "images", None)
+    new = _Pack(target.stem, header, images if isinstance(images, ImageStore) else None)
     if stale := [f"{old.name}.arrow" for old in _read(kept) if _conflict(new, old, True)]:
         raise DataError(
             f"the folder already holds {' and '.join(stale)} from another splitting of the "
@@ -64,9 +70,9 @@ def require_one_splitting(files: Mapping[str, Path]) -> None:
             )
 
 
-def _paths_of(dataset: Sized) -> Iterable[str]:
-    paths = getattr(dataset, "paths", ())
-    return map(str, paths) if isinstance(paths, Sequence) else ()
+def _short_name(path: str) -> str:
+    """A file's name with that of its folder, which is all that a pack is sure to keep."""
+    return "/".join(re.split(r"[/\\]", path)[-2:])
 
 
 def _read(files: Iterable[Path]) -> list[_Pack]:
@@ -74,11 +80,12 @@ def _read(files: Iterable[Path]) -> list[_Pack]:
     for file in files:
         with suppress(DataError):  # opening it as a dataset says what is wrong
             pack = PackFile(MappedFile(file))
-            packs.append(_Pack(file.stem, pack.header, pack.source_paths))
+            images = PackedImages(pack) if pack.header.images else None
+            packs.append(_Pack(file.stem, pack.header, images))
     return packs
 
 
-def _conflict(first: _Pack, second: _Pack, compare_paths: bool) -> bool:
+def _conflict(first: _Pack, second: _Pack, compare_images: bool) -> bool:
     verdicts = [
         pack.header.other_splits[other.name] == other.header.fingerprint
         for pack, other in ((first, second), (second, first))
@@ -88,13 +95,25 @@ def _conflict(first: _Pack, second: _Pack, compare_paths: bool) -> bool:
         return not any(verdicts)
     roles = roles_of(first.name), roles_of(second.name)
     are_rivals = all(roles) and not roles[0] & roles[1] and "train" in roles[0] | roles[1]
-    if not (compare_paths and are_rivals):
+    if not (compare_images and are_rivals and first.images and second.images):
         return False
-    own, others = (map(os.path.normpath, pack.paths() or ()) for pack in (first, second))
-    return not set(filter(os.path.dirname, own)).isdisjoint(others)  # a bare name proves nothing
+    return _share_an_image(first.images, second.images)
+
+
+def _share_an_image(*stores: ImageStore) -> bool:
+    """Whether an image is in both, under one name. Other copies are the source's own fault."""
+    names = [list(map(_short_name, store.paths)) for store in stores]
+    shared, keys = set(names[0]).intersection(names[1]), []
+    for store, own in zip(stores, names, strict=True):
+        rows = np.flatnonzero([name in shared for name in own])
+        digests = store.digests(rows).tolist()
+        keys.append(set(zip((own[row] for row in rows), digests, strict=True)))
+    # A decoded pack of version 1 has no digests of its source's files, but has their whole paths.
+    paths = set(filter(os.path.isabs, stores[0].paths))
+    return bool(keys[0] & keys[1]) or not paths.isdisjoint(stores[1].paths)
 
 
 def _may_share_identities(first: Header, second: Header) -> bool:
-    """Paths are slow to compare, and only re-ID sets are split by a draw of ours."""
+    """Images are slow to compare, and only re-ID sets are split by a draw of ours."""
     names = first.attributes.identity_names, second.attributes.identity_names
     return bool(names[0] and names[1] and set(names[0].values()) & set(names[1].values()))

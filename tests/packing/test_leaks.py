@@ -58,8 +58,9 @@ def test_one_splitting_may_be_packed_in_parts_or_replaced_whole(tmp_path):
     assert gr.open_reid(packs).num_classes == 4
 
 
-def test_packs_written_one_by_one_are_compared_by_their_images(tmp_path):
-    photos = gr.ImageFolder(people(tmp_path / "photos"))
+def test_packs_written_one_by_one_are_compared_by_their_images(tmp_path, monkeypatch):
+    monkeypatch.chdir(people(tmp_path / "work/photos").parent)  # so that paths are cut short
+    photos = gr.ImageFolder("photos")
     gr.pack(photos.sample([0, 1]), tmp_path / "packs/train.arrow")
     gr.pack(photos.sample([2, 3]), tmp_path / "packs/val.arrow")
     with pytest.raises(gr.DataError, match=r"already holds val\.arrow"):
