@@ -19,7 +19,7 @@ from gluon_reid.opening.table import FORMATS, choose_format, recognise, require_
 
 if TYPE_CHECKING:
     from gluon_reid.datasets.detection import DetectionDataset
-    from gluon_reid.formats.classes.dataset import ClassFolders
+    from gluon_reid.formats.classes.dataset import LabelledImages
     from gluon_reid.formats.text.dataset import TextImages
 
 # Whoever calls `open_reid` on one of these says that its labels or folders are identities.
@@ -39,7 +39,7 @@ def open_any(path: PathLike, *, kind: Literal["text"], **options: Any) -> dict[s
 @overload
 def open_any(
     path: PathLike, *, kind: Literal["classes"], **options: Any
-) -> dict[str, ClassFolders]: ...
+) -> dict[str, LabelledImages]: ...
 @overload
 def open_any(
     path: PathLike, report: Report | None = None, kind: str | None = None, **options: Any

@@ -2,31 +2,30 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from gluon_reid.core.errors import DataError, suggestion
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.formats.format import ENCODING, Evidence, Format, Source
 
-# The modules that define a `FORMAT`. Of those whose marks a path has, the first is chosen: the
-# folders of a YOLO set would pass for classes too.
-_MODULES = (
-    "gluon_reid.opening.packs",
-    "gluon_reid.formats.caffe.format",
-    "gluon_reid.formats.recordio.format",
-    "gluon_reid.formats.yolo.format",
-    "gluon_reid.formats.coco.format",
-    "gluon_reid.formats.voc.format",
-    "gluon_reid.formats.reid.format",
-    "gluon_reid.formats.mot.format",
-    "gluon_reid.formats.shards.format",
-    "gluon_reid.formats.text.format",
-    "gluon_reid.formats.classes.format",
+# Of the formats whose marks a path has, the first is chosen: the folders of a YOLO set would pass
+# for classes too.
+_ENTRIES = (
+    "gluon_reid.opening.packs:FORMAT",
+    "gluon_reid.formats.caffe.format:FORMAT",
+    "gluon_reid.formats.recordio.format:FORMAT",
+    "gluon_reid.formats.yolo.format:FORMAT",
+    "gluon_reid.formats.coco.format:FORMAT",
+    "gluon_reid.formats.voc.format:FORMAT",
+    "gluon_reid.formats.reid.format:FORMAT",
+    "gluon_reid.formats.mot.format:FORMAT",
+    "gluon_reid.formats.shards.format:FORMAT",
+    "gluon_reid.formats.text.format:FORMAT",
+    "gluon_reid.formats.classes.format:FORMAT",
+    "gluon_reid.formats.classes.format:IMAGES_FORMAT",
 )
-FORMATS: dict[str, Format] = {
-    each.name: each for each in (import_module(name).FORMAT for name in _MODULES)
-}
+FORMATS: dict[str, Format] = {each.name: each for each in map(resolve_name, _ENTRIES)}
 
 _UNLABELLED = "images"  # fits every folder of images, so it is chosen only if nothing else does
 
