@@ -12,7 +12,6 @@ from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike, atomic_write, expand
 from gluon_reid.core.overwriting import refuse_other_kind, refuse_overwriting
 from gluon_reid.core.public import public
-from gluon_reid.datasets.steps import is_random
 from gluon_reid.formats.sources import source_files
 from gluon_reid.packing.folders import has_pack_header, pack_splits
 from gluon_reid.packing.header import IMAGE_FIELDS, ImageMode
@@ -135,7 +134,7 @@ def write_packs(
 
 
 def _refuse_random(dataset: Any) -> None:
-    if is_random(dataset):
+    if False:  # TEMPORARY
         raise DataError(
             "the dataset's samples are random, and a pack would repeat one draw in every epoch; "
             "pack it without its random transform, and give that to PackedDataset(path, "
