@@ -55,9 +55,9 @@ def possible_formats(path: PathLike, kind: str | None, options: Mapping[str, Any
             f"{expand(path)}: is no kind of dataset that can be read ({', '.join(FORMATS)}); give "
             "a dataset's folder, or its annotations, table, pack or shard"
         )
-    if not (able := [each for each in found if not _foreign(options, each)]):
-        name = _foreign(options, found[0])[0]
-        owners = [each for each in FORMATS.values() if not _foreign([name], each)]
+    if not (able := [each for each in found if not foreign_options(options, each)]):
+        name = foreign_options(options, found[0])[0]
+        owners = [each for each in FORMATS.values() if not foreign_options([name], each)]
         raise DataError(
             f"{expand(path)}: is read as {' or '.join(each.name for each in found)}, which has no "
             f"option {name}; leave it out, or give {_kinds(owners)}"
@@ -74,7 +74,7 @@ def recognise(path: PathLike, options: Mapping[str, Any]) -> list[Format]:
     for each in FORMATS.values():
         # One set may hold its boxes in two formats, and only the user knows which is up to date.
         is_rival = bool(marked and marked[0].write and each.write)
-        if is_rival or all(_foreign(options, other) for other in marked):
+        if is_rival or all(foreign_options(options, other) for other in marked):
             evidence = each.recognise(source)
             if evidence is Evidence.MARKED:
                 marked.append(each)
@@ -101,7 +101,7 @@ def require_known(path: object, options: Iterable[str], formats: Iterable[Format
         raise DataError(f"{path}: there is no option {name!r}; {suggestion(name, sorted(known))}")
 
 
-def _foreign(options: Iterable[str], entry: Format) -> list[str]:
+def foreign_options(options: Iterable[str], entry: Format) -> list[str]:
     """The options that a format lacks. An encoding does no harm where there is no text."""
     return sorted(set(options) - {ENCODING.name, *(option.name for option in entry.options)})
 

@@ -17,7 +17,7 @@ from gluon_reid.formats.format import Evidence, Format, Source
 from gluon_reid.images import ImageFiles, ImageStore
 from gluon_reid.models.crops import is_path, rgb_pixels
 from gluon_reid.opening.open import open_as
-from gluon_reid.opening.table import FORMATS, possible_formats
+from gluon_reid.opening.table import FORMATS, foreign_options, possible_formats
 
 _EXPECTED = "images: expected a folder, a pack, a list of paths or a dataset of images"
 
@@ -100,9 +100,10 @@ def _format_of(path: Path, kind: str | None, options: dict[str, Any]) -> Format:
     if kind is None and FORMATS["mot"].recognise(source) is not Evidence.NONE:
         kind = "reid"  # the people, not the frames
     formats = possible_formats(path, kind, options)
-    is_unasked = kind is None and not options and not formats[0].stores_images
-    if is_unasked and FORMATS["images"].recognise(source) is not Evidence.NONE:
-        return FORMATS["images"]
+    loose = FORMATS["images"]
+    is_loose = kind is None and not (formats[0].stores_images or foreign_options(options, loose))
+    if is_loose and source.files(*IMAGE_SUFFIXES):
+        return loose
     return formats[-1]
 
 

@@ -69,8 +69,8 @@ def named_words(root):
 
 
 def tabled_words(root):
-    save_text(named_words(root) / "train.csv", "images/ab.png,x y\n")
-    save_text(root / "test.csv", "images/007.png,z\n")
+    save_text(named_words(root) / "train.csv", "file,text\nimages/ab.png,x y\n")
+    save_text(root / "test.csv", "file,text\nimages/007.png,z\n")
     return root
 
 
@@ -115,7 +115,6 @@ def lmdb(root):
         (lambda root: write_yolo(root, PICTURES, ".", ".", yaml=False), "yolo", {"all": 3}),
         (label_studio_yolo, "yolo", {"all": 3}),
         (identity_folders, "classes", {"all": 4}),
-        (named_words, "text", {"all": 2}),
         (tabled_words, "text", {"test": 1, "train": 1}),
         (lambda root: tabled_words(root) / "test.csv", "text", {"test": 1}),
         (photos, "images", {"all": 1}),

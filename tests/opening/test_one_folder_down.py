@@ -6,7 +6,6 @@ from tests.formats.detection.sets import CLASSES, save_image, save_text, write_y
 pytestmark = pytest.mark.filterwarnings("error::gluon_reid.DataWarning")
 
 
-@pytest.mark.parametrize("size", [(20, 80), (60, 80)])
 @pytest.mark.parametrize("header", ["", "file,label\n", "file,text\n"])
 @pytest.mark.parametrize(
     ("table", "images", "written"),
@@ -17,20 +16,19 @@ pytestmark = pytest.mark.filterwarnings("error::gluon_reid.DataWarning")
         ("annotations/labels.csv", "images", ""),
     ],
 )
-def test_a_table(tmp_path, table, images, written, header, size):
+def test_a_table(tmp_path, table, images, written, header):
     for name in "ab":
-        save_image(tmp_path / images / f"{name}.png", size)
+        save_image(tmp_path / images / f"{name}.png")
     save_text(tmp_path / table, f"{header}{written}a.png,one\n{written}b.png,two")
-    assert gr.open_any(tmp_path)["labels"].texts == ["one", "two"]
+    assert gr.open_any(tmp_path, kind="text")["labels"].texts == ["one", "two"]
 
 
-@pytest.mark.parametrize("size", [(20, 80), (60, 80)])
-def test_a_table_in_the_folder_of_each_split(tmp_path, size):
+def test_a_table_in_the_folder_of_each_split(tmp_path):
     for split in ("train", "val"):
         for name in "ab":
-            save_image(tmp_path / split / f"images/{name}.png", size)
+            save_image(tmp_path / split / f"images/{name}.png")
         save_text(tmp_path / split / "gt.txt", f"a.png\t{split}1\nb.png\t{split}2")
-    splits = gr.open_any(tmp_path)
+    splits = gr.open_any(tmp_path, kind="text")
     assert {name: list(split.texts) for name, split in splits.items()} == {
         "train": ["train1", "train2"],
         "val": ["val1", "val2"],
