@@ -112,7 +112,7 @@ class Plan:
             raise DataError("the samples have no fields; give each at least one value")
         self.fields: dict[str, Field] = dict(declared or {})
         self._choose_images(first)
-        self._has_digests = hasattr(self._store, "digests") and self._images is not None
+        self._has_digests = self._store is not None and self._images is not None
         if not self._declared:
             self._infer_fields()
 
