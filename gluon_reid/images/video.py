@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from gluon_reid.images.decoding import read_image
 from gluon_reid.images.limits import MAX_IMAGE_BYTES, check_size
 from gluon_reid.images.stores import ImageFiles, ImageStore
 
+if TYPE_CHECKING:
+    from av import VideoFrame
+
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi"),
     *(".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".flv"),
@@ -30,11 +33,12 @@ VIDEO_SUFFIXES = (
 # Not every format that FFmpeg knows: playlists would have it open other files, or the network.
 _OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,asf,flv"}
 _FRAME_NAME = re.compile(r"(.+)#frame=(\d+)", re.DOTALL)
+_SEEKS = 3  # key frames that are tried before the start of the file
 _REMEDY = "restore it, or convert it with `ffmpeg -i OLD NEW.mp4`"
 
 
 class Video(NamedTuple):
-    """What a file's packets tell. Without `times`, frames can only be counted from the start."""
+    """A video's index. Without `times`, frames can only be counted from the start."""
 
     path: str
     stamp: tuple[int, int]
@@ -42,6 +46,7 @@ class Video(NamedTuple):
     size: tuple[int, int]
     times: np.ndarray | None
     key_frames: list[int]
+    display_matrix: np.ndarray  # its 2 x 2 part, which turns and mirrors
 
 
 def is_video(path: PathLike) -> bool:
@@ -105,56 +110,65 @@ class _Reader:
 
     def __init__(self, video: Video) -> None:
         self.video, self.process = video, os.getpid()
-        self._frames: Iterator[tuple[int, Any]] | None = None
+        self._frames: Iterator[tuple[int, VideoFrame]] | None = None
         self._position, self._pixels = -1, np.empty(0, np.uint8)
 
     def read(self, position: int) -> np.ndarray:
         if position == self._position:
             return self._pixels
-        keys = self.video.key_frames
-        key = keys[bisect_right(keys, position) - 1]
-        if self._frames is None or not key - 1 <= self._position < position:
+        keys = self.video.key_frames[: bisect_right(self.video.key_frames, position)]
+        frame = self._advance(position) if keys[-1] - 1 <= self._position < position else None
+        # A key frame may only begin a gradual refresh, or lie where a seek cannot land.
+        for key in dict.fromkeys([*keys[: -_SEEKS - 1 : -1], 0]):
+            if frame is not None:
+                break
             self._frames = _decode_from(self.video, key)
-        frame = next((frame for place, frame in self._frames if place == position), None)
+            try:
+                frame = self._advance(position)
+            except Exception as error:  # FFmpeg raises many kinds
+                raise_if_exhausted(error)
+                if not key:
+                    raise
         if frame is None:
             raise ValueError("it ends before this frame")
-        self._position, self._pixels = position, _upright(frame)
+        self._position, self._pixels = position, _upright(frame, self.video.display_matrix)
         if position == self.video.length - 1:
             self._frames = None  # which closes the file
         return self._pixels
 
+    def _advance(self, position: int) -> "VideoFrame | None":
+        """Decode up to the frame at `position`. None if the decoder passes over it."""
+        for place, frame in self._frames or ():
+            if place >= position:
+                return frame if place == position else None
+        return None
 
-def _decode_from(video: Video, key: int) -> Iterator[tuple[int, Any]]:
-    """Frames with their positions from 0, starting at or before the key frame at `key`."""
+
+def _decode_from(video: Video, key: int) -> Iterator[tuple[int, "VideoFrame"]]:
+    """Frames with their positions from 0, from the first whole one after seeking to `key`."""
     with _opened(video.path) as (container, stream):
         if video.times is None:
             yield from enumerate(container.decode(stream))
             return
-        times, position = video.times, 0
+        times, position = video.times, None if key else 0
         if key:
-            position = _seek(container, stream, video, key)
-        first = times[position]
-        for frame in container.decode(stream):
-            if frame.pts is not None and frame.pts < first:
-                continue
-            # A lost frame would put every later box on the wrong picture.
-            if position >= len(times) or frame.pts not in (times[position], None):
-                raise ValueError(f"frame {position + 1} cannot be decoded")
-            yield position, frame
-            position += 1
-
-
-def _seek(container: Any, stream: Any, video: Video, key: int) -> int:
-    """Go to where the frame at `key` is decoded whole. Streams without an index may land late."""
-    assert video.times is not None
-    earlier = video.key_frames[: bisect_right(video.key_frames, key)]
-    for time in [*video.times[earlier[::-1]].tolist(), int(video.times[0]) - (1 << 32)]:
-        container.seek(time, stream=stream)
-        landed = next((p.pts for p in container.demux(stream) if p.is_keyframe), None)
-        if landed is not None and landed <= video.times[key]:
-            container.seek(time, stream=stream)
-            return key
-    raise ValueError("its key frames cannot be found again")
+            container.seek(int(times[key]), stream=stream)
+        start = None if key else times[0]
+        for packet in container.demux(stream):
+            if start is None and packet.is_keyframe:  # A stream without an index may land late.
+                start = packet.pts
+            for frame in () if start is None else packet.decode():
+                if frame.pts is not None and frame.pts < start:
+                    continue
+                if position is None:
+                    if frame.pts is None or frame.is_corrupt:
+                        continue
+                    position = int(times.searchsorted(frame.pts))
+                # A lost frame would put every later box on the wrong picture.
+                if position >= len(times) or frame.pts not in (times[position], None):
+                    raise ValueError(f"frame {position + 1} cannot be decoded")
+                yield position, frame
+                position += 1
 
 
 @lru_cache(maxsize=1024)
@@ -174,13 +188,14 @@ def _index(path: str, stamp: tuple[int, int]) -> Video:
         times = [time for time, _ in shown if time is not None]
         # AVI has no times for frames that are stored out of order, and FFmpeg makes some up.
         is_made_up = container.format.name == "avi" and stream.codec_context.has_b_frames
-        height, width, _ = _upright(first).shape
+        matrix = _display_matrix(first)
+        height, width, _ = _upright(first, matrix).shape
         size = height, width
         if is_made_up or first.pts is None or len(set(times)) < len(shown):
-            return Video(path, stamp, len(shown), size, None, [0])
+            return Video(path, stamp, len(shown), size, None, [0], matrix)
         ordered = np.sort([time for time in times if time >= first.pts])
         keys = ordered.searchsorted(np.array([time for time, is_key in shown if is_key])).tolist()
-        return Video(path, stamp, len(ordered), size, ordered, sorted({0, *keys}))
+        return Video(path, stamp, len(ordered), size, ordered, sorted({0, *keys}), matrix)
 
 
 @contextmanager
@@ -194,11 +209,21 @@ def _opened(path: str) -> Iterator[tuple[Any, Any]]:
         yield container, stream
 
 
-def _upright(frame: Any) -> np.ndarray:
-    """RGB as a player shows it: phones store their videos lying down."""
+def _display_matrix(frame: "VideoFrame") -> np.ndarray:
+    for side in frame.side_data.values():
+        if side.type.name == "DISPLAYMATRIX":
+            return np.frombuffer(bytes(side), np.int32).reshape(3, 3)[:2, :2].astype(float)
+    return np.eye(2)
+
+
+def _upright(frame: "VideoFrame", matrix: np.ndarray) -> np.ndarray:
+    """RGB as a player shows it: phones store videos lying down, and front cameras mirrored."""
     reformatter = import_extra("av.video.reformatter").VideoReformatter()
     pixels = reformatter.reformat(frame, format="rgb24").to_ndarray()
-    return np.rot90(pixels, round(frame.rotation / 90))
+    if abs(matrix[0, 1]) > abs(matrix[0, 0]):
+        pixels, matrix = pixels.swapaxes(0, 1), matrix[::-1]
+    across, down = np.where(matrix.diagonal() < 0, -1, 1)
+    return pixels[::down, ::across]
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import gluon_reid as gr
 from gluon_reid.cli.main import main
 from gluon_reid.core.columns import Strings
 from gluon_reid.images import video
-from tests.formats.mot.sets import walking, write_rows, write_video
+from tests.formats.mot.sets import picture, walking, write_rows, write_video
 
 pytest.importorskip("av")
 
@@ -34,6 +34,7 @@ def decoded(monkeypatch):
         ("a.mp4", "mpeg4", {}),
         ("a.mp4", "libx264", {}),
         ("a.mkv", "libx264", {"x264-params": "open-gop=1:scenecut=0"}),
+        ("a.mp4", "libx264", {"x264-params": "intra-refresh=1", "bf": "0"}),
         ("a.avi", "libx264", {}),
         ("a.avi", "mpeg4", {"bf": "0"}),
         ("a.ts", "libx264", {}),
@@ -46,6 +47,40 @@ def test_any_order_gives_the_frames_of_one_pass(tmp_path, name, codec, options):
     store = frames_of(tmp_path / name, 26)
     for index in [*np.random.default_rng(0).permutation(26).tolist(), *range(26)]:
         assert np.array_equal(store.read(index), expected[index]), index
+
+
+def write_still(path, pixels, prepare):
+    import av
+
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", 25, options={"qp": "1"})
+        stream.height, stream.width, stream.pix_fmt = *pixels.shape[:2], "yuv420p"
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+        container.mux([*stream.encode(prepare(stream, frame) or frame), *stream.encode()])
+    return frames_of(path, 1).read(0).astype(int)
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("mirror", [False, True])
+def test_the_display_matrix_turns_and_mirrors(tmp_path, turns, mirror):
+    if not hasattr(pytest.importorskip("av").VideoStream, "set_display_rotation"):
+        pytest.skip("this PyAV cannot write a display matrix")
+
+    def prepare(stream, frame):
+        stream.set_display_rotation(90 * turns, hflip=mirror)
+
+    expected = np.rot90(picture(1), turns)[:, :: -1 if mirror else 1]
+    assert np.abs(write_still(tmp_path / "a.mp4", picture(1), prepare) - expected).mean() < 3
+
+
+def test_colours_follow_the_colour_space(tmp_path):
+    def as_bt709(stream, frame):
+        stream.codec_context.colorspace = 1
+        planes = np.uint8([173] * 32 + [42] * 8 + [26] * 8).repeat(32).reshape(48, 32)  # green
+        return type(frame).from_ndarray(planes, "yuv420p")
+
+    found = write_still(tmp_path / "a.mp4", np.zeros((32, 32, 3), np.uint8), as_bt709)
+    assert np.abs(found - (0, 255, 0)).max() <= 3  # BT.601 would give (20, 255, 9)
 
 
 def test_a_late_frame_is_decoded_from_its_key_frame(tmp_path, decoded):
