@@ -9,7 +9,7 @@ import os
 import re
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -19,8 +19,9 @@ from numpy.typing import ArrayLike
 
 from gluon_reid.core.columns import Ragged, Strings, frozen
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.files import PathLike
 from gluon_reid.images import bulk, windows
-from gluon_reid.images.stores import ImageStore
+from gluon_reid.images.stores import ImageStore, digest_of
 from gluon_reid.images.video import frame_store
 
 # Each worker thread shares a frame with the batch before its own, and one with the batch after.
@@ -84,6 +85,20 @@ class ImageCrops(ImageStore):
         self.owners, self.windows = frozen(owners, np.int32), frozen(windows, np.int32)
         self.paths = _CropNames(frames.paths, self.owners, self.windows)
         self._recent = _RecentFrames()
+        self._frame_digests: dict[int, int] = {}
+
+    def source_files(self) -> Iterable[PathLike]:
+        return self.frames.source_files()
+
+    def digests(self, indices: np.ndarray) -> np.ndarray:
+        """A crop's is that of its frame and its window, so nothing is decoded."""
+        owners, known = self.owners[indices].tolist(), self._frame_digests
+        new = [owner for owner in dict.fromkeys(owners) if owner not in known]
+        known.update(zip(new, self.frames.digests(np.array(new, np.int64)).tolist(), strict=True))
+        rows = np.column_stack(
+            [np.array([known[n] for n in owners], np.int64), self.windows[indices]]
+        )
+        return np.array([digest_of(row.tobytes()) for row in rows.astype("<i8")], np.int64)
 
     def take(self, indices: ArrayLike) -> "ImageCrops":
         rows = np.asarray(indices, np.int64)
@@ -188,7 +203,7 @@ class _RecentFrames:
 
 
 class _CropNames(Strings):
-    """Names that are spelled when they are asked for: a million would outweigh their boxes."""
+    """The crops' names, made on demand: a million stored names would outweigh their boxes."""
 
     def __init__(self, frames: Strings, owners: np.ndarray, windows: np.ndarray) -> None:
         self.prefix = frames.prefix

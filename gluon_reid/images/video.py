@@ -4,6 +4,7 @@ Each thread keeps its place in one video, so frames that are read in order are d
 other frame is decoded from the key frame before it.
 """
 
+import hashlib
 import os
 import re
 import threading
@@ -20,7 +21,7 @@ from gluon_reid.core.errors import DataError, import_extra, raise_if_exhausted
 from gluon_reid.core.files import PathLike, read_bytes
 from gluon_reid.images.decoding import read_image
 from gluon_reid.images.limits import MAX_IMAGE_BYTES, check_size
-from gluon_reid.images.stores import ImageFiles, ImageStore
+from gluon_reid.images.stores import ImageFiles, ImageStore, digest_of
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -97,9 +98,30 @@ class VideoFrames(ImageStore):
         name = self.paths[index]
         return None if _FRAME_NAME.fullmatch(name) else read_bytes(name, MAX_IMAGE_BYTES)
 
-    def files(self) -> set[str]:
+    def source_files(self) -> set[str]:
         """The videos and images that are read."""
         return {match[1] if (match := _FRAME_NAME.fullmatch(n)) else n for n in self.paths}
+
+    files = source_files
+
+    def digests(self, indices: np.ndarray) -> np.ndarray:
+        """A frame's is that of its video and its number, so nothing is decoded."""
+
+        def content(index: int) -> bytes:
+            if not (match := _FRAME_NAME.fullmatch(self.paths[index])):
+                return read_bytes(self.paths[index], MAX_IMAGE_BYTES)
+            return _file_hash(match[1], open_video(match[1]).stamp) + match[2].encode()
+
+        return np.array([digest_of(content(index)) for index in indices.tolist()], np.int64)
+
+
+@lru_cache(maxsize=1024)
+def _file_hash(path: str, stamp: tuple[int, int]) -> bytes:
+    digest = hashlib.sha256()
+    with _naming_failures(path), open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.digest()
 
 
 _thread = threading.local()

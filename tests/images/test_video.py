@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -150,3 +152,14 @@ def test_a_manifest_needs_frames_and_boxes_for_a_video(tmp_path):
     write_rows(path, [("path", "identity", "frame", *"xywh"), ("clip.mp4", 1, 3, 0, 0, 9, 9)])
     with pytest.raises(gr.DataError, match="line 2: expected one of the 2 frames"):
         gr.open_reid(path)
+
+
+def test_digests_tell_crops_apart_and_survive_a_move(tmp_path):
+    write_video(tmp_path / "a/clip.mp4", 3)
+    write_rows(tmp_path / "a/clip.txt", walking(3))
+    moved = shutil.copytree(tmp_path / "a", tmp_path / "b")
+    first, second = (
+        gr.open_reid(root, test_fraction=0).images.digests(np.arange(12)).tolist()
+        for root in (tmp_path / "a", moved)
+    )
+    assert (first, len(set(first))) == (second, 12)

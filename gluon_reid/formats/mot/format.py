@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from gluon_reid.core.errors import Report
+from gluon_reid.formats.common.options import SKIP_UNMATCHED
 from gluon_reid.formats.format import ENCODING, EVERYTHING, Evidence, Format, Option, Source, Splits
 
 
@@ -18,19 +19,21 @@ BOX_OPTIONS = (
     Option("min_height", "leave out lower boxes", int, "PIXELS"),
     Option("min_width", "leave out narrower boxes", int, "PIXELS"),
     Option("track_classes", "the classes that count, such as car,bus", _names, "LIST"),
+    Option("first_frame", "the rows' number for a sequence's first image file", int, "N"),
+    SKIP_UNMATCHED,
+    ENCODING,
 )
 
 
 def _recognise(source: Source) -> Evidence:
-    """Never `MARKED`: without a kind, sequences open as a re-ID set of their tracks."""
     from gluon_reid.formats.mot.tree import is_mot
 
-    return Evidence.FITS if is_mot(source.path) else Evidence.NONE
+    return Evidence.MARKED if is_mot(source.path) else Evidence.NONE
 
 
 def _open(path: Path, report: Report, **options: Any) -> Splits:
     from gluon_reid.formats.mot.dataset import MotDetection
-    from gluon_reid.formats.mot.reader import mot_sequences
+    from gluon_reid.formats.mot.tree import mot_sequences
 
     names = sorted({sequence.split for sequence in mot_sequences(path, Report())})
     if "" in names:
@@ -42,4 +45,4 @@ def _open(path: Path, report: Report, **options: Any) -> Splits:
     return splits
 
 
-FORMAT = Format("mot", _recognise, _open, (ENCODING, *BOX_OPTIONS))
+FORMAT = Format("mot", _recognise, _open, BOX_OPTIONS)

@@ -1,61 +1,74 @@
-"""MOTChallenge sequences: each row on its frame, and which of them count."""
+"""Reads MOTChallenge sequences: puts each row on its frame, and says which of them count."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gluon_reid.core.columns import Ragged, offsets_of, path_column
 from gluon_reid.core.errors import DataError, Report, shown
-from gluon_reid.core.files import PathLike, expand
-from gluon_reid.core.text import name_key
-from gluon_reid.formats.common.splits import subfolders
-from gluon_reid.formats.detection.boxes import Annotations, pick_split
+from gluon_reid.core.text import name_key, read_text
+from gluon_reid.formats.common.options import unmatched
 from gluon_reid.formats.mot.box_options import UNKNOWN, BoxOptions
+from gluon_reid.formats.mot.frames import MAX_SETTINGS_BYTES, Frames, read_frames
 from gluon_reid.formats.mot.rows import MotRows, read_rows
-from gluon_reid.formats.mot.tree import (
-    Frames,
-    MotSequence,
-    find_sequences,
-    is_mot,
-    read_frames,
-    read_labels,
-)
+from gluon_reid.formats.mot.tree import MotSequence
 
-MOT_CLASSES = (
+_MOT_CLASSES = (
     *("pedestrian", "person on vehicle", "car", "bicycle", "motorbike", "non motorized vehicle"),
     *("static person", "distractor", "occluder", "occluder on the ground", "occluder full"),
     *("reflection", "crowd"),
 )
+# Its class 0 stands last here.
+_VISDRONE_CLASSES = (
+    *("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle"),
+    *("bus", "motor", "others", "ignored region"),
+)
 _PEOPLE = {"pedestrian", "pedestrians", "person", "persons", "people", "human"}
+_DISTRACTORS = {"person on vehicle", "static person", "distractor", "reflection"}  # TrackEval's
 
 
 class PlacedRows(NamedTuple):
-    """A sequence's rows, clipped, by frame and track. `owners` are indices into `frames`."""
+    """A sequence's rows, clipped, in order of frame and track.
+
+    Attributes:
+        owners: Each row's index into `frames`.
+        classes: The names of the classes 1, 2 and so on. Every row has one of them.
+        counts: Whether a row is of a class that counts, and is not flagged 0.
+        distractors: Whether a detection on it is neither right nor wrong.
+    """
 
     sequence: MotSequence
     frames: Frames
     rows: MotRows
     owners: np.ndarray
     classes: Sequence[str]
-    counts: np.ndarray  # of a class that counts, and not flagged 0
+    counts: np.ndarray
+    distractors: np.ndarray
 
 
 def read_sequence(
-    sequence: MotSequence, options: BoxOptions, encoding: str | None, report: Report
+    sequence: MotSequence, options: BoxOptions, report: Report, prefers_people: bool
 ) -> PlacedRows:
-    """Every row that has a frame on disk and an area inside it. No least value is applied."""
-    labels = read_labels(sequence, encoding, report)
-    classes = labels or MOT_CLASSES
-    rows = read_rows(sequence.truth, labels is not None, report, encoding)
-    frames = read_frames(sequence, np.unique(rows.frames), encoding, report)
+    """Read every row that has an area inside its frame. No least value is applied.
+
+    Args:
+        sequence: The files to read.
+        options: How to read them.
+        report: Takes the errors of single rows, and the counts.
+        prefers_people: In a set with classes of its own, count only people if it has them.
+    """
+    labels = _own_classes(sequence, options.encoding)
+    classes = labels or _MOT_CLASSES
+    origin = 0 if sequence.is_cvat or sequence.is_visdrone else 1
+    rows = read_rows(sequence.truth, origin, bool(labels), report, options.encoding)
+    if sequence.is_visdrone:  # Its ninth column is truncation, not visibility.
+        rows.classes[rows.classes == 0], rows.visibility[:] = len(classes), UNKNOWN
+    frames = read_frames(sequence, set(np.unique(rows.frames).tolist()), options, report)
 
     def without(kind: str, mask: np.ndarray) -> MotRows:
         if mask.any():
-            report.repaired(
-                kind, f"{sequence.truth}, line {rows.lines[mask].min()}", int(mask.sum())
-            )
+            where = f"{sequence.truth}, line {rows.lines[mask].min()}"
+            report.repaired(kind, where, int(mask.sum()))
         return rows.select(~mask)
 
     unknown = (rows.classes == 0) | (rows.classes > len(classes))
@@ -66,9 +79,18 @@ def read_sequence(
             "classes, from 1 on, in a labels.txt beside this file",
         )
     rows = rows.select(~unknown)
-    rows = without(
-        "rows left out, as their frame is not there", ~np.isin(rows.frames, frames.numbers)
-    )
+    if (absent := ~np.isin(rows.frames, frames.numbers)).any():
+        first, count = absent.argmax(), int(absent.sum())
+        problem = (
+            f"frame {rows.frames[first]} is not there (rows of missing frames: {count:,}); restore "
+            "the frames, give first_frame= (--first-frame) if the rows number them otherwise"
+        )
+        where, kind = (
+            f"{sequence.truth}, line {rows.lines[first]}",
+            "rows of missing frames left out",
+        )
+        unmatched(report, options.skip_unmatched, where, problem, kind, count)
+    rows = rows.select(~absent)
     rows = rows.select(np.lexsort((rows.tracks, rows.frames)))
     rows = without("repeated rows skipped", _repeats(rows, sequence, report))
 
@@ -80,10 +102,19 @@ def read_sequence(
     rows = rows._replace(corners=clipped)
     rows = without("boxes with no area inside the frame, left out", is_empty)
 
-    wanted = _counted_classes(classes, options, sequence)
-    counts = ~rows.is_flagged & np.isin(rows.classes, [UNKNOWN, *wanted])
+    counted, distractors = _class_roles(classes, options, sequence, prefers_people)
+    rows = rows._replace(classes=np.where(rows.classes == UNKNOWN, counted[0], rows.classes))
+    counts = ~rows.is_flagged & np.isin(rows.classes, counted)
     owners = frames.numbers.searchsorted(rows.frames).astype(np.int32)
-    return PlacedRows(sequence, frames, rows, owners, classes, counts)
+    is_distractor = np.isin(rows.classes, distractors)
+    return PlacedRows(sequence, frames, rows, owners, classes, counts, is_distractor)
+
+
+def _own_classes(sequence: MotSequence, encoding: str | None) -> Sequence[str]:
+    if sequence.labels is None:
+        return _VISDRONE_CLASSES if sequence.is_visdrone else ()
+    lines = read_text(sequence.labels, MAX_SETTINGS_BYTES, encoding).splitlines()
+    return [name_key(line.strip()) for line in lines if line.strip()]
 
 
 def _repeats(rows: MotRows, sequence: MotSequence, report: Report) -> np.ndarray:
@@ -102,87 +133,23 @@ def _repeats(rows: MotRows, sequence: MotSequence, report: Report) -> np.ndarray
     return repeats
 
 
-def _counted_classes(
-    classes: Sequence[str], options: BoxOptions, sequence: MotSequence
-) -> list[int]:
-    asked = {name_key(name).casefold() for name in options.track_classes}
-    found = [n for n, name in enumerate(classes, 1) if name.casefold() in (asked or _PEOPLE)]
-    if not found or len(found) < len(asked):
-        expected = f"the classes {shown(options.track_classes)}" if asked else "a class of people"
+def _class_roles(
+    classes: Sequence[str], options: BoxOptions, sequence: MotSequence, prefers_people: bool
+) -> tuple[list[int], list[int]]:
+    """The numbers of the classes that count, and of the distractors."""
+    names = [name.casefold().replace("_", " ") for name in classes]
+    counted = {name_key(name).casefold().replace("_", " ") for name in options.track_classes}
+    if not counted <= set(names):
         raise DataError(
-            f"{sequence.truth}: expected {expected}, found {shown(classes)}; name those that count "
-            "with track_classes= or --track-classes"
+            f"{sequence.truth}: expected the classes {shown(options.track_classes)}, found "
+            f"{shown(classes)}; name some of those in track_classes= (--track-classes)"
         )
-    return found
-
-
-def mot_sequences(root: PathLike, report: Report) -> list[MotSequence]:
-    """The sequences at `root`, or in the one folder there that an archive unpacked into."""
-    path = expand(root)
-    inner = [path] if is_mot(path) else list(filter(is_mot, subfolders(path)))
-    if len(inner) != 1:
-        found = ", ".join(folder.name for folder in inner) or "none"
-        raise DataError(
-            f"{path}: expected one set of sequences, each with gt/gt.txt and img1 or a video, "
-            f"found {found}; give a sequence's folder, or the folder of several"
-        )
-    return find_sequences(inner[0], report)
-
-
-def annotated(sequences: list[MotSequence], report: Report) -> list[MotSequence]:
-    """Those with ground truth. The others are counted."""
-    for sequence in sequences:
-        if sequence.truth is None:
-            report.note("sequences without ground truth left out", sequence.source)
-    return [sequence for sequence in sequences if sequence.truth]
-
-
-def read_mot(
-    root: PathLike, split: str | None, options: BoxOptions, encoding: str | None, report: Report
-) -> tuple[Annotations, Ragged, np.ndarray]:
-    """A row for each frame, the track id of each of its boxes, and its number in its sequence."""
-    sequences = mot_sequences(root, report)
-    if split is not None:
-        chosen = pick_split(split, sorted({each.split for each in sequences} - {""}), Path(root))
-        sequences = [each for each in sequences if each.split == chosen]
-    if any(each.truth for each in sequences):  # or their people would pass for background
-        sequences = annotated(sequences, report)
-    classes: dict[str, int] = {}
-    names: list[str] = []
-    parts = []
-    for sequence in sequences:
-        with report.attempt():
-            placed = read_sequence(sequence, options, encoding, report)
-            names += placed.frames.names[:: options.frame_step]
-            parts.append(_detection_columns(placed, classes, options))
-    if not parts:
-        raise DataError(f"{root}: none of its sequences can be read; mend the errors above")
-    sizes, numbers, lengths, *per_box = map(np.concatenate, zip(*parts, strict=True))
-    offsets = offsets_of(lengths)
-    boxes, labels, ignore, tracks = (Ragged(column, offsets) for column in per_box)
+    distractors = set(_VISDRONE_CLASSES[-2:] if sequence.is_visdrone else ())
+    if is_challenge := {"pedestrian", *_DISTRACTORS} <= set(names):
+        distractors = _DISTRACTORS | ({_MOT_CLASSES[5]} if "MOT20" in sequence.name else set())
+    people = _PEOPLE.intersection(names) if is_challenge or prefers_people else None
+    counted = counted or people or set(names) - distractors
     return (
-        Annotations(path_column(names), boxes, labels, ignore, sizes, tuple(classes)),
-        tracks,
-        numbers,
-    )
-
-
-def _detection_columns(
-    placed: PlacedRows, classes: dict[str, int], options: BoxOptions
-) -> tuple[np.ndarray, ...]:
-    step, frames = options.frame_step, placed.frames
-    kept = placed.owners % step == 0
-    rows, ignore = placed.rows.select(kept), ~placed.counts[kept]
-    for _, below in options.shortfalls(rows.corners, rows.visibility):
-        ignore |= below
-    labels = np.array([classes.setdefault(name, len(classes)) for name in placed.classes], np.int64)
-    person = _counted_classes(placed.classes, options, placed.sequence)[0]
-    return (
-        frames.sizes[::step],
-        frames.numbers[::step],
-        np.bincount(placed.owners[kept], minlength=len(frames.names))[::step],
-        rows.corners,
-        labels[np.where(rows.classes == UNKNOWN, person, rows.classes) - 1],
-        ignore,
-        rows.tracks.astype(np.int64),
+        [number for number, name in enumerate(names, 1) if name in counted],
+        [number for number, name in enumerate(names, 1) if name in distractors - counted],
     )

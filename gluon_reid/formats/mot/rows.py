@@ -1,10 +1,8 @@
 """The rows of a MOTChallenge `gt.txt`: frame, track, box, and perhaps flag, class, visibility."""
 
-import csv
 import io
 import re
 from array import array
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gluon_reid.core.errors import DataError, Report
-from gluon_reid.core.text import read_utf8
+from gluon_reid.core.text import decode_text, read_utf8
 from gluon_reid.formats.mot.box_options import UNKNOWN
 from gluon_reid.formats.tables.box_columns import (
     FRAME_HEADINGS,
@@ -22,7 +20,8 @@ from gluon_reid.formats.tables.box_columns import (
     find_box_columns,
     number_in,
 )
-from gluon_reid.formats.tables.reading import plain_name
+from gluon_reid.formats.tables.columns import plain_name
+from gluon_reid.formats.tables.splitting import split_table
 
 MAX_ROWS_BYTES = 1 << 30
 
@@ -37,7 +36,6 @@ _OPTIONAL_HEADINGS = (
 )
 _LARGEST = (1 << 31) - 1
 _REMARK = re.compile(r"\s*(#|totals?\b)", re.IGNORECASE)
-_GLANCE_LINES = 100
 
 
 class MotRows(NamedTuple):
@@ -57,12 +55,22 @@ class MotRows(NamedTuple):
         return MotRows(*(column[chosen] for column in self))
 
 
-def read_rows(path: Path | None, has_labels: bool, report: Report, encoding: str | None) -> MotRows:
-    """The rows of `path`, or none. With labels, the eighth column is always a class."""
+def read_rows(
+    path: Path | None, origin: int, has_labels: bool, report: Report, encoding: str | None
+) -> MotRows:
+    """Read a sequence's ground truth.
+
+    Args:
+        path: The file. None gives no rows.
+        origin: The coordinate of the first pixel: 1 in MOTChallenge, 0 in CVAT and VisDrone.
+        has_labels: Whether the eighth column is known to be a class.
+        report: Takes the errors of single rows.
+        encoding: The file's, if it is not Unicode.
+    """
     data = read_utf8(path, MAX_ROWS_BYTES, encoding) if path else b""
     values, lines = _plain(data) or _as_saved(data, path, report)
     del data
-    if values.shape[1] > len(_NAMES) and not has_labels and not _has_classes(values):
+    if values.shape[1] > len(_NAMES) and not has_labels and not _has_classes(values, path):
         values = values[:, :_CLASS]  # MOT15 has a place in the world there
     columns = [*values.T[: len(_NAMES)]]
     columns += [np.broadcast_to(float(v), len(lines)) for v in _DEFAULTS[len(columns) - _FLAG :]]
@@ -76,8 +84,8 @@ def read_rows(path: Path | None, has_labels: bool, report: Report, encoding: str
         columns, lines = [column[sound] for column in columns], lines[sound]
     corners = np.empty((len(lines), 4), np.float32)
     for axis in range(2):
-        corners[:, axis] = columns[_LEFT + axis] - 1
-        corners[:, axis + 2] = columns[_LEFT + axis] - 1 + columns[_WIDTH + axis]
+        corners[:, axis] = columns[_LEFT + axis] - origin
+        corners[:, axis + 2] = columns[_LEFT + axis] - origin + columns[_WIDTH + axis]
     frames, tracks, classes = (columns[c].astype(np.int32) for c in (_FRAME, _TRACK, _CLASS))
     visibility = columns[_VISIBILITY].astype(np.float32)
     return MotRows(lines, frames, tracks, corners, columns[_FLAG] == 0, classes, visibility)
@@ -86,7 +94,7 @@ def read_rows(path: Path | None, has_labels: bool, report: Report, encoding: str
 def _checks(columns: list[np.ndarray]) -> Iterator[tuple[int, str, np.ndarray]]:
     for column, values in enumerate(columns):
         yield column, "a finite number of ordinary size", np.abs(values) <= _LARGEST
-    for column, least in ((_FRAME, 1), (_TRACK, UNKNOWN), (_CLASS, UNKNOWN)):
+    for column, least in ((_FRAME, 0), (_TRACK, UNKNOWN), (_CLASS, UNKNOWN)):
         values = columns[column]
         yield (
             column,
@@ -97,14 +105,23 @@ def _checks(columns: list[np.ndarray]) -> Iterator[tuple[int, str, np.ndarray]]:
         yield column, "0 or more pixels", columns[column] >= 0
 
 
-def _has_classes(values: np.ndarray) -> bool:
-    classes = values[:, _CLASS]
-    is_class = (classes >= 1) & (classes == classes.round())
-    return bool(is_class.all() and (np.abs(values[:, _VISIBILITY]) <= 2).all())
+def _has_classes(values: np.ndarray, path: Path | None) -> bool:
+    """Whether the eighth of ten columns is MOT16's class, and not MOT15's place in the world."""
+    last = values[:, _CLASS : _CLASS + 3]
+    classes = last[:, 0]
+    if not ((classes >= 0) & (classes == classes.round()) & (np.abs(last[:, 1]) <= 2)).all():
+        return False
+    if np.isin(last[:, 1:], (0, 1, 2)).all() and classes.any() and (classes != 1).any():
+        raise DataError(
+            f"{path}: its ten columns may be VisDrone's, whose classes are not MOTChallenge's; lay "
+            "the set out as VisDrone does, with annotations/NAME.txt beside sequences/NAME, or "
+            "delete the tenth column if the classes are MOTChallenge's"
+        )
+    return bool(classes.all())
 
 
 def _plain(data: bytes) -> tuple[np.ndarray, np.ndarray] | None:
-    """A file of numbers and commas alone, at the speed of NumPy's parser."""
+    """The values and line numbers of a file of numbers and commas alone, by NumPy's parser."""
     if data[:1].isdigit() and not data.startswith(b"0,1,2,3,4,5"):
         with suppress(ValueError):
             values = np.loadtxt(io.BytesIO(data), delimiter=",", comments=None, ndmin=2)
@@ -120,7 +137,7 @@ def _as_saved(data: bytes, path: Path | None, report: Report) -> tuple[np.ndarra
     header: list[str] = []
     order: list[int | None] = []
     box, width = None, 0
-    for line, cells in _records(data, path):
+    for line, cells in split_table(decode_text(data, path), path, _has_box):
         where = f"{path}, line {line}"
         if _REMARK.match(cells[0]) or cells == header:
             report.note("comments, totals and repeated headers", where)
@@ -158,26 +175,8 @@ def _as_saved(data: bytes, path: Path | None, report: Report) -> tuple[np.ndarra
     return table, np.frombuffer(lines, np.intc)
 
 
-def _records(data: bytes, path: Path | None) -> Iterator[tuple[int, list[str]]]:
-    """The lines that hold anything, under the separator that gives the most numbers."""
-    lines = data.decode().replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    votes: Counter[str] = Counter()
-    for separator in "\t;|, ":  # in a tie, commas are decimal
-        for text in lines[:_GLANCE_LINES]:
-            bare = (cell.strip('" \xa0') for cell in text[:1000].split(separator))
-            votes[separator] += sum(bool(NUMBER.fullmatch(cell)) for cell in bare) > _HEIGHT
-    separator = max(votes, key=votes.__getitem__) if votes.total() else ","
-    for line, text in enumerate(lines, 1):
-        cells = text.split(None if separator == " " else separator)
-        if '"' in text:
-            try:
-                cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-            except csv.Error as error:
-                raise DataError(f"{path}, line {line}: {error}; correct the row") from error
-        while cells and not cells[-1].strip():
-            cells.pop()
-        if cells:
-            yield line, cells
+def _has_box(cells: list[str]) -> bool:
+    return sum(bool(NUMBER.fullmatch(cell.strip())) for cell in cells) > _HEIGHT
 
 
 def _is_data(cells: list[str]) -> bool:

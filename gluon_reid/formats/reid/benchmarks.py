@@ -1,93 +1,66 @@
-"""The layouts of the published re-ID benchmarks."""
+"""The layouts of the published re-ID benchmarks: most are a row of path templates."""
 
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gluon_reid.core.files import list_images
-from gluon_reid.formats.common.image_listing import list_photos
-from gluon_reid.formats.common.splits import folders_named, split_folders
-from gluon_reid.formats.reid.manifest import without_repeats
+from gluon_reid.formats.common.splits import subfolders
+from gluon_reid.formats.reid.manifest import VRIC, without_repeats
 from gluon_reid.formats.reid.mars import MARS
+from gluon_reid.formats.reid.patterns import read_patterns, some_images, start_folders
 from gluon_reid.formats.reid.records import SPLITS, Layout, Record, Request
-from gluon_reid.formats.reid.vehicle_id import VEHICLE_ID
-from gluon_reid.formats.tables.reading import Row, Table, read_table
-
-_ID_AND_CAMERA = re.compile(r"(-1|\d{1,18})_c(\d{1,9})(?!\d)", re.ASCII | re.IGNORECASE)
-_MARKET_FOLDERS = ("bounding_box_train", "query", "bounding_box_test")
+from gluon_reid.formats.reid.vehicles import VEHICLE_ID, VERI_WILD
+from gluon_reid.formats.tables.columns import Row, Table
+from gluon_reid.formats.tables.reading import read_table
 
 
-@dataclass(frozen=True)
-class _NamedFiles:
-    """A folder per split, of files whose names start with the identity and the camera."""
+def _by_pattern(
+    name: str,
+    templates: dict[str, str],
+    example: str,
+    mark: str = "",
+    folder: str = "",
+    amend: Callable[[Record], Record] | None = None,
+) -> Layout:
+    """A benchmark whose paths say everything.
 
-    name: str
-    # Those of train, query and gallery. None stands for any usual names of splits.
-    folders: tuple[str, str, str] | None
-    example: str
-    # What follows the camera. It only tells apart the sets that share their folders' names.
-    signature: str | None = None
+    Args:
+        name: What it is called.
+        templates: That of each split's paths, or under "" that of all.
+        example: An image's name, for errors.
+        mark: Where the folders' names are not enough to know it by, a regular expression for the
+            start of its paths below them.
+        folder: The name that its root must have.
+        amend: Corrects each record.
+    """
 
-    def splits(self, root: Path) -> dict[Path, str]:
-        if self.folders is None:
-            return split_folders(root)
-        found = folders_named(root, self.folders)
-        return {folder: SPLITS[self.folders.index(name)] for name, folder in found.items()}
+    def matches(root: Path) -> bool:
+        if folder and root.name.lower() != folder:
+            return False
+        starts = {split: start for start, split, _ in start_folders(root, templates)}
+        start = next((starts[split] for split in ("train", "gallery", "") if split in starts), None)
+        if start is None or not mark:
+            return start is not None
+        names = some_images(start)
+        return 2 * sum(bool(re.match(mark, name, re.IGNORECASE)) for name in names) > len(names)
 
-    def matches(self, root: Path) -> bool:
-        splits = self.splits(root)
-        present = [f for split in ("train", "gallery") for f in splits if splits[f] == split]
-        if not present or self.signature is None:
-            return bool(present)
-        names = list_images(present[0])
-        sample = names[:: len(names) // 20 + 1]
-        pattern = re.compile(_ID_AND_CAMERA.pattern + self.signature, _ID_AND_CAMERA.flags)
-        return sum(bool(pattern.match(name)) for name in sample) * 2 > len(sample)
+    def parse(root: Path, request: Request) -> list[Record]:
+        records = read_patterns(root, templates, request, example)
+        return list(map(amend, records)) if amend else records
 
-    def parse(self, root: Path, request: Request) -> Iterator[Record]:
-        splits = self.splits(root)
-        _refuse_linked_splits(splits, request)
-        if "gallery" in splits.values():
-            splits = _without_test(splits, request)
-        # What becomes of `val` and `test` depends on the other splits.
-        wanted = request.splits if set(splits.values()) <= set(SPLITS) else splits.values()
-        for folder, split in splits.items():
-            if split not in wanted:
-                continue
-            for file in list_photos(folder, request.report):
-                if match := _ID_AND_CAMERA.match(file.rpartition("/")[2]):
-                    # Only the number counts: "2" and "0002" are one person.
-                    yield Record(f"{folder}/{file}", _as_id(match[1]), int(match[2]), split)
-                else:
-                    expected = f"a name like <id>_c<camera>..., such as {self.example}"
-                    request.unmatched(folder / file, expected)
-
-    def layout(self) -> Layout:
-        return Layout(self.name, self.matches, self.parse)
+    return Layout(name, matches, parse)
 
 
-def _refuse_linked_splits(splits: dict[Path, str], request: Request) -> None:
-    trained = {os.path.realpath(folder) for folder, split in splits.items() if split == "train"}
-    for folder, split in splits.items():
-        if split not in ("train", "val") and os.path.realpath(folder) in trained:
-            request.report.error(
-                folder, "is the training folder, through a link; give it the images to test on"
-            )
+def _in_folders(template: str, *folders: str) -> dict[str, str]:
+    return {split: f"{folder}/{template}" for split, folder in zip(SPLITS, folders, strict=True)}
 
 
-def _without_test(splits: dict[Path, str], request: Request) -> dict[Path, str]:
-    """Beside a gallery, `test` is usually the queries and the gallery together."""
-    for folder, split in splits.items():
-        if split == "test":
-            count = len(list_images(folder, recursive=True, every_name=True))
-            request.report.note(f"images in {folder.name} left out", folder, count)
-    return {folder: split for folder, split in splits.items() if split != "test"}
-
-
-def _as_id(digits: str) -> str:
-    return digits if digits == "-1" else f"{int(digits):04d}"
+def _prid_identity(record: Record) -> Record:
+    """PRID numbers each camera's people alike, though only the first 200 are the same."""
+    if record.identity <= "person_0200":
+        return record
+    return record._replace(identity=f"cam_{'a' if record.camera == 1 else 'b'}/{record.identity}")
 
 
 _MSMT_CAMERA = re.compile(r"-?\d+_\d+_c?(\d{1,9})_", re.ASCII)
@@ -97,7 +70,11 @@ _MSMT_LISTS = {"train": "train", "val": "train", "query": "test", "gallery": "te
 
 def _is_msmt17(root: Path) -> bool:
     return any((root / f"list_{split}.txt").is_file() for split in SPLITS) and any(
-        (root / name).is_dir() for names in _MSMT_FOLDERS.values() for name in names
+        _MSMT_CAMERA.match(os.path.basename(image))
+        for names in _MSMT_FOLDERS.values()
+        for name in names
+        for inner in (root / name, *subfolders(root / name)[:1])
+        for image in some_images(inner)
     )
 
 
@@ -109,12 +86,16 @@ def _parse_msmt17(root: Path, request: Request) -> Iterator[Record]:
         second, first = (root / name for name in _MSMT_FOLDERS[part])
         if split == "val" and not listing.stat().st_size:
             continue
-        folder = second if second.is_dir() else first
-        table = read_table(listing, folder, request.report, request.options.encoding)
-        yield from without_repeats(table, _msmt17_photos(table, split, request), request.report)
+        folder, options = second if second.is_dir() else first, request.options
+        table = read_table(
+            listing, folder, request.report, options.encoding, skip_unmatched=options.skip_unmatched
+        )
+        yield from without_repeats(_msmt17_records(table, split, request), request.report)
 
 
-def _msmt17_photos(table: Table, split: str, request: Request) -> Iterator[tuple[Row, Record]]:
+def _msmt17_records(
+    table: Table, split: str, request: Request
+) -> Iterator[tuple[Table, Row, Record]]:
     for row in table.rows:
         identity = row.cells[table.path_column == 0].strip()
         camera = _MSMT_CAMERA.match(os.path.basename(row.image))
@@ -125,28 +106,68 @@ def _msmt17_photos(table: Table, split: str, request: Request) -> Iterator[tuple
         elif camera is None:
             request.unmatched(
                 f"{table.where(row)} ({row.image})",
-                "a name like <id>_<index>_<camera>_..., such as 0000_000_01_0303morning_0008_0.jpg",
+                "a name like {identity}_*_{camera}_*, such as 0000_000_01_0303morning_0008_0.jpg",
             )
         else:
             # Without its zeros, id 0 is not taken for a distractor: here it is a person.
-            yield row, Record(row.image, str(int(identity)), int(camera[1]), split)
+            yield table, row, Record(row.image, str(int(identity)), int(camera[1]), split)
 
 
-MARKET_STYLE = tuple(
-    files.layout()
-    for files in (
-        _NamedFiles("DukeMTMC-reID", _MARKET_FOLDERS, "0005_c2_f0046985.jpg", r"_f\d"),
-        _NamedFiles("CUHK03-NP", _MARKET_FOLDERS, "0001_c1_1.png", r"_\d+\.png"),
-        _NamedFiles("Market-1501", _MARKET_FOLDERS, "0002_c1s1_000451_03.jpg"),
-    )
+_NAMED = "**/{identity:d}_c{camera:d}*"
+_MARKET = _in_folders(_NAMED, "bounding_box_train", "query", "bounding_box_test")
+_VERI = _in_folders(_NAMED, "image_train", "image_query", "image_test")
+_LTCC = _in_folders("{identity:d}_*_c{camera:d}_*", "train", "query", "test")
+_PRCC = {  # Camera C saw other clothes than A. B, which saw the same, is another protocol.
+    "train": "train/{identity}/{camera}_*",
+    "val": "val/{identity}/{camera}_*",
+    "query": "test/{camera:C}/{identity}/*",
+    "gallery": "test/{camera:A}/{identity}/*",
+}
+_OCCLUDED = {
+    "query": "occluded_body_images/**/{identity:d}_*",
+    "gallery": "whole_body_images/**/{identity:d}_*",
+}
+
+MARKET_STYLE = (
+    _by_pattern("DukeMTMC-reID", _MARKET, "0005_c2_f0046985.jpg", r"-?\d+_c\d+_f\d"),
+    _by_pattern("CUHK03-NP", _MARKET, "0001_c1_1.png", r"-?\d+_c\d+_\d+\.png"),
+    _by_pattern("Market-1501", _MARKET, "0002_c1s1_000451_03.jpg"),
 )
 BENCHMARKS = (
     *MARKET_STYLE,
-    _NamedFiles(
-        "VeRi-776", ("image_train", "image_query", "image_test"), "0002_c002_00030600_0.jpg"
-    ).layout(),
-    Layout("MSMT17", _is_msmt17, _parse_msmt17),
-    MARS,
-    VEHICLE_ID,
-    _NamedFiles("Market-style names", None, "0002_c1s1_000451_03.jpg", signature="").layout(),
+    _by_pattern("VeRi-776", _VERI, "0002_c002_00030600_0.jpg"),
+    Layout("MSMT17", _is_msmt17, _parse_msmt17, shares_identities=False),
+    *(MARS, VEHICLE_ID, VERI_WILD, VRIC),
+    _by_pattern("LTCC", _LTCC, "001_2_c4_000010.png", r"\d+_\d+_c\d+_\d+\."),
+    _by_pattern("PRCC", _PRCC, "A_cropped_rgb001.jpg", r"\d+/([ABC]_)?cropped_rgb"),
+    _by_pattern("Occluded-REID", _OCCLUDED, "001_01.tif"),
+    _by_pattern(
+        "iLIDS-VID",
+        {"": "cam{camera:d}/{identity}/{tracklet}*"},
+        "cam1_person001_00317.png",
+        r"cam\d/person\d+/",
+        "sequences",
+    ),
+    _by_pattern(
+        "PRID 2011",
+        {"": "cam_{camera}/{identity}/{tracklet}*"},
+        "0001.png",
+        r"cam_[ab]/person_\d{4}/",
+        "multi_shot",
+        _prid_identity,
+    ),
+    _by_pattern(
+        "PRID 2011",
+        {"": "cam_{camera}/{identity}"},
+        "person_0001.png",
+        r"cam_[ab]/person_\d{4}\.",
+        "single_shot",
+        _prid_identity,
+    ),
+    _by_pattern(
+        "VIPeR", {"": "cam_{camera}/{identity}_*"}, "007_45.bmp", r"cam_[ab]/\d+_", "viper"
+    ),
+    _by_pattern(
+        "Market-style names", {"": f"{{split}}/{_NAMED}"}, "0002_c1_any.jpg", r"-?\d+_c\d[^/]*$"
+    ),
 )

@@ -1,7 +1,9 @@
 """Re-ID datasets over image files: Market-1501 and the other layouts, alone or joined."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,10 +12,21 @@ from gluon_reid.core.files import PathLike, expand
 from gluon_reid.datasets.joined_images import join_images
 from gluon_reid.datasets.reid import ReidDataset
 from gluon_reid.formats.reid.benchmarks import MARKET_STYLE
-from gluon_reid.formats.reid.columns import ReidColumns
-from gluon_reid.formats.reid.layouts import LAYOUTS, read_reid
-from gluon_reid.formats.reid.records import SPLITS, Layout, ReidOptions
+from gluon_reid.formats.reid.layouts import LAYOUTS
+from gluon_reid.formats.reid.reading import read_reid
+from gluon_reid.formats.reid.records import (
+    SPLITS,
+    Layout,
+    ReidColumns,
+    ReidKeywords,
+    ReidOptions,
+    Request,
+    split_named,
+)
 from gluon_reid.images import ImageFiles
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class ReidFiles(ReidDataset):
@@ -22,6 +35,8 @@ class ReidFiles(ReidDataset):
     Attributes:
         layout: The name of the layout that was recognised.
         identity_names: Each pid's identity as its folder, file name or manifest spells it.
+        is_drawn: Whether `test_fraction` chose the test identities, and not the files.
+        shares_identities: Whether one name in the training and the test split is one person.
         report: The counts of what was left out.
     """
 
@@ -42,17 +57,25 @@ class ReidFiles(ReidDataset):
             tracklets=columns.tracklets,
             frame_numbers=columns.frame_numbers,
         )
-        self.layout = columns.layout
-        self.identity_names = columns.names
-        self.report = report
+        self.layout: str = columns.layout.name
+        self.identity_names: dict[int, str] = columns.names
+        self.is_drawn: bool = columns.is_drawn
+        self.shares_identities: bool = columns.layout.shares_identities
+        self.report: Report = report
 
 
 class Market1501(ReidFiles):
-    """One split of Market-1501: `train`, `query` or `gallery` (`test` means `gallery`).
+    """One split of Market-1501, as `ReidSample(image, label, camera)`.
 
-    `root` is the version folder or its parent. Samples are `ReidSample(image, label, camera)`;
     `label` is the class index on `train` and the person id elsewhere. Junk images (id -1) are left
-    out and counted in `report`; distractors (id 0000) stay. `options` are those of `ReidOptions`.
+    out and counted in `report`. Distractors (id 0000) stay.
+
+    Args:
+        root: The version folder, or its parent.
+        split: `train`, `query` or `gallery`. `test` means `gallery`.
+        transform: Is applied to each image.
+        report: Takes what was left out.
+        options: The fields of `ReidOptions`, such as `ignore_cameras`.
 
     Example::
 
@@ -66,12 +89,11 @@ class Market1501(ReidFiles):
         transform: Callable[..., Any] | None = None,
         *,
         report: Report | None = None,
-        **options: Any,
+        **options: Unpack[ReidKeywords],
     ) -> None:
-        report = report or Report()
-        super().__init__(
-            *_read_split(root, split, options, report, MARKET_STYLE), transform, report
-        )
+        split, report = split_named(split), report or Report()
+        columns = _read_split(root, Request([split], ReidOptions(**options), report), MARKET_STYLE)
+        super().__init__(columns, split, transform, report)
         report.warn(root)
 
 
@@ -81,50 +103,61 @@ def open_reid(
     transform: Callable[..., Any] | None = None,
     *,
     report: Report | None = None,
-    **options: Any,
+    trained_identities: Collection[str] = (),
+    **options: Unpack[ReidKeywords],
 ) -> ReidFiles:
-    """One split of the folder or manifest at `root`, in whichever layout it has.
+    """Open one split of a folder or manifest, in whichever layout it has.
 
-    `options` are those of `ReidOptions`. Give all splits of a set the same ones.
+    Args:
+        root: The folder or the table.
+        split: `train`, `query` or `gallery`. `test` means `gallery`.
+        transform: Is applied to each image.
+        report: Takes what was left out.
+        trained_identities: Names that a drawn split must not hold out.
+        options: The fields of `ReidOptions`. Give all splits of a set the same ones.
     """
-    report = report or Report()
-    dataset = ReidFiles(*_read_split(root, split, options, report, LAYOUTS), transform, report)
+    split, report = split_named(split), report or Report()
+    request = Request([split], ReidOptions(**options), report, trained_identities)
+    dataset = ReidFiles(_read_split(root, request, LAYOUTS), split, transform, report)
     report.warn(root)
     return dataset
 
 
 def open_reid_splits(
-    root: PathLike, *, report: Report | None = None, **options: Any
+    root: PathLike,
+    *,
+    report: Report | None = None,
+    trained_identities: Collection[str] = (),
+    **options: Unpack[ReidKeywords],
 ) -> dict[str, ReidFiles]:
-    """Every split that has images, from one pass over the files: each problem is found once."""
+    """`open_reid` for every split that has images, in one pass: each problem is found once."""
     report = report or Report()
-    found = read_reid(root, SPLITS, ReidOptions(**options), report)
+    found = read_reid(root, Request(SPLITS, ReidOptions(**options), report, trained_identities))
     report.warn(root)
     return {split: ReidFiles(columns, split, None, report) for split, columns in found.items()}
 
 
-def _read_split(
-    root: PathLike, split: str, options: dict[str, Any], report: Report, layouts: Sequence[Layout]
-) -> tuple[ReidColumns, str]:
-    split = "gallery" if split == "test" else split
-    if split not in SPLITS:
-        raise DataError(f"split must be 'train', 'query', 'gallery' or 'test', not {split!r}")
-    found = read_reid(root, [split], ReidOptions(**options), report, layouts)
-    if split not in found:
+def _read_split(root: PathLike, request: Request, layouts: tuple[Layout, ...]) -> ReidColumns:
+    (split,) = request.splits
+    if not (found := read_reid(root, request, layouts)):
         raise DataError(
             f"{expand(root)}: found no images for the split {split!r}; restore its folder or rows. "
             "A set without splits needs a test_fraction between 0 and 1, and an identity with two "
             "or more images"
         )
-    return found[split], split
+    return found[split]
 
 
 def join_reid(datasets: Iterable[Any], transform: Callable[..., Any] | None = None) -> ReidDataset:
-    """One training set from several re-ID sets: folders, packs or views of them.
+    """Join re-ID sets into one training set.
 
     Identities and cameras are numbered afresh from 1, set after set, so that no two sets share
-    one. If any set has no cameras, the result has none. `transform` replaces the sets' own.
-    Beside a set with tracklets, each image of a set without them is a tracklet of its own.
+    one. If any set has no cameras, the result has none. Beside a set with tracklets, each image of
+    a set without them is a tracklet of its own.
+
+    Args:
+        datasets: Folders, packs or views of them.
+        transform: Replaces the sets' own.
 
     >>> gr.join_reid([gr.open_reid("market"), gr.open_reid("market", "query")]).num_classes
     6

@@ -1,4 +1,7 @@
-"""A folder per identity, under the root, under a folder per split or under one per camera."""
+"""Folders of identities, with images or with folders of tracklets, where nothing says otherwise.
+
+They may lie under a folder for each split, and under or above a folder for each camera.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -6,52 +9,26 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from gluon_reid.core.errors import DataError, Report
-from gluon_reid.core.files import list_images
+from gluon_reid.core.errors import DataError
 from gluon_reid.core.text import name_key
 from gluon_reid.datasets.reid import NO_CAMERA
-from gluon_reid.formats.common.image_listing import list_photos
-from gluon_reid.formats.common.splits import repeats_splits, split_folders, subfolders
+from gluon_reid.formats.common.splits import split_folders, subfolders
+from gluon_reid.formats.mot.frames import in_time
+from gluon_reid.formats.reid.cameras import camera_folders, camera_in, camera_of
+from gluon_reid.formats.reid.patterns import images_in, pattern_remedy, report_outside
 from gluon_reid.formats.reid.records import Layout, Record, Request
 
-# "c3", "cam03" or "c3s1" as a word of the path. The strict ends keep hashes from matching.
-_CAMERA = re.compile(
-    r"(?:^|[/_ -])c(?:am(?:era)?[_ -]?)?(\d{1,3})(?:s\d+)?(?=[/_ .-])", re.ASCII | re.IGNORECASE
-)
-# "cam3", "cam_b" or "camB", but not "Cami".
-_CAMERA_FOLDER = re.compile(
-    r"(?i:cam(?:era)?)(?:[_ -]?(\d{1,3})|[_ -]([a-zA-Z])|(?<=[ma])([A-Z]))", re.ASCII
-)
-_SHORT_CAMERA_FOLDER = re.compile(r"[cC](\d{1,3})", re.ASCII)
+_GLANCE = 12  # identities
 _STATED_IDENTITY = re.compile(
     r"(?:^|[_ -])((?:person|subject|vehicle|pid|id)[_ -]?\d+)(?=[_ .-])|^(-1|\d+)_c\d",
     re.ASCII | re.IGNORECASE,
 )
-_LEADING_NUMBER = re.compile(r"(\d{1,5})[_-]", re.ASCII)
-_PRID_FOLDERS = ("single_shot", "multi_shot")
-_PRID_SHARED = "person_0200"
-
-
-def camera_in(path: str) -> int:
-    """The camera that a word of `path`, or the folder that it starts with, names."""
-    if match := _CAMERA.search(path):
-        return int(match[1])
-    return camera_of(path.partition("/")[0])
-
-
-def camera_of(folder: str) -> int:
-    """Lettered cameras are numbered from 1."""
-    if match := _CAMERA_FOLDER.fullmatch(folder) or _SHORT_CAMERA_FOLDER.fullmatch(folder):
-        name = match[match.lastindex or 0]
-        return int(name) if name.isdecimal() else ord(name.lower()) - ord("a") + 1
-    return NO_CAMERA
-
-
-def images_in(folder: Path) -> list[str]:
-    try:
-        return list_images(folder)
-    except DataError:
-        return []
+_SAYS_TRACKLET = re.compile(
+    r"(^|[_ -]|(?<=\d))(t|tr|trk|track|tracklet|clip|seq|sequence|video)[_ -]?\d",
+    re.ASCII | re.IGNORECASE,
+)
+# DukeMTMC-VideoReID's frames: 0001_C6_F0099_X30823.jpg, and at first without the underscores.
+_DUKE_FRAME = re.compile(r"\d+_?C(\d{1,3})_?[FT]\d", re.ASCII)
 
 
 def _is_identity(folder: Path) -> bool:
@@ -60,20 +37,6 @@ def _is_identity(folder: Path) -> bool:
         camera_in(inner.name + "/") != NO_CAMERA and images_in(inner)
         for inner in subfolders(folder)
     )
-
-
-def camera_folders(folder: Path) -> list[Path]:
-    """The folders in `folder`, if most of them are cameras and not identities."""
-    folders = subfolders(folder)
-    cameras = [inner for inner in folders if camera_of(inner.name) != NO_CAMERA]
-    if 2 * len(cameras) <= len(folders):
-        return []
-    if all(_CAMERA_FOLDER.fullmatch(camera.name) for camera in cameras):
-        return cameras
-    # "c01" may be a cow or a class. It is a camera if people recur under such folders.
-    people = Counter(inner.name for camera in cameras for inner in subfolders(camera))
-    recur = any(n > 1 and camera_of(name) == NO_CAMERA for name, n in people.items())
-    return cameras if recur else []
 
 
 def _holds_identities(folder: Path, least: int) -> bool:
@@ -86,7 +49,7 @@ def _holds_identities(folder: Path, least: int) -> bool:
 
 
 def _identity_in(file: str) -> str | None:
-    match = _STATED_IDENTITY.search(file) or _LEADING_NUMBER.match(file)
+    match = _STATED_IDENTITY.search(file)
     return match[match.lastindex or 0] if match else None
 
 
@@ -94,101 +57,142 @@ def _has_splits(root: Path) -> bool:
     return any(_holds_identities(folder, 1) for folder in split_folders(root))
 
 
-def _matches(root: Path) -> bool:
+def _has_identities(root: Path) -> bool:
     # Folders called train and test that hold bare images are not two people.
     return _has_splits(root) or (len(split_folders(root)) < 2 and _holds_identities(root, 2))
 
 
-def _parse(root: Path, request: Request) -> Iterator[Record]:
+def _parse_identities(root: Path, request: Request) -> Iterator[Record]:
     splits = {root: ""}
     if _has_splits(root):
         splits = split_folders(root)
-        report_outside(root, splits, request)
-    photos = [p for folder, split in splits.items() for p in _photos(folder, split, request)]
-    yield from with_cameras_for_all_or_none(photos, request)
-
-
-def report_outside(root: Path, splits: dict[Path, str], request: Request) -> None:
-    strays = [root / name for name in list_photos(root, request.report, recursive=False)]
-    for folder in subfolders(root):
-        if folder in splits:
-            continue
-        if repeats_splits(folder):
-            count = len(list_images(folder, recursive=True, every_name=True))
-            request.report.note(f"images in {folder.name} left out", folder, count)
+        report_outside(root, request)
+    records: list[Record] = []
+    for folder, split in splits.items():
+        names = request.images(folder)
+        if camera_folders(folder):
+            records += _by_camera(folder, names, split, request)
+        elif _has_unknown_level(names):
+            raise DataError(
+                f"{folder}: has two levels of folders, and nothing says which is the identities; "
+                f"say so, as in {pattern_remedy(root)}"
+            )
         else:
-            strays += [folder / name for name in list_photos(folder, request.report)]
-    for path in strays:
-        layout = "<train, val, query, gallery or test>/<identity>/<image>"
-        request.unmatched(path, f"a path like {layout} under {root}")
+            records += _by_identity(folder, names, split, request)
+    return _with_cameras_for_all_or_none(records, request)
 
 
-def _photos(folder: Path, split: str, request: Request) -> Iterator[Record]:
-    names = list_photos(folder, request.report)
-    if camera_folders(folder):
-        yield from _photos_by_camera(folder, names, split, request)
-        return
-    _doubt_the_order(folder, names, request.report)
+def _by_identity(folder: Path, names: list[str], split: str, request: Request) -> Iterator[Record]:
     for name in names:
         identity, _, file = name.partition("/")
         if file:
             yield Record(f"{folder}/{name}", name_key(identity), camera_in(file), split)
         else:
-            request.unmatched(folder / name, f"a path like <identity>/<image> under {folder}")
+            request.unmatched(folder / name, f"a path like {{identity}}/* under {folder}")
 
 
-def _photos_by_camera(
-    folder: Path, names: list[str], split: str, request: Request
-) -> Iterator[Record]:
+def _by_camera(folder: Path, names: list[str], split: str, request: Request) -> Iterator[Record]:
     for name in names:
         top, _, rest = name.partition("/")
         inner, _, file = rest.partition("/")
         camera, identity = camera_of(top), inner if file else _identity_in(inner)
-        if camera == NO_CAMERA or not identity:
-            paths = "<camera>/<identity>/<image> or <camera>/person07_<any>.jpg"
+        if camera != NO_CAMERA and identity:
+            yield Record(f"{folder}/{name}", name_key(identity), camera, split)
+        else:
+            paths = "{camera}/{identity}/* or {camera}/person07_*"
             request.unmatched(folder / name, f"a path like {paths} under {folder}")
+
+
+def _has_unknown_level(names: list[str]) -> bool:
+    """Whether the top folders may be places, as in `door/ana` and `yard/ana`, and not people."""
+    folders = [each.partition("/")[::2] for each in {name.rpartition("/")[0] for name in names}]
+    tops = {top for top, _ in folders} - {""}
+    below = [
+        (top, inner) for top, inner in folders if inner and camera_in(f"{inner}/") == NO_CAMERA
+    ]
+    people = tops & {top for top, _ in set(folders) - set(below)}
+    recurring = sum(count > 1 for count in Counter(inner for _, inner in below).values())
+    return 2 * len(people) < len(tops) or recurring > len(tops)
+
+
+def _below_cameras(folder: Path) -> list[Path]:
+    """The folders in `folder`, or in its cameras' folders."""
+    return [inner for each in camera_folders(folder) or [folder] for inner in subfolders(each)]
+
+
+def _is_tracklet(folder: Path, top: Path) -> bool:
+    """A bare number may as well be a person's, unless a camera's folder or the frames settle it."""
+    if camera_of(folder.name) != NO_CAMERA or not (frames := images_in(folder)):
+        return False
+    is_under_camera = len(folder.relative_to(top).parts) == 3 and re.search(r"\d", folder.name)
+    return bool(
+        is_under_camera or _SAYS_TRACKLET.search(folder.name) or _DUKE_FRAME.match(frames[0])
+    )
+
+
+def _holds_tracklets(folder: Path, least: int) -> bool:
+    identities = _below_cameras(folder)[:_GLANCE]
+    count = sum(
+        any(_is_tracklet(inner, folder) for inner in _below_cameras(identity)[:3])
+        and len(images_in(identity)) < 2  # a cover picture is only a stray
+        for identity in identities
+    )
+    return count >= least and 2 * count > len(identities)
+
+
+def _has_tracklets(root: Path) -> bool:
+    if splits := split_folders(root):
+        return any(_holds_tracklets(folder, 1) for folder in splits)
+    return _holds_tracklets(root, 2)
+
+
+def _parse_tracklets(root: Path, request: Request) -> Iterator[Record]:
+    if splits := split_folders(root):
+        report_outside(root, request)
+    parts = (splits or {root: ""}).items()
+    records = [each for folder, split in parts for each in _tracklets(folder, split, request)]
+    return _with_cameras_for_all_or_none(records, request)
+
+
+def _tracklets(folder: Path, split: str, request: Request) -> Iterator[Record]:
+    by_folder = defaultdict(list)
+    for path in request.images(folder):
+        inner, _, name = path.rpartition("/")
+        by_folder[inner].append(name)
+    for inner, names in by_folder.items():
+        parts, camera = inner.split("/"), NO_CAMERA
+        for place in (1, 0):
+            if len(parts) == 3 and (camera := camera_of(parts[place])) != NO_CAMERA:
+                del parts[place]
+        if len(parts) != 2:
+            expected = f"a path like {{identity}}/{{tracklet}}/* under {folder}"
+            for name in names:
+                request.unmatched(folder / inner / name, expected)
             continue
-        if not file and not _STATED_IDENTITY.search(inner):
-            kind = "images whose name's first number was taken as the identity"
-            request.report.repaired(kind, folder / name)
-        # PRID 2011 numbers each camera's people alike, though only the first 200 are the same.
-        if folder.name in _PRID_FOLDERS and identity > _PRID_SHARED and identity.startswith("pers"):
-            identity = f"{top}/{identity}"
-        yield Record(f"{folder}/{name}", name_key(identity), camera, split)
+        frames = tuple(sorted(names, key=in_time))
+        if camera == NO_CAMERA:
+            duke = _DUKE_FRAME.match(frames[0])
+            camera = int(duke[1]) if duke else camera_in(f"{parts[1]}/{frames[0]}")
+        yield Record(f"{folder}/{inner}/{frames[0]}", name_key(parts[0]), camera, split, frames)
 
 
-def _doubt_the_order(folder: Path, names: list[str], report: Report) -> None:
-    """In `door/ana` and `yard/ana`, nothing but their numbers tells the places from the people."""
-    parents = defaultdict(set)
-    for top, _, inner in {name.rpartition("/")[0].partition("/") for name in names}:
-        if inner and camera_in(inner + "/") == NO_CAMERA:
-            parents[inner].add(top)
-    recurring = sorted(inner for inner, tops in parents.items() if len(tops) > 1)
-    if len(recurring) > len(tops := set().union(*parents.values())):
-        report.repaired(
-            "folders read as identities, though the same names recur inside them (if they are "
-            "cameras, call them cam1, cam2 and so on)",
-            f"{folder / min(tops)}, with {recurring[0]}",
-            len(tops),
-        )
-
-
-def with_cameras_for_all_or_none(photos: list[Record], request: Request) -> Iterator[Record]:
-    named = sum(photo.camera != NO_CAMERA for photo in photos)
-    by_chance = named * 2 <= len(photos)
+def _with_cameras_for_all_or_none(records: list[Record], request: Request) -> Iterator[Record]:
+    named = sum(record.camera != NO_CAMERA for record in records)
+    by_chance = named * 2 <= len(records)
     if named and by_chance:
         request.report.note("cameras in names ignored, as most names have none", count=named)
-    for photo in photos:
-        if by_chance or (named < len(photos) and request.options.ignore_cameras):
-            yield photo._replace(camera=NO_CAMERA)
-        elif photo.camera != NO_CAMERA:
-            yield photo
+    for record in records:
+        if by_chance or (named < len(records) and request.options.ignore_cameras):
+            yield record._replace(camera=NO_CAMERA)
+        elif record.camera != NO_CAMERA:
+            yield record
         else:
             request.unmatched(
-                photo.path,
+                record.path,
                 "a camera in the name, such as c2_0001.jpg, as most images here have "
                 "(ignore_cameras=True reads the set without cameras)",
             )
 
 
-IDENTITY_FOLDERS = Layout("a folder per identity", _matches, _parse)
+IDENTITY_FOLDERS = Layout("a folder per identity", _has_identities, _parse_identities)
+TRACKLET_FOLDERS = Layout("folders of identity and tracklet", _has_tracklets, _parse_tracklets)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.reid import NO_CAMERA
+from gluon_reid.formats.common.options import columns_remedy, unmatched
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, look_like_fractions
 from gluon_reid.formats.mot.box_options import UNKNOWN
 from gluon_reid.formats.reid.records import JUNK, Record, Request
@@ -22,7 +23,7 @@ from gluon_reid.formats.tables.box_columns import (
     find_box_columns,
     number_in,
 )
-from gluon_reid.formats.tables.reading import Row, Table
+from gluon_reid.formats.tables.columns import Row, Table
 from gluon_reid.images import image_size
 from gluon_reid.images.crops import crop_name, pixel_windows
 from gluon_reid.images.video import frame_name, is_video, open_video
@@ -47,23 +48,23 @@ def with_crops(
     Unless it `has_identities` under a sure heading, a column of tracks gives them. The moments are
     by the crops' names, if the rows number their frames.
     """
-    box = find_box_columns(table.header, table.path)
-    frame = next(iter(table.named(FRAME_HEADINGS)), None)
+    box = find_box_columns(table.header, table.path, table.given)
+    frame = table.find("frame", FRAME_HEADINGS)
     video = next((row for row in table.rows if is_video(row.image)), None)
     if video and (box is None or frame is None):
         raise DataError(
             f"{table.where(video)}: names a video, so expected a frame and a box in each row; head "
-            "those columns frame, x1, y1, x2, y2, or frame, x, y, width, height"
+            "those columns frame, x1, y1, x2, y2, or give them these roles in columns= (--columns)"
         )
     if box is None:
         return table, {}
-    visibility = next(iter(table.named(VISIBILITY_HEADINGS)), None)
-    rows, values = _numbers(table, [*box.columns, frame, visibility], request.report)
+    visibility = table.find("visibility", VISIBILITY_HEADINGS)
+    rows, values = _numbers(table, box, frame, visibility, request.report)
     numbers = values[:, 4].astype(np.int64)
     if video and numbers.min(initial=1) == 0:
         request.report.note("manifests whose frames count from 0", table.path)
         numbers += 1
-    names, sizes = _frames(table, rows, numbers, request.report)
+    names, sizes = _frames(table, rows, numbers, request)
     windows, kept = _windows(table, rows, box, values[:, :4], sizes, request)
     moments = [Moment(_recording(r.image), n) for r, n in zip(rows, numbers.tolist(), strict=True)]
     reasons = request.options.shortfalls(windows, values[:, 5])
@@ -74,7 +75,7 @@ def with_crops(
             kept &= ~below
 
     used = {*box.columns, frame, visibility, *table.named(_OTHER_HEADINGS)}
-    track = None if has_identities else next(iter(table.named(TRACK_HEADINGS)), None)
+    track = None if has_identities else table.find("track", TRACK_HEADINGS)
     are_several = len({moment.recording for moment in moments}) > 1
     crops, seen = [], {}
     for index in np.flatnonzero(kept).tolist():
@@ -85,8 +86,8 @@ def with_crops(
         crops.append(Row(rows[index].line, crop_name(names[index], windows[index].tolist()), cells))
         if numbers[index] != UNKNOWN:
             seen[crops[-1].image] = moments[index]
-    header = ["identity" if c == track else heading for c, heading in enumerate(table.header)]
-    return replace(table, header=header, rows=crops), seen
+    given = table.given | ({} if track is None else {"identity": track})
+    return replace(table, rows=crops, given=given), seen
 
 
 def _recording(path: str) -> str:
@@ -94,14 +95,18 @@ def _recording(path: str) -> str:
 
 
 def _numbers(
-    table: Table, columns: list[int | None], report: Report
+    table: Table, box: BoxColumns, frame: int | None, visibility: int | None, report: Report
 ) -> tuple[list[Row], np.ndarray]:
     """The sound rows, and their four coordinates, frame and visibility."""
-    rows, values = [], []
+    rows, values, columns = [], [], [*box.columns, frame, visibility]
     for row in table.rows:
         own: list[float] = []
-        for place, column in enumerate(columns):
-            cell = "" if column is None else row.cells[column].strip()
+        cells = box.cells(row.cells)
+        if box.columns[0] == box.columns[1] and not (cells[0].strip() or is_video(row.image)):
+            # Wildlife sets leave `bbox` empty where the animal is the whole image.
+            cells = ["0", "0", *map(str, image_size(row.image)[::-1])]
+        cells += ["" if column is None else row.cells[column] for column in columns[4:]]
+        for place, (column, cell) in enumerate(zip(columns, map(str.strip, cells), strict=True)):
             is_needed = place < 4 or (place == 4 and is_video(row.image))
             number = number_in(cell, row.cells)
             if number is None and not is_needed and (not cell or place == 4):
@@ -112,8 +117,10 @@ def _numbers(
                 or (place == 4 and not (0 <= number < 1 << 31 and number % 1 == 0))
             ):
                 kind = "a frame's number" if place == 4 else "a number such as 1234.5"
-                heading = table.header[column or 0].strip()
-                message = f"expected {kind} under {heading!r}, found {cell!r}"
+                under = (
+                    repr(table.header[column or 0].strip()) if table.header else f"column {column}"
+                )
+                message = f"expected {kind} under {under}, found {cell!r}"
                 report.error(table.where(row), f"{message}; correct the row, or delete it")
                 break
             own.append(number)
@@ -124,24 +131,25 @@ def _numbers(
 
 
 def _frames(
-    table: Table, rows: list[Row], numbers: np.ndarray, report: Report
+    table: Table, rows: list[Row], numbers: np.ndarray, request: Request
 ) -> tuple[list[str], np.ndarray]:
     """The name of each row's frame, and its height and width, which are 0 after an error."""
     known: dict[str, tuple[tuple[int, int], int]] = {}
     for path in dict.fromkeys(row.image for row in rows):
         known[path] = (0, 0), 0
-        with report.attempt():
+        with request.report.attempt():
             video = open_video(path) if is_video(path) else None
             known[path] = (video.size, video.length) if video else (image_size(path), 0)
     names, sizes = [], []
     for row, number in zip(rows, numbers.tolist(), strict=True):
         size, length = known[row.image]
         if 0 < length < number:
-            report.error(
-                table.where(row),
+            problem = (
                 f"expected one of the {length:,} frames of {row.image}, found a later one; correct "
-                "the row, or restore the video",
+                "the row, restore the video"
             )
+            skip, kind = request.options.skip_unmatched, "rows of missing frames left out"
+            unmatched(request.report, skip, table.where(row), problem, kind)
             size = 0, 0
         names.append(frame_name(row.image, number) if length else row.image)
         sizes.append(size)
@@ -159,29 +167,41 @@ def _windows(
     """Each box in whole pixels inside its frame, and whether it is sound."""
     corners, limits, report = box.corners(values), sizes[:, [1, 0, 1, 0]], request.report
     if (np.abs(values) <= LARGEST_FRACTION).all() and look_like_fractions(values).any():
-        report.repaired("boxes in fractions of the frame, scaled to pixels", table.path, len(rows))
+        report.note("boxes in fractions of the frame, scaled to pixels", table.path, len(rows))
         corners = corners * limits
     clipped = corners.clip(0, limits)
+    if box.columns[0] == box.columns[1] and box.form == "size" and "bbox" not in table.given:
+        _refuse_corners_as_sizes(table, box.columns[0], values, limits)
     kept = (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
     for index in np.flatnonzero(~kept & sizes.all(axis=1)).tolist():
-        where = table.where(rows[index])
-        if request.options.skip_unmatched:
-            report.repaired("boxes with no area inside the frame, left out", where)
-            continue
-        report.error(
-            where,
+        problem = (
             f"expected a box with an area inside the {sizes[index, 1]} x {sizes[index, 0]} frame, "
             f"found the corners ({', '.join(f'{value:g}' for value in corners[index])}); correct "
-            "the row or the headings, or pass skip_unmatched=True to skip such boxes",
+            "the row or the headings"
         )
+        skip, kind = request.options.skip_unmatched, "boxes with no area inside the frame, left out"
+        unmatched(report, skip, table.where(rows[index]), problem, kind)
     if (overhanging := kept & (clipped != corners).any(axis=1)).any():
         where = table.where(rows[int(overhanging.argmax())])
         report.repaired("boxes clipped to the frame", where, int(overhanging.sum()))
     return pixel_windows(clipped, limits), kept
 
 
+def _refuse_corners_as_sizes(
+    table: Table, column: int, values: np.ndarray, limits: np.ndarray
+) -> None:
+    """A `bbox` is a corner and a size, as in COCO, unless only two corners would fit the frames."""
+    fits = (values[:, 2:] > values[:, :2]).all() and (values <= limits).all()
+    if fits and (values[:, :2] + values[:, 2:] > limits[:, 2:] + 1).any():
+        raise DataError(
+            f"{table.path}: its boxes overhang as a corner and a size, but fit as corners; pass "
+            f"{columns_remedy({'bbox_xyxy': column})} for corners, or "
+            f"{columns_remedy({'bbox': column})}"
+        )
+
+
 def _thinned(moments: list[Moment], names: list[str], request: Request) -> np.ndarray:
-    """The rows that `frame_step` leaves out. Frames without numbers go by their names."""
+    """A mask of the rows that `frame_step` leaves out. Frames without numbers go by their names."""
     frames = list(zip(moments, names, strict=True))
     places: dict[tuple[Moment, str], int] = {}
     firsts: dict[str, int] = {}
@@ -191,28 +211,32 @@ def _thinned(moments: list[Moment], names: list[str], request: Request) -> np.nd
 
 
 def split_in_time(
-    photos: Iterable[Record], moments: dict[str, Moment], request: Request
+    records: Iterable[Record], moments: dict[str, Moment], request: Request
 ) -> list[Record]:
     """Crops of numbered frames that state no camera or split are divided as MOT's tracks are."""
-    given = list(photos)
-    people = [photo for photo in given if photo.identity != JUNK]
+    given = list(records)
+    people = [record for record in given if record.identity != JUNK]
     if request.options.ignore_cameras or not all(
-        photo.camera == NO_CAMERA and not photo.split and photo.path in moments for photo in people
+        record.camera == NO_CAMERA and not record.split and record.path in moments
+        for record in people
     ):
         return given
     recordings = np.unique([moments[p.path].recording for p in people], return_inverse=True)[1]
-    identities = np.unique([photo.identity for photo in people], return_inverse=True)[1]
+    identities = np.unique([record.identity for record in people], return_inverse=True)[1]
     tracks = identities * len(people) + recordings
-    frames = np.array([moments[photo.path].frame for photo in people])
+    frames = np.array([moments[record.path].frame for record in people])
     is_query, _ = choose_queries(tracks, frames, request.options.query_gap)
     if not is_query.any():
         return given  # There are no tracks to speak of.
     cameras = (2 * recordings + halves_of(tracks, frames) + 1).tolist()
     people = [p._replace(camera=camera) for p, camera in zip(people, cameras, strict=True)]
     held_out = {p.identity for p in assign_splits(people, request) if p.split != "train"}
-    tested = np.array([photo.identity in held_out for photo in people])
+    tested = np.array([record.identity in held_out for record in people])
     splits = np.where(tested, "gallery", "train")
     is_query, _ = choose_queries(tracks[tested], frames[tested], request.options.query_gap)
     splits[np.flatnonzero(tested)[is_query]] = "query"
-    placed = [p._replace(split=split) for p, split in zip(people, splits.tolist(), strict=True)]
-    return placed + [photo for photo in given if photo.identity == JUNK]
+    placed = [
+        p._replace(split=split, is_drawn=True)
+        for p, split in zip(people, splits.tolist(), strict=True)
+    ]
+    return placed + [record for record in given if record.identity == JUNK]

@@ -2,26 +2,24 @@
 
 import io
 import re
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from gluon_reid.core.errors import DataError, raise_if_exhausted
-from gluon_reid.core.files import list_images, read_bytes
+from gluon_reid.core.files import read_bytes
 from gluon_reid.core.text import read_text
-from gluon_reid.formats.common.image_listing import list_photos
 from gluon_reid.formats.common.splits import folders_named, split_folders, subfolders
-from gluon_reid.formats.reid.records import JUNK, Layout, Record, Request
+from gluon_reid.formats.reid.patterns import images_in, numbered_identity, read_patterns
+from gluon_reid.formats.reid.records import Layout, Record, Request
 
 MAX_INFO_BYTES = 16 << 20  # the real files have under 50 kB
 
 # The identity, the camera, the tracklet and the frame. Junk is "00-1".
 _NAME = re.compile(r"(0*-0*1|\d{1,18})C(\d{1,9})T(\d{1,9})F(\d{1,9})", re.ASCII | re.IGNORECASE)
-_EXPECTED = "a name like <id>C<camera>T<tracklet>F<frame>, such as 0001C1T0001F001.jpg"
+_PATTERN = "**/{identity:d}C{camera:d}T{tracklet:d}F{:d}*"
 _PARTS = {"bbox_train": "train", "bbox_test": "test"}
 _RESTORE = "restore the folder `info` and the images, or move `info` away to go by the names alone"
 
@@ -43,10 +41,9 @@ def _matches(root: Path) -> bool:
         # Of folders, only an identity's own: any other may be the set itself, under its parent.
         inner = (each for each in subfolders(folder) if re.fullmatch(r"[\d-]+", each.name))
         for each in (folder, *islice(inner, 2)):
-            with suppress(DataError):
-                names = list_images(each)[:20]
-                if 2 * sum(bool(_NAME.match(name)) for name in names) > len(names):
-                    return True
+            names = images_in(each)[:20]
+            if 2 * sum(bool(_NAME.match(name)) for name in names) > len(names):
+                return True
     return False
 
 
@@ -63,32 +60,16 @@ def _parse(root: Path, request: Request) -> Iterator[Record]:
         if is_published and part not in wanted:
             continue
         if _info_file(root, part).is_file():
-            photos = _by_info(root, folder, part, request)
+            records = _by_info(root, folder, part, request)
         else:
-            photos = _by_names(folder, part, request)
+            records = _by_names(folder, part, request)
         if is_published and part == "test":
-            photos = _with_queries(photos, root, request)
-        yield from photos
-
-
-def _identity(digits: str) -> str:
-    return JUNK if "-" in digits else f"{int(digits):04d}"
+            records = _with_queries(records, root, request)
+        yield from records
 
 
 def _by_names(folder: Path, split: str, request: Request) -> list[Record]:
-    tracklets = defaultdict(list)
-    for path in list_photos(folder, request.report):
-        start = path.rfind("/") + 1
-        if match := _NAME.match(path, start):
-            tracklets[(path[:start], *match.group(1, 2, 3))].append((int(match[4]), path[start:]))
-        else:
-            request.unmatched(folder / path, _EXPECTED)
-    photos = []
-    for (inner, digits, camera, _), numbered in tracklets.items():
-        frames = tuple(name for _, name in sorted(numbered))
-        first = f"{folder}/{inner}{frames[0]}"
-        photos.append(Record(first, _identity(digits), int(camera), split, frames=frames))
-    return photos
+    return read_patterns(folder, {split: _PATTERN}, request, "0001C1T0001F001.jpg")
 
 
 def _by_info(root: Path, folder: Path, split: str, request: Request) -> list[Record]:
@@ -103,17 +84,17 @@ def _by_info(root: Path, folder: Path, split: str, request: Request) -> list[Rec
             f"{source}: expected the {last:,} frames that {file.name} counts, found "
             f"{len(names):,}; {_RESTORE}"
         )
-    photos = []
+    records = []
     for row, (first, last, pid, camera) in enumerate(table.tolist(), 1):
         frames = tuple(names[first - 1 : last]) if first > 0 else ()
         match = _NAME.match(frames[0]) if frames else None
-        identity = _identity(str(pid))
-        if match and (_identity(match[1]), int(match[2])) == (identity, camera):
+        identity = numbered_identity(str(pid))
+        if match and (numbered_identity(match[1]), int(match[2])) == (identity, camera):
             start = frames[0][: match.end(2) + 1]
             stray = next((name for name in frames if not name.startswith(start)), None)
             if stray is None:
                 path = f"{folder}/{match[1]}/{frames[0]}"
-                photos.append(Record(path, identity, camera, split, frames=frames))
+                records.append(Record(path, identity, camera, split, frames=frames))
                 continue
         else:
             stray = frames[0] if frames else "none"
@@ -121,7 +102,7 @@ def _by_info(root: Path, folder: Path, split: str, request: Request) -> list[Rec
             f"{file}, row {row}: expected frames {first} to {last} of {source} to show identity "
             f"{pid} from camera {camera}, found {stray!r}; {_RESTORE}"
         )
-    return photos
+    return records
 
 
 def _frame_names(listing: Path, folder: Path, request: Request) -> tuple[Path, list[str]]:
@@ -132,7 +113,7 @@ def _frame_names(listing: Path, folder: Path, request: Request) -> tuple[Path, l
         if "/" in text or "\\" in text:
             names = [re.split(r"[/\\]", name)[-1] for name in names]
         return listing, names
-    return folder, [name for photo in _by_names(folder, "", request) for name in photo.frames]
+    return folder, [name for record in _by_names(folder, "", request) for name in record.frames]
 
 
 def _with_queries(tested: list[Record], root: Path, request: Request) -> list[Record]:
@@ -148,7 +129,7 @@ def _with_queries(tested: list[Record], root: Path, request: Request) -> list[Re
             f"{file}: expected tracklets from 1 to {len(tested):,}, found {wrong[0]}; {_RESTORE}"
         )
     queries = [tested[row - 1]._replace(split="query") for row in rows.tolist()]
-    return [*queries, *(photo._replace(split="gallery") for photo in tested)]
+    return [*queries, *(record._replace(split="gallery") for record in tested)]
 
 
 def _read_numbers(file: Path) -> np.ndarray:

@@ -14,16 +14,14 @@ import numpy as np
 from gluon_reid.core.columns import frozen, path_column
 from gluon_reid.core.errors import DataError
 from gluon_reid.formats.mot.box_options import UNKNOWN
-from gluon_reid.formats.mot.reader import PlacedRows, annotated, read_sequence
-from gluon_reid.formats.mot.tree import find_sequences, is_mot
-from gluon_reid.formats.reid.columns import ReidColumns
-from gluon_reid.formats.reid.records import Layout, Record, Request
+from gluon_reid.formats.mot.reader import PlacedRows, read_sequence
+from gluon_reid.formats.mot.tree import annotated, is_mot, mot_sequences
+from gluon_reid.formats.reid.records import Layout, Record, ReidColumns, Request
 from gluon_reid.formats.reid.splits import assign_splits
 from gluon_reid.formats.reid.track_queries import choose_queries, halves_of
 from gluon_reid.images.crops import ImageCrops, pixel_windows
 from gluon_reid.images.video import frame_store
 
-_NAME = "MOTChallenge"
 # Tracks are held out in this order: those of two seconds or so, then any that can give a query.
 _LONG_TRACK, _SHORTEST_TRACK = 60, 4
 
@@ -39,8 +37,8 @@ class _Boxes(NamedTuple):
     is_tested: np.ndarray
 
 
-class _Set:
-    """Gathers one sequence after another."""
+class _Tracks:
+    """The boxes and tracks of a set, gathered one sequence after another."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
@@ -54,16 +52,15 @@ class _Set:
         rows, truth, report = placed.rows, placed.sequence.truth, self._request.report
         options, kept = self._request.options, np.ones(len(rows.lines), bool)
 
-        def leave_out(kind: str, mask: np.ndarray, is_expected: bool = True) -> None:
+        def leave_out(kind: str, mask: np.ndarray) -> None:
             if (mask := mask & kept).any():
-                tally = report.note if is_expected else report.repaired
-                tally(kind, f"{truth}, line {rows.lines[mask].min()}", int(mask.sum()))
+                report.note(kind, f"{truth}, line {rows.lines[mask].min()}", int(mask.sum()))
                 kept[mask] = False
 
         windows = pixel_windows(rows.corners, placed.frames.sizes[placed.owners, ::-1])
         leave_out("rows flagged 0 left out", rows.is_flagged)
         leave_out("rows of other classes left out", ~placed.counts)
-        leave_out("boxes of no track (id -1) left out", rows.tracks == UNKNOWN, False)
+        leave_out("boxes of no track (id -1) left out", rows.tracks == UNKNOWN)
         # Before the options, so that they cannot move a track across the split.
         ids, lengths = np.unique(rows.tracks[kept], return_counts=True)
         names = [f"{placed.sequence.name}/{track}" for track in ids.tolist()]
@@ -94,14 +91,14 @@ class _Set:
             if length >= _SHORTEST_TRACK:
                 yield Record(f"{name}/", name, 1 + (length >= _LONG_TRACK), "")
 
-        photos = [photo for track in self.lengths.items() for photo in stand_ins(*track)]
-        drawn = assign_splits(photos, self._request)
-        return [self.tracks[photo.identity] for photo in drawn if photo.split != "train"]
+        records = [record for track in self.lengths.items() for record in stand_ins(*track)]
+        drawn = assign_splits(records, self._request)
+        return [self.tracks[record.identity] for record in drawn if record.split != "train"]
 
 
 def _read(root: Path, request: Request) -> Iterator[tuple[str, ReidColumns]]:
     options, report = request.options, request.report
-    if not (sequences := annotated(find_sequences(root, report), report)):
+    if not (sequences := annotated(mot_sequences(root, report), report)):
         raise DataError(
             f"{root}: expected gt/gt.txt in its sequences, found none; give the training "
             "sequences, since MOTChallenge's test sequences come without identities"
@@ -110,16 +107,16 @@ def _read(root: Path, request: Request) -> Iterator[tuple[str, ReidColumns]]:
     tested = splits & ({"test"} if options.include_val else {"val", "test"})
     if options.test_fraction == 0 or tested == splits:
         tested = set()
-    gathered = _Set(request)
+    gathered = _Tracks(request)
     for sequence in sequences:
         with report.attempt():
-            placed = read_sequence(sequence, options, options.encoding, report)
+            placed = read_sequence(sequence, options, report, prefers_people=True)
             gathered.add(placed, sequence.split in tested)
             del placed
     if not gathered.tracks:
         raise DataError(
-            f"{root}: no row counts; expected rows of people that are not flagged 0, on frames "
-            "that are there. Check the rows, and the numbers of the frames"
+            f"{root}: no row counts; expected rows with a track id that are not flagged 0, of a "
+            "class that counts. Check the rows, or give track_classes= (--track-classes)"
         )
     boxes = _Boxes(*map(np.concatenate, zip(*gathered.parts, strict=True)))
     gathered.parts.clear()
@@ -137,11 +134,12 @@ def _read(root: Path, request: Request) -> Iterator[tuple[str, ReidColumns]]:
             yield (
                 split,
                 ReidColumns(
-                    _NAME,
+                    MOT,
                     crops.paths,
                     pids,
                     None if options.ignore_cameras else cameras,
                     {pid: names[pid - 1] for pid in np.unique(pids).tolist()},
+                    is_drawn=not tested,
                     images=crops,
                     frame_numbers=frozen(boxes.frame_numbers[own]),
                 ),
@@ -172,4 +170,4 @@ def _split_rows(
     return {"train": train, "query": test[is_query], "gallery": test[in_gallery]}
 
 
-MOT = Layout(_NAME, is_mot, _read)
+MOT = Layout("MOTChallenge", is_mot, _read)

@@ -6,10 +6,10 @@ from numbers import Integral
 from typing import Any
 
 from gluon_reid.core.columns import Strings
-from gluon_reid.core.errors import DataError
+from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import expand
 from gluon_reid.datasets.reid import ReidDataset
-from gluon_reid.formats.reid.records import SPLITS
+from gluon_reid.formats.reid.records import split_named
 from gluon_reid.images import ImageFiles
 
 
@@ -19,12 +19,11 @@ def from_pairs(
     transform: Callable[..., Any] | None,
     *,
     ignore_cameras: bool = False,
+    report: Report | None = None,
     **options: Any,
 ) -> ReidDataset:
     """Every `(path, id)` or `(path, id, camera)` of `items`, in order, as the split `split`."""
-    split = "gallery" if split == "test" else split
-    if split not in SPLITS:
-        raise DataError(f"split must be 'train', 'query', 'gallery' or 'test', not {split!r}")
+    split = split_named(split)
     for name in options:
         raise DataError(
             f"{name}: has no effect on a list of pairs, which is one split; leave it out"

@@ -1,12 +1,18 @@
 """What every parser of a re-ID layout is given, and what it returns."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from gluon_reid.core.columns import Strings
 from gluon_reid.core.errors import DataError, Report, require_int
-from gluon_reid.formats.mot.box_options import BoxOptions
+from gluon_reid.formats.common.image_listing import list_photos
+from gluon_reid.formats.common.options import ColumnRoles, unmatched
+from gluon_reid.formats.mot.box_options import BoxKeywords, BoxOptions
+from gluon_reid.images import ImageStore
 
 JUNK = "-1"
 DISTRACTOR = "0000"
@@ -14,10 +20,17 @@ DISTRACTOR = "0000"
 SPLITS = ("train", "query", "gallery")
 
 
+def split_named(split: str) -> str:
+    """The one of `SPLITS` that the argument `split` means."""
+    if split not in (*SPLITS, "test"):
+        raise DataError(f"split must be 'train', 'query', 'gallery' or 'test', not {split!r}")
+    return "gallery" if split == "test" else split
+
+
 class Record(NamedTuple):
     """One image: its absolute path, its identity as typed, and its split ("" if not given).
 
-    A tracklet is one photo too, so that no split divides it: `path` is its first frame, and
+    A tracklet is one record too, so that no split divides it: `path` is its first frame, and
     `frames` names all of them in that file's folder, in order of time.
     """
 
@@ -26,6 +39,7 @@ class Record(NamedTuple):
     camera: int
     split: str
     frames: tuple[str, ...] = ()
+    is_drawn: bool = False  # whether `test_fraction` chose its split
 
     @property
     def length(self) -> int:
@@ -33,6 +47,7 @@ class Record(NamedTuple):
         return len(self.frames) or 1
 
     def paths(self) -> list[str]:
+        """Those of all its images."""
         folder = self.path.removesuffix(self.frames[0]) if self.frames else ""
         return [folder + name for name in self.frames] or [self.path]
 
@@ -41,24 +56,25 @@ class Record(NamedTuple):
 class ReidOptions(BoxOptions):
     """How to read a re-ID set. `open_reid` and `Market1501` take these as keywords.
 
-    Those of `BoxOptions` are for sets of boxes in frames.
-
     Attributes:
-        skip_unmatched: Leave out, and count, images whose name or place does not fit the layout.
+        pattern: A template of the images' paths below the root, such as `"{camera}/{identity}/*"`,
+            or a dict of one for each split.
+        columns: For a table, a dict from role to heading, or to position from 0.
+        exact_names: Identities that differ only in case or leading zeros are different people.
         ignore_cameras: Treat the set as one without cameras.
         test_fraction: The share of identities held out of a set that has no splits.
         split_seed: Chooses those identities, and the queries.
         include_val: Add the `val` split, where there is one beside the test split, to `train`.
-        encoding: That of a manifest or list, if it is not Unicode.
         query_gap: The least number of frames from a query to the boxes of its track that count.
     """
 
-    skip_unmatched: bool = False
+    pattern: str | Mapping[str, str] | None = None
+    columns: ColumnRoles | None = None
+    exact_names: bool = False
     ignore_cameras: bool = False
     test_fraction: float = 0.25
     split_seed: int = 0
     include_val: bool = False
-    encoding: str | None = None
     query_gap: int = 30
 
     def __post_init__(self) -> None:
@@ -69,32 +85,76 @@ class ReidOptions(BoxOptions):
             raise DataError(f"test_fraction must be from 0 to 1, not {self.test_fraction!r}")
 
 
+class ReidKeywords(BoxKeywords, total=False):
+    """The fields of `ReidOptions` as keywords, for type checkers."""
+
+    pattern: str | Mapping[str, str] | None
+    columns: ColumnRoles | None
+    exact_names: bool
+    ignore_cameras: bool
+    test_fraction: float
+    split_seed: int
+    include_val: bool
+    query_gap: int
+
+
 @dataclass(frozen=True)
 class Request:
-    """The splits that are wanted. A parser may return photos of others too."""
+    """The splits that are wanted, and how. A parser may return records of others too.
+
+    A drawn split never holds out the identities that are named in `trained`.
+    """
 
     splits: Collection[str]
     options: ReidOptions
     report: Report
+    trained: Collection[str] = ()
+
+    def images(self, folder: Path, recursive: bool = True) -> list[str]:
+        """The sorted images below `folder`. A picture that cannot be decoded is unmatched."""
+        skip = self.options.skip_unmatched
+        return list_photos(folder, self.report, recursive, skip_unmatched=skip)
 
     def unmatched(self, where: object, expected: str) -> None:
         """Refuse an image that does not fit the layout, or count it if those are to be skipped."""
-        if self.options.skip_unmatched:
-            self.report.repaired("images skipped because they do not fit the layout", where)
-        else:
-            self.report.error(
-                where,
-                f"expected {expected}; rename or move the file, or pass skip_unmatched=True to "
-                "skip such files",
-            )
+        problem = f"expected {expected}; rename or move the file, describe the paths with pattern="
+        kind = "images skipped because they do not fit the layout"
+        unmatched(self.report, self.options.skip_unmatched, where, problem, kind)
 
 
 class Layout(NamedTuple):
-    """A way to store a re-ID set: a test of whether a path holds it, and its parser.
+    """A way to store a re-ID set.
 
-    The parser gives `Record`s. That of MOTChallenge gives each split's name and columns instead.
+    Attributes:
+        name: What `dataset.layout` calls it.
+        matches: Whether a path holds such a set.
+        parse: Gives its `Record`s. That of MOTChallenge gives each split's name and columns.
+        shares_identities: False if its training and test people are numbered separately.
     """
 
     name: str
     matches: Callable[[Path], bool]
     parse: Callable[[Path, Request], Iterable[Any]]
+    shares_identities: bool = True
+
+
+class ReidColumns(NamedTuple):
+    """One split, sorted by path.
+
+    Attributes:
+        names: Each pid's identity as it was typed.
+        is_drawn: Whether `test_fraction` chose the test identities, and not the files.
+        tracklets: Each frame's tracklet, from 0. Its frames stand together, in order of time.
+        images: The pixels, where `paths` name no files.
+        frame_numbers: Each box's frame within its sequence.
+    """
+
+    layout: Layout
+    paths: Strings
+    pids: np.ndarray
+    cameras: np.ndarray | None
+    names: dict[int, str]
+    is_drawn: bool
+    tracklets: np.ndarray | None = None
+    images: ImageStore | None = None
+    frame_numbers: np.ndarray | None = None

@@ -94,9 +94,8 @@ def test_mot15_has_a_place_in_the_world_where_others_have_a_class(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "first"), [("frame_{:06}.PNG", 0), ("{:08}.png", 1), ("shot{}.png", 9)]
+    ("name", "first"), [("frame_{:06}.PNG", 0), ("{:08}.png", 1), ("shot{}.png", 7)]
 )
-@pytest.mark.filterwarnings("ignore:.*in the order of their names")
 def test_cvat_names_its_classes_and_frames(tmp_path, name, first):
     rows = [(frame, kind, 1, 1, 9, 9, 1, kind, 1.0) for frame in (1, 2) for kind in (1, 2)]
     write_sequence(tmp_path, rows, name=name, first=first, info=False)
@@ -104,9 +103,70 @@ def test_cvat_names_its_classes_and_frames(tmp_path, name, first):
     train = everything(tmp_path)
     assert names(train) == {f"{tmp_path.name}/2"}
     assert [sample.image[0, 0, 2] for sample in train] == [23, 46]
+    frames = gr.MotDetection(tmp_path)
+    assert (frames[0].boxes[0].tolist(), frames.ignore.values.any()) == ([1, 1, 10, 10], False)
     (tmp_path / "gt/labels.txt").write_text("dog\ncat\n")
+    assert everything(tmp_path).num_classes == 2
     with pytest.raises(gr.DataError, match=r"found 'dog', 'cat'.*track_classes"):
-        everything(tmp_path)
+        everything(tmp_path, track_classes=["cow"])
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "numbers", "is_cvat", "lengths"),
+    [
+        ("frame_{:06}.PNG", 2, [2, 3], True, [0, 1, 1]),
+        ("{:06}.jpg", 0, [1], True, [0, 1, 0]),
+        ("{:06}.jpg", 0, [0], False, [1, 0, 0]),
+        ("{:06}.jpg", 0, [3], False, [0, 0, 1]),
+        ("frame_{:06}.jpg", 0, [1], False, [1, 0, 0]),
+        ("img{}.jpg", 301, [302], False, [0, 1, 0]),
+        ("{:06}.jpg", 0, [1], False, None),
+        ("img{}.jpg", 2, [2], False, None),
+    ],
+)
+def test_frames_are_numbered_as_the_files_tell(tmp_path, name, first, numbers, is_cvat, lengths):
+    rows = [(number, 1, 1, 1, 9, 9, 1, 1, 1) for number in numbers]
+    write_sequence(tmp_path, rows, frames=3, name=name, first=first, info=False)
+    if is_cvat:
+        (tmp_path / "gt/labels.txt").write_text("person")
+    if lengths is None:
+        with pytest.raises(gr.DataError, match="say which, as in first_frame="):
+            gr.MotDetection(tmp_path)
+        assert gr.MotDetection(tmp_path, first_frame=numbers[0]).boxes.lengths.tolist() == [1, 0, 0]
+    else:
+        assert gr.MotDetection(tmp_path).boxes.lengths.tolist() == lengths
+
+
+def test_visdrone_is_known_by_its_folders(tmp_path):
+    rows = [(1, kind, 0, 5, 9, 9, int(kind > 0), kind, 1, 2) for kind in (0, 1, 2, 4)]
+    loose = write_sequence(tmp_path / "loose", rows, info=False)
+    with pytest.raises(gr.DataError, match="may be VisDrone's"):
+        everything(loose)
+    root = tmp_path / "drones/VisDrone2019-MOT-val"
+    shutil.copytree(loose / "img1", root / "sequences/uav1")
+    write_rows(root / "annotations/uav1.txt", rows)
+    frames = gr.open_any(root.parent, kind="mot")["val"]
+    _, boxes, labels, ignore = frames[0]
+    assert [frames.classes[n] for n in labels] == ["ignored region", "pedestrian", "people", "car"]
+    assert ignore.tolist() == frames.distractors[0].tolist() == [True, False, False, False]
+    assert boxes[0].tolist() == [0, 5, 9, 14]
+    assert names(everything(root)) == {"uav1/1", "uav1/2"}
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"), [("MOT17-02", [2, 7, 8, 12]), ("MOT20-01", [2, 6, 7, 8, 12])]
+)
+def test_distractors_are_trackevals(tmp_path, name, kinds):
+    rows = [(1, kind, 1, 1, 9, 9, int(kind == 1), kind, 1) for kind in range(1, 14)]
+    frames = gr.MotDetection(write_sequence(tmp_path / name, rows))
+    assert frames.tracks[0][frames.distractors[0]].tolist() == kinds
+
+
+def test_rows_of_missing_frames_are_left_out_only_on_request(tmp_path):
+    write_sequence(tmp_path, walking(3, tracks=2), frames=2)
+    with pytest.raises(gr.DataError, match=r"line 3: frame 3 is not there.*skip_unmatched=True"):
+        gr.MotDetection(tmp_path)
+    assert len(everything(tmp_path, skip_unmatched=True)) == 4
 
 
 def test_a_val_folder_is_the_test_set(tmp_path):
@@ -200,7 +260,7 @@ def test_rows_as_people_save_them(tmp_path, kind):
         ("2,2,1,1,9", "expected 9 values"),
         ("2,2,1,1,-9,9,1,1,1", "as the width, found -9"),
         ("2,2,nan,1,9,9,1,1,1", "finite number"),
-        ("0,2,1,1,9,9,1,1,1", "from 1 on as the frame"),
+        ("0,2,1,1,9,9,1,1,1", "frame 0 is not there"),
         ("2,2.5,1,1,9,9,1,1,1", "as the track id"),
         ("2,2,1,1,9,9,1,14,1", "class from 1 to 13"),
         ("2,1,1,1,9,9,1,1,1", "line 3 gives track 1 another box"),
@@ -218,9 +278,7 @@ def test_a_bad_row_is_named(tmp_path, row, message):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ((9, 1, 1, 1, 9, 9, 1, 1, 1), "their frame is not there"),
         ((1, 9, 500, 1, 9, 9, 1, 1, 1), "no area inside the frame"),
-        ((1, -1, 1, 1, 9, 9, 1, 1, 1), "of no track"),
         (MIXED[0], "repeated rows"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 import gluon_reid as gr
 from gluon_reid import transforms
 from gluon_reid.backend import to_numpy
-from gluon_reid.core.errors import DataError, DataWarning, Report
+from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.seeding import seeded_keys
 from gluon_reid.datasets.batches import fused_fetch
 from gluon_reid.formats.reid.dataset import check_protocol, open_reid, open_reid_splits
@@ -31,13 +31,12 @@ def test_columns_are_read_only_after_pickling_too(tmp_path):
             column[0] = 1
 
 
-def test_skipped_images_give_one_warning(tmp_path):
+def test_skipped_images_are_counted(tmp_path):
     for name in ("notes.jpg", "more notes.png"):
         write_image(write_set(tmp_path, "market") / "query" / name)
     assert len(gr.Market1501(tmp_path, "train")) == 6
-    with pytest.warns(DataWarning, match="do not fit the layout: 2") as caught:
-        assert len(gr.Market1501(tmp_path, "query", skip_unmatched=True)) == 2
-    assert len(caught) == 1
+    query = gr.Market1501(tmp_path, "query", skip_unmatched=True)
+    assert (len(query), query.report.counts.total()) == (2, 2)
     report = Report(collect=True)
     assert list(open_reid_splits(tmp_path, report=report)) == ["train", "query", "gallery"]
     assert len(report.problems) == 2

@@ -31,17 +31,14 @@ def test_cameras_above_people(tmp_path, cameras, split):
 def test_under_a_camera_the_name_may_hold_the_person(tmp_path):
     write(tmp_path, "cam1/person07_1.jpg", "cam2/cam2_person07.jpg", "cam2/0008_c2s1_1.jpg")
     assert people(tmp_path) == [("0008", 2), ("person07", 1), ("person07", 2)]
-    with pytest.warns(gr.DataWarning, match="first number was taken"):
-        assert ("009", 1) in people(write(tmp_path, "cam1/009_45.bmp"))
-    with pytest.raises(gr.DataError, match=r"frame\.jpg: expected .*<camera>/<identity>"):
-        people(write(tmp_path, "cam1/frame.jpg"))
+    with pytest.raises(gr.DataError, match=r"009_45\.bmp: expected .*{identity}.*pattern="):
+        people(write(tmp_path, "cam1/009_45.bmp"))
 
 
 def test_cameras_are_never_people(tmp_path):
-    write(tmp_path, "cam1/frame_1.jpg", "cam2/frame_1.jpg")
-    with pytest.raises(gr.DataError, match="found cam1, cam2"):
+    write(tmp_path, "cam1/0001_frame.jpg", "cam2/0001_frame.jpg")
+    with pytest.raises(gr.DataError, match=r"found cam1, cam2.*'{camera}/{identity}_\*'"):
         people(tmp_path)
-    assert gr.inspect_path(tmp_path).format == "images"
 
 
 @pytest.mark.parametrize("names", [("Cam", "Cami"), ("c01", "c02")])
@@ -55,10 +52,34 @@ def test_prid_shares_only_its_first_200_people(tmp_path):
     assert gr.open_reid(write(tmp_path, *names), test_fraction=0).num_classes == 3
 
 
-def test_named_places_above_people_are_told(tmp_path):
-    write(tmp_path, *(f"train/{c}/{who}/1.jpg" for c in ("door", "yard") for who in "abc"))
-    with pytest.warns(gr.DataWarning, match="same names recur"):
-        people(write(tmp_path, "test/d/1.jpg"))
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (
+            [f"train/{c}/{who}/1.jpg" for c in ("door", "yard") for who in "ab"] + ["test/d/1.jpg"],
+            "two levels",
+        ),
+        (["train/1/a.jpg", "test/A/2/a.jpg", "test/B/2/a.jpg"], "two levels"),
+        ([f"{c}/00{who}/1.jpg" for c in "ABC" for who in (1, 2)], "several re-ID sets"),
+        (["A/1/a.jpg", "A/2/a.jpg", "B/1/a.jpg"], "has images in .*B as well"),
+        (["train_images/1_a.jpg", "probe_images/2_a.jpg"], "named as splits"),
+    ],
+)
+def test_folders_are_no_identities_where_something_says_otherwise(tmp_path, names, cause):
+    with pytest.raises(gr.DataError, match=f"{cause}.*pattern="):
+        people(write(tmp_path, *names))
+
+
+@pytest.mark.parametrize("listing", ["test_ids.txt", "exp/train_id.txt", "splits.json"])
+def test_a_stated_split_is_never_replaced_by_a_drawn_one_unasked(tmp_path, listing):
+    write(tmp_path, "images/1/a.jpg", "images/2/a.jpg")
+    (tmp_path / "exp").mkdir()
+    (tmp_path / "train_log.txt").write_text("done")
+    assert len(people(tmp_path)) == 2
+    (tmp_path / listing).write_text("2")
+    with pytest.raises(gr.DataError, match=r"state a split.*pattern='images/{identity}/\*'"):
+        people(tmp_path)
+    assert len(people(tmp_path, pattern="images/{identity}/*")) == 2
 
 
 def test_train_all_is_left_out_beside_train_and_trained_on_without_it(tmp_path):
@@ -75,8 +96,8 @@ def test_person_zero_is_somebody_unless_the_set_shows_otherwise(tmp_path):
     assert ("0000", -1) in people(own)
     assert ("0000", -1) in people(own, "query", test_fraction=1)
     assert ("0000", -1) not in people(write_people(tmp_path / "market", counts | {"-1": 1}))
-    with pytest.warns(gr.DataWarning, match="taken as distractors"):
-        assert ("0000", -1) not in people(write_people(tmp_path / "many", counts | {"0000": 11}))
+    with pytest.raises(gr.DataError, match="may hold strangers"):
+        people(write_people(tmp_path / "many", counts | {"0000": 11}))
 
 
 def test_composed_and_decomposed_folders_are_one_person(tmp_path):
@@ -88,9 +109,9 @@ def test_no_picture_is_left_out_uncounted_whatever_its_suffix(tmp_path):
     write(tmp_path, "a/1.jpg", "a/2.JFIF", "b/1.jpe")
     (tmp_path / "a/notes.md").write_text("no picture")
     assert len(people(tmp_path)) == 3
-    write(tmp_path, "a/3.avif", "a/4.jpg_large", "b/download")
-    with pytest.warns(gr.DataWarning, match=r"convert .*: 1 .*end their names .*: 2"):
-        assert len(people(tmp_path)) == 3
+    assert len(people(write(tmp_path, "a/4.jpg_large", "b/download"))) == 5
+    with pytest.raises(gr.DataError, match=r"3\.psd.*skip_unmatched"):
+        people(write(tmp_path, "a/3.psd"))
 
 
 def test_the_folders_of_splits_may_be_in_any_case(tmp_path):
@@ -113,13 +134,14 @@ def test_links_never_put_a_file_in_both_train_and_test(tmp_path):
     os.symlink("../gallery/b", root / "query/b")
     assert len(people(root, "query")) == 2
     os.symlink("../train/a", root / "gallery/c")
-    with pytest.warns(gr.DataWarning, match="links make them training images"):
-        assert {name for name, _ in people(root, "gallery")} == {"b"}
+    with pytest.raises(gr.DataError, match="also the training image"):
+        people(root, "gallery")
+    assert {name for name, _ in people(root, "gallery", skip_unmatched=True)} == {"b"}
 
     market = write(tmp_path / "market", "bounding_box_train/0001_c1s1_1_1.jpg")
     os.symlink("bounding_box_train", market / "bounding_box_test")
-    with pytest.raises(gr.DataError, match="bounding_box_test: is the training folder"):
-        people(market)
+    with pytest.raises(gr.DataError, match="also the training image"):
+        people(market, "gallery")
 
 
 @pytest.mark.posix
@@ -131,5 +153,5 @@ def test_one_linked_file_is_not_tested_on_in_a_benchmark(tmp_path, link):
     write(tmp_path, *names.values())
     linked.symlink_to(tmp_path.joinpath(*names.values()))
     assert len(people(tmp_path)) == 2
-    with pytest.warns(gr.DataWarning, match="links make them training images"):
-        assert [name for name, _ in people(tmp_path, "gallery")] == ["0002"]
+    with pytest.raises(gr.DataError, match="also the training image"):
+        people(tmp_path, "gallery")

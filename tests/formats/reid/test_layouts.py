@@ -6,22 +6,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import gluon_reid as gr
 from gluon_reid.core.errors import DataError, Report
-from gluon_reid.formats.reid.layouts import read_reid
+from gluon_reid.formats.format import Evidence, Source
+from gluon_reid.formats.reid.dataset import open_reid
+from gluon_reid.formats.reid.format import FORMAT
 from gluon_reid.formats.reid.records import SPLITS, Record, ReidOptions, Request
 from gluon_reid.formats.reid.splits import assign_splits
-from gluon_reid.opening.recognition import recognise
 from tests.formats.reid.sets import GALLERY, LAYOUTS, ROWS, write_image, write_people, write_set
 
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
 
 
 def read(root, report=None, **options):
-    return read_reid(root, SPLITS, ReidOptions(**options), report or Report())
+    return gr.open_any(root, report, "reid", **options)
 
 
 def is_reid(root):
-    return recognise(root).kind == "reid"
+    return FORMAT.recognise(Source(root)) is Evidence.MARKED
 
 
 def pairs(found):
@@ -40,7 +42,7 @@ def test_layout_is_recognised_and_read_in_sorted_order(tmp_path, layout):
         assert columns.layout == LAYOUTS[layout][0]
         assert list(columns.paths) == sorted(columns.paths)
         assert all(map(os.path.isfile, columns.paths))
-        assert read_reid(tmp_path, [split], ReidOptions(), Report())[split].paths == columns.paths
+        assert gr.open_reid(tmp_path, split).paths == columns.paths
 
 
 @each_layout
@@ -82,7 +84,7 @@ def test_a_stray_image_is_an_error_that_can_be_skipped(tmp_path, layout):
     if layout.startswith("msmt"):
         with open(tmp_path / "list_train.txt", "a") as listing:
             listing.write("notes.jpg 2\n")
-    with pytest.raises(DataError, match=r"notes\.jpg.*expected .*<id.*skip_unmatched=True"):
+    with pytest.raises(DataError, match=r"notes\.jpg.*expected .*{identity.*skip_unmatched=True"):
         read(tmp_path)
     report = Report()
     assert pairs(read(tmp_path, report, skip_unmatched=True)) == ROWS
@@ -92,10 +94,10 @@ def test_a_stray_image_is_an_error_that_can_be_skipped(tmp_path, layout):
 def test_no_picture_is_passed_over_in_silence(tmp_path):
     folder = write_set(tmp_path, "market") / "query"
     write_image(folder / "more" / "0040_c3s1_000451_03.jpg")
-    (folder / "0041_c3s1_000451_03.HEIC").touch()
+    (folder / "0041_c3s1_000451_03.PSD").touch()
     report = Report(collect=True)
     assert pairs(read(tmp_path, report))["query"] == [*ROWS["query"], (40, 3)]
-    assert [problem.where[-4:] for problem in report.problems] == ["HEIC"]
+    assert [problem.where[-4:] for problem in report.problems] == [".PSD"]
 
 
 def test_cuhk03_opens_detected_unless_labeled_is_named(tmp_path):
@@ -125,7 +127,7 @@ def test_two_sets_under_one_root_are_ambiguous_but_stray_pictures_are_not(tmp_pa
 def test_a_folder_that_is_no_set_says_what_was_expected(tmp_path):
     write_image(tmp_path / "images/a.png")
     assert not is_reid(tmp_path)
-    with pytest.raises(DataError, match=r"expected a re-ID layout .* found images"):
+    with pytest.raises(DataError, match=r"expected a re-ID layout, found images"):
         read(tmp_path)
     with pytest.raises(DataError, match="no such folder"):
         read(tmp_path / "absent")
@@ -143,26 +145,34 @@ PEOPLE = {f"person {letter}": 5 for letter in "abcdefghijkl"}
 
 
 def held_out(root, **options):
-    return set(read(root, **options)["query"].names.values())
+    return set(read(root, **options)["query"].identity_names.values())
 
 
 def test_a_set_without_splits_gets_a_seeded_one_that_survives_a_move(tmp_path):
     root = write_people(tmp_path / "a", PEOPLE)
     found = read(root)
     assert [len(found[split].paths) for split in SPLITS] == [45, 3, 12]
-    assert found["train"].cameras is None
-    assert held_out(root).isdisjoint(found["train"].names.values())
+    assert not found["train"].has_cameras
+    assert held_out(root).isdisjoint(found["train"].identity_names.values())
     assert held_out(root) == held_out(shutil.copytree(root, tmp_path / "b"))
     assert held_out(root) != held_out(root, split_seed=1)
     assert list(read(root, test_fraction=0)) == ["train"]
     assert list(read(root, test_fraction=1)) == ["query", "gallery"]
 
 
+def test_trained_identities_are_never_held_out(tmp_path):
+    usual = held_out(write_people(tmp_path, PEOPLE))
+    query = open_reid(tmp_path, "query", trained_identities=usual)
+    assert (query.num_classes, query.is_drawn) == (3, True)
+    assert usual.isdisjoint(query.identity_names.values())
+    assert not gr.open_reid(write_set(tmp_path / "market", "market"), "query").is_drawn
+
+
 def test_ignoring_cameras_holds_out_the_same_identities(tmp_path):
     write_people(tmp_path, dict(list(PEOPLE.items())[:6]), cameras=1)
     write_people(tmp_path, dict(list(PEOPLE.items())[6:]), cameras=2)
     assert held_out(tmp_path) == held_out(tmp_path, ignore_cameras=True)
-    assert read(tmp_path, ignore_cameras=True)["query"].cameras is None
+    assert not read(tmp_path, ignore_cameras=True)["query"].has_cameras
 
 
 def test_junk_and_distractor_folders_in_a_set_without_splits(tmp_path):
@@ -185,7 +195,7 @@ def test_cameras_come_from_subfolders_and_never_from_a_chance_name(tmp_path):
             write_image(tmp_path / "by_camera" / person / camera / "1.png")
     assert read(tmp_path / "by_camera", test_fraction=0)["train"].cameras.tolist() == [12, 1] * 2
     write_image(write_people(tmp_path / "plain", {"Ana": 2, "Bo": 2}) / "Ana/c3_x.png")
-    assert read(tmp_path / "plain")["train"].cameras is None
+    assert not read(tmp_path / "plain")["train"].has_cameras
 
 
 def test_one_name_without_a_camera_among_many_with_is_an_error(tmp_path):
@@ -199,8 +209,8 @@ def test_without_cameras_a_query_cannot_find_its_own_copy(tmp_path):
     query = read(write_set(tmp_path, "veri"))["query"].paths[0]
     shutil.copy(query, tmp_path / "image_test")
     assert len(read(tmp_path)["gallery"].paths) == 4
-    options = ReidOptions(ignore_cameras=True)
-    assert len(read_reid(tmp_path, ["gallery"], options, Report())["gallery"].paths) == 3
+    with pytest.warns(gr.DataWarning, match="copies of queries"):
+        assert len(gr.open_reid(tmp_path, "gallery", ignore_cameras=True)) == 3
 
 
 @given(
@@ -209,23 +219,23 @@ def test_without_cameras_a_query_cannot_find_its_own_copy(tmp_path):
     fraction=st.floats(0.01, 0.99),
 )
 def test_a_drawn_split_loses_nothing_leaks_nothing_and_can_be_scored(cameras, seed, fraction):
-    photos = [
+    records = [
         Record(f"/{person}/{number}.jpg", str(person), camera, "")
         for person, own in enumerate(cameras)
         for number, camera in enumerate(own)
     ]
     request = Request(SPLITS, ReidOptions(test_fraction=fraction, split_seed=seed), Report())
-    drawn = assign_splits(photos, request)
+    drawn = assign_splits(records, request)
     train, query, gallery = ([p for p in drawn if p.split == split] for split in SPLITS)
-    assert sorted(p[:3] for p in train + query + gallery) == sorted(p[:3] for p in photos)
-    assert sorted(assign_splits(photos[::-1], request)) == sorted(drawn)
+    assert sorted(p[:3] for p in train + query + gallery) == sorted(p[:3] for p in records)
+    assert sorted(assign_splits(records[::-1], request)) == sorted(drawn)
     assert train and gallery
     assert {p.identity for p in train}.isdisjoint(p.identity for p in query + gallery)
     assert bool(query) == any(len(own) > 1 for own in cameras)
-    for photo in query:
-        matches = {p.camera for p in gallery if p.identity == photo.identity}
-        several_cameras = len(set(cameras[int(photo.identity)])) > 1
-        assert matches - {photo.camera} if several_cameras else matches
+    for record in query:
+        matches = {p.camera for p in gallery if p.identity == record.identity}
+        several_cameras = len(set(cameras[int(record.identity)])) > 1
+        assert matches - {record.camera} if several_cameras else matches
 
 
 @pytest.mark.parametrize("option", [{"test_fraction": 25}, {"split_seed": -1}])

@@ -1,8 +1,7 @@
 import pytest
 
-from gluon_reid.core.errors import DataError, DataWarning, Report
-from gluon_reid.formats.reid.layouts import read_reid
-from gluon_reid.formats.reid.records import ReidOptions
+import gluon_reid as gr
+from gluon_reid.core.errors import DataError, Report
 from tests.formats.reid.sets import write_image
 
 
@@ -13,10 +12,13 @@ def read(tmp_path):
 
     def read(text, report=None, split="train", **options):
         (tmp_path / "people.csv").write_bytes(text.encode())
-        options = ReidOptions(test_fraction=0, **options)
-        columns = read_reid(tmp_path / "people.csv", [split], options, report or Report())[split]
-        names = [columns.names[pid] for pid in columns.pids]
-        return names, None if columns.cameras is None else columns.cameras.tolist()
+        report = report or Report()
+        with report.holding_warnings():
+            found = gr.open_reid(
+                tmp_path / "people.csv", split, report=report, test_fraction=0, **options
+            )
+        names = [found.identity_names[pid] for pid in found.pids]
+        return names, found.cameras.tolist() if found.has_cameras else None
 
     return read
 
@@ -65,24 +67,42 @@ def test_a_bad_row_is_an_error_with_its_line(read, row, message):
 
 @pytest.mark.parametrize("header", ["path,id,name", "path,who,where"])
 def test_an_unclear_identity_column_is_an_error(read, header):
-    with pytest.raises(DataError, match=r"head .*identity"):
-        read(f"{header}\na.jpg,1,Ana\nb.jpg,2,Bo")
+    with pytest.raises(DataError, match=r"identity.*columns={'identity': 1}"):
+        read(text := f"{header}\na.jpg,1,Ana\nb.jpg,2,Bo")
+    assert read(text, columns={"identity": 2}) == (["Ana", "Bo"], None)
+
+
+def test_a_repeated_row_is_read_once(read):
+    assert read("a.jpg,Ana\nb.jpg,Bo\na.jpg,Ana", report := Report())[0] == ["Ana", "Bo"]
+    assert report.counts["repeated rows skipped"] == 1
 
 
 @pytest.mark.parametrize(
-    ("text", "names", "warning"),
-    [
-        ("a.jpg,Ana\nb.jpg,Bo\na.jpg,Ana", ["Ana", "Bo"], "repeated rows skipped: 1"),
-        ("a.jpg,007\nb.jpg,7", ["007", "7"], "almost alike"),
-        ("a.jpg,Ana\nb.jpg,ANA", ["Ana", "ANA"], "almost alike"),
-        ("path,person,Kamera\na.jpg,Ana,1", ["Ana"], "unused columns.*Kamera"),
-    ],
+    "names", [("007", "7"), ("Ana", "ANA"), ("Ana", "Ana\u200b"), ("O'Neil", "O\u2019Neil")]
 )
-def test_likely_slips_are_reported(read, text, names, warning):
-    report = Report()
-    assert read(text, report)[0] == names
-    with pytest.warns(DataWarning, match=warning):
-        report.warn("people.csv")
+def test_names_that_are_almost_alike_are_two_only_on_request(read, names):
+    text = "a.jpg,{}\nb.jpg,{}".format(*names)
+    with pytest.raises(DataError, match=r"almost alike.*exact_names=True"):
+        read(text)
+    assert read(text, exact_names=True)[0] == list(names)
+
+
+@pytest.mark.parametrize("heading", ["Kamera", "seen by"])
+def test_a_column_that_may_hold_cameras_is_asked_about(read, heading):
+    text = f"path,person,{heading}\na.jpg,Ana,cam4"
+    with pytest.raises(DataError, match="--columns camera=2"):
+        read(text)
+    assert read(text, columns={"camera": heading}) == (["Ana"], [4])
+    assert read("path,person,date,campus\na.jpg,Ana,2024-05-01,north") == (["Ana"], None)
+
+
+def test_a_list_of_name_identity_and_camera(read):
+    assert read("a.jpg 1 4\nb.jpg 1 5\nc.jpg 2 4") == (["1", "1", "2"], [4, 5, 4])
+    assert read("a.jpg Ana Lima\nb.jpg Bo Li") == (["Ana Lima", "Bo Li"], None)
+    assert read("a.jpg 1 4\nb.jpg 2 4", columns={"camera": 1, "identity": 2}) == (
+        ["4", "4"],
+        [1, 2],
+    )
 
 
 def test_a_query_listed_in_the_gallery_stays_only_with_cameras(read):
@@ -115,7 +135,14 @@ def test_the_identity_is_found_among_what_programs_write(read, text, names, came
 
 @pytest.mark.parametrize(
     ("other", "mark"),
-    [("7", "#N/A"), ("Ana", "#N/A"), ("7", "NA"), ("7.0", "nan"), ("7", "1.23E+11")],
+    [
+        ("7", "#N/A"),
+        ("Ana", "#N/A"),
+        ("7", "NA"),
+        ("7.0", "nan"),
+        ("7", "1.23E+11"),
+        ("Ana", "unknown"),
+    ],
 )
 def test_a_missing_value_is_nobody(read, other, mark):
     with pytest.raises(DataError, match=r"line 3: .*lost or missing"):
@@ -127,24 +154,14 @@ def test_an_empty_identity_column_is_not_passed_over(read):
         read("path,person,photographer\na.jpg,,Ana")
 
 
-def test_doubtful_identities_are_told(read, tmp_path):
+def test_numbers_that_never_repeat_may_count_the_rows(read, tmp_path):
     write_image(tmp_path / "d.jpg")
-    for text, warning in [
-        ("a.jpg,Ana\nb.jpg,unknown", "mean none"),
-        ("a.jpg,7\nb.jpg,7\nc.jpg,about 7", "a slip"),
-        ("a.jpg,O'Neil\nb.jpg,O\u2019Neil", "almost alike"),
-        ("path,id\na.jpg,1\nb.jpg,2\nc.jpg,3\nd.jpg,4", "none repeats"),
-    ]:
-        read(text, report := Report(collect=True))
-        assert [warning in problem.message for problem in report.problems] == [True]
+    text = "path,id\na.jpg,1\nb.jpg,2\nc.jpg,3\nd.jpg,4"
+    with pytest.raises(DataError, match=r"no number repeats.*--columns identity=1"):
+        read(text)
+    assert len(read(text, columns={"identity": "id"})[0]) == 4
 
 
 def test_a_query_in_the_gallery_is_there_once(read):
     text = "a.jpg,Ana,1,query\na.jpg,Ana,1,gallery\na.jpg,Ana,1,gallery"
     assert read(text, split="gallery") == (["Ana"], [1])
-
-
-def test_identities_that_differ_invisibly_are_reported(read):
-    report = Report()
-    read("path,identity\nimg/a.jpg,Ana\nimg/b.jpg,Ana\u200b\n", report)
-    assert report.counts["identities spelled almost alike, and kept apart"] == 1

@@ -28,6 +28,8 @@ def opened(folder, text, **options):
         ("x,y,w,h", "10,20,30,60"),
         ("width,height,bbox_x,bbox_y,bbox_width,bbox_height", "160,96,10,20,30,60"),
         ("bb_left,bb_top,bb_width,bb_height", '"10,2",20,30,60'),
+        ("bbox", '"[10.0, 20.0, 30.0, 60.0]"'),
+        ("bbox_xyxy", "[10 20 40 80]"),
         ("cx,cy,w,h", "25,50,30,60"),
     ],
 )
@@ -42,8 +44,7 @@ def test_repairs_are_counted(folder):
     with pytest.warns(gr.DataWarning, match=r"clipped to the frame: 1.*repeated rows skipped: 1"):
         train = opened(folder, f"path,pid,x,y,w,h\n{rows}")
     assert train.images.windows.tolist() == [[0, 0, 15, 96], [50, 0, 60, 10]]
-    with pytest.warns(gr.DataWarning, match="fractions"):
-        train = opened(folder, f"path,pid,cx,cy,w,h\n{FRAME},1,0.5,0.5,0.5,0.25\n")
+    train = opened(folder, f"path,pid,cx,cy,w,h\n{FRAME},1,0.5,0.5,0.5,0.25\n")
     assert train.images.windows.tolist() == [[40, 36, 120, 60]]
 
 
@@ -56,12 +57,33 @@ def test_repairs_are_counted(folder):
         ('1,"1,5",1.234,9', "found '1.234'"),
         ("9,1,1,9", "an area inside the 160 x 96 frame"),
         ("200,1,220,9", "an area inside"),
-        ("1,1,9,9", "line 2 gives this image other values"),
     ],
 )
 def test_a_bad_row_is_named(folder, box, message):
     with pytest.raises(gr.DataError, match=rf"manifest\.csv, line 3: .*{message}"):
         opened(folder, f"path,pid,x1,y1,x2,y2\n{FRAME},1,1,1,9,9\n{FRAME},2,{box}\n")
+
+
+def test_columns_name_the_box(folder):
+    columns = dict(zip(["identity", "x1", "y1", "x2", "y2"], range(1, 6), strict=True))
+    assert opened(folder, f"{FRAME},Ana,10,20,40,80\n", columns=columns)[0].image.shape == (
+        60,
+        30,
+        3,
+    )
+
+
+def test_a_bbox_that_fits_only_as_corners_is_asked_about(folder):
+    text = f"path,identity,bbox\n{FRAME},Ana,100 50 150 90\n{FRAME},Bo,\n"
+    with pytest.raises(gr.DataError, match="--columns bbox_xyxy=2"):
+        opened(folder, text)
+    shapes = [sample.image.shape for sample in opened(folder, text, columns={"bbox_xyxy": 2})]
+    assert shapes == [(40, 50, 3), (96, 160, 3)]
+
+
+def test_two_tracks_may_share_a_box(folder):
+    rows = "".join(f"{FRAME},{track},1,1,9,9\n" for track in (1, 2))
+    assert opened(folder, f"path,track,x,y,w,h\n{rows}").pids.tolist() == [1, 2]
 
 
 def test_half_a_box_is_refused(folder):

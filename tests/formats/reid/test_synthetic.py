@@ -3,9 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from gluon_reid.core.errors import DataError, Report
-from gluon_reid.formats.reid.layouts import read_reid
-from gluon_reid.formats.reid.records import SPLITS, ReidOptions
+from gluon_reid import DataError, open_any
+from gluon_reid.formats.reid.records import SPLITS
 from gluon_reid.formats.reid.synthetic import make_synthetic_market
 from gluon_reid.images import read_image
 from gluon_reid.metrics import evaluate
@@ -19,7 +18,7 @@ def contents(root):
 
 def test_the_set_has_markets_layout_and_unseen_test_identities(tmp_path):
     root = make_synthetic_market(tmp_path, **SMALL)
-    found = read_reid(root, SPLITS, ReidOptions(), Report())
+    found = open_any(root)
     assert [len(found[split].paths) for split in SPLITS] == [12, 4, 4]
     assert [set(found[split].pids) for split in SPLITS] == [{1, 2, 3}, {4, 5}, {4, 5}]
     assert found["query"].cameras.tolist() == found["gallery"].cameras.tolist() == [1, 2, 1, 2]
@@ -48,7 +47,7 @@ def test_a_second_call_completes_the_set_and_never_mixes_data(tmp_path):
 
 def test_mean_colour_does_not_solve_the_task(tmp_path):
     make_synthetic_market(tmp_path, train_identities=0, test_identities=16, images_per_identity=6)
-    query, gallery = read_reid(tmp_path, ["query", "gallery"], ReidOptions(), Report()).values()
+    *_, query, gallery = open_any(tmp_path).values()
     colours = (
         np.array([read_image(path).mean((0, 1)) - 128 for path in split.paths])
         for split in (query, gallery)

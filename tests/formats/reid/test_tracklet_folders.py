@@ -12,7 +12,7 @@ from tests.formats.reid.tracklet_sets import write_tracklets
     ("pattern", "has_cameras"),
     [
         ("{who}/track{track}/{frame}.jpg", False),
-        ("unzipped/{who}/{track:04d}/{frame}.jpg", False),
+        ("unzipped/{who}/clip{track}/{frame}.jpg", False),
         ("{who}/c{camera}_t{track}/{frame}.jpg", True),
         ("{who}/cam{camera}/{track}/{frame}.jpg", True),
         ("cam{camera}/{who}/{track}/{frame}.jpg", True),
@@ -31,7 +31,7 @@ def test_splits_divide_neither_an_identity_nor_a_tracklet(tmp_path, pattern, has
 
 
 def test_stated_splits_are_kept_and_frames_are_in_order_of_time(tmp_path):
-    for path in ("train/ana/walk1", "train/bo/run1", "query/cy/walk1", "gallery/cy/run2"):
+    for path in ("train/ana/t1", "train/bo/t1", "query/cy/t1", "gallery/cy/t2"):
         for frame in (10, 2, 1):
             write_image(tmp_path / path / f"f{frame}.jpg")
     train = gr.open_reid(tmp_path)
@@ -42,15 +42,14 @@ def test_stated_splits_are_kept_and_frames_are_in_order_of_time(tmp_path):
 
 def test_a_picture_outside_any_tracklet_is_refused_or_skipped(tmp_path):
     write_image(write_tracklets(tmp_path, people="ab") / "a/cover.jpg")
-    with pytest.raises(gr.DataError, match=r"cover.jpg: expected a path like <identity>/<track"):
+    with pytest.raises(gr.DataError, match=r"cover.jpg: expected a path like {identity}/{track"):
         gr.open_reid(tmp_path)
-    with pytest.warns(gr.DataWarning, match="do not fit the layout: 1"):
-        assert len(gr.open_reid(tmp_path, skip_unmatched=True, test_fraction=0)) == 24
+    assert len(gr.open_reid(tmp_path, skip_unmatched=True, test_fraction=0)) == 24
 
 
-def test_albums_by_year_and_month_are_not_taken_for_tracklets_in_silence(tmp_path):
-    for year in (2021, 2022, 2023):
-        for month in (1, 2):
-            write_image(tmp_path / f"{year}/{month:02d}/photo.jpg", size=(8, 6))
-    with pytest.warns(gr.DataWarning, match="assumed that the folders are identities"):
-        gr.open_any(tmp_path)
+def test_bare_numbers_are_tracklets_only_by_a_pattern(tmp_path):
+    write_tracklets(tmp_path, "{who}/{track:04d}/{frame}.jpg", people="abc")
+    with pytest.raises(gr.DataError, match=r"or '{identity}/{tracklet}/\*'"):
+        gr.open_reid(tmp_path)
+    train = gr.open_reid(tmp_path, pattern="{identity}/{tracklet}/*", test_fraction=0)
+    assert (train.num_classes, np.bincount(train.tracklets).tolist()) == (3, [3] * 12)

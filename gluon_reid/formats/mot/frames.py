@@ -1,0 +1,144 @@
+"""Finds the frames of a sequence, with the numbers that its rows give them."""
+
+import configparser
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.files import list_images
+from gluon_reid.core.text import read_text
+from gluon_reid.formats.common.options import unmatched
+from gluon_reid.formats.common.paths import base_name, stem
+from gluon_reid.formats.detection.boxes import MAX_SIDE
+from gluon_reid.formats.mot.box_options import BoxOptions
+from gluon_reid.formats.mot.tree import MotSequence
+from gluon_reid.images import image_size
+from gluon_reid.images.video import frame_name, open_video
+
+MAX_SETTINGS_BYTES = 1 << 20
+
+_NUMBERED = re.compile(r"(.*?)(\d{1,9})", re.ASCII | re.DOTALL)
+_DIGITS = re.compile(r"(\d{1,18})", re.ASCII)
+
+
+class Frames(NamedTuple):
+    """The frames on disk, in order: each one's name, number, and height and width."""
+
+    names: list[str]
+    numbers: np.ndarray
+    sizes: np.ndarray
+
+
+def in_time(name: str) -> list[str | int]:
+    """A sort key for the names of frames: 2.jpg comes before 10.jpg."""
+    return [int(part) if odd % 2 else part for odd, part in enumerate(_DIGITS.split(name))]
+
+
+def read_frames(
+    sequence: MotSequence, wanted: set[int], options: BoxOptions, report: Report
+) -> Frames:
+    """The frames of `sequence`. `wanted` has the frame numbers in its rows."""
+    folder = sequence.info.parent
+    settings = _read_settings(sequence.info, options.encoding)
+    size = _stated_size(settings, folder)
+    if not sequence.source.is_dir():
+        video = open_video(sequence.source)
+        first = int(0 not in wanted) if options.first_frame is None else options.first_frame
+        names = [frame_name(sequence.source, number + 1) for number in range(video.length)]
+        return Frames(
+            names, np.arange(len(names)) + first, np.tile(size or video.size, (len(names), 1))
+        )
+    images = folder if sequence.is_visdrone else folder / base_name(settings.get("imdir", "img1"))
+    images = images if images.is_dir() else folder / "img1"
+    if not (files := list_images(images) if images.is_dir() else []):
+        raise DataError(
+            f"{folder}: expected frames in img1, or one video, found neither; add them (CVAT "
+            "exports frames only with 'Save images')"
+        )
+    numbers = _numbers(images, sorted(files, key=in_time), wanted, sequence, options, report)
+    found: dict[int, str] = {}
+    sizes = []
+    for file in sorted(numbers, key=numbers.__getitem__):
+        with report.attempt():
+            if twin := found.get(numbers[file]):
+                raise DataError(f"{images / file}: has the same number as {twin}; remove one")
+            sizes.append(size or image_size(images / file))
+            found[numbers[file]] = file
+    names = [os.path.join(images, file) for file in found.values()]
+    return Frames(names, np.array(list(found), int), np.array(sizes, int).reshape(-1, 2))
+
+
+def _numbers(
+    folder: Path,
+    files: list[str],
+    wanted: set[int],
+    sequence: MotSequence,
+    options: BoxOptions,
+    report: Report,
+) -> dict[str, int]:
+    """Each file's frame number: the one in its name, or its place among the files."""
+    if options.first_frame is not None:
+        return {file: number for number, file in enumerate(files, options.first_frame)}
+    counted = {file: number for number, file in enumerate(files, 1)}
+    matches = {file: match for file in files if (match := _NUMBERED.fullmatch(stem(file)))}
+    bare = {file: int(match[2]) for file, match in matches.items() if not match[1]}
+    if 2 * len(bare) > len(files):
+        for file in sorted(counted.keys() - bare.keys()):
+            problem = "expected a frame's number as the name; rename or move the file"
+            kind = "images without a frame's number, left out"
+            unmatched(report, options.skip_unmatched, folder / file, problem, kind)
+        if sequence.is_cvat or 0 not in bare.values():
+            return bare
+        readings = [bare, {file: number + 1 for file, number in bare.items()}]
+    else:
+        is_series = len(matches) == len(files) and len({m[1] for m in matches.values()}) == 1
+        named = {file: int(match[2]) for file, match in matches.items()}
+        readings = [counted, named] if is_series and named != counted else [counted]
+        # CVAT counts the frames that it exports, and ffmpeg's frame_0 is the format's frame 1.
+        starts_at_zero = list(named.values()) == list(range(len(files)))
+        is_counted = starts_at_zero or (sequence.is_cvat and files == sorted(files))
+        if is_counted and wanted <= set(counted.values()):
+            return counted
+    fitting = [each for each in readings if wanted <= set(each.values())]
+    if wanted and len(fitting) > 1:
+        first, other = (each[next(iter(each))] for each in fitting)
+        raise DataError(
+            f"{folder}: the rows may call {next(iter(fitting[0]))} frame {first} or frame {other}; "
+            f"say which, as in first_frame={other} (--first-frame {other})"
+        )
+    return max(readings, key=lambda each: len(wanted.intersection(each.values())))
+
+
+def _read_settings(path: Path, encoding: str | None) -> dict[str, str]:
+    if not path.is_file():
+        return {}
+    parser = configparser.ConfigParser(
+        interpolation=None, strict=False, inline_comment_prefixes=(";", "#")
+    )
+    lines = read_text(path, MAX_SETTINGS_BYTES, encoding).splitlines()
+    try:
+        parser.read_file(line.strip() for line in lines)
+    except configparser.Error as error:
+        line = getattr(error, "lineno", None) or getattr(error, "errors", [(1,)])[0][0]
+        raise DataError(
+            f"{path}, line {line}: expected [Sequence] and then lines such as imWidth=1920, found "
+            f"{lines[line - 1].strip()!r}; correct it, or delete the file"
+        ) from None
+    return {key: value.strip("\"'") for name in parser for key, value in parser[name].items()}
+
+
+def _stated_size(settings: dict[str, str], folder: Path) -> tuple[int, int] | None:
+    height, width = settings.get("imheight"), settings.get("imwidth")
+    if not height or not width:
+        return None
+    if not all(re.fullmatch(r"[0-9]{1,8}(\.0*)?", side) for side in (height, width)):
+        raise DataError(
+            f"{folder / 'seqinfo.ini'}: expected imWidth and imHeight in pixels, found {width!r} "
+            f"and {height!r}; correct them, or delete the two lines"
+        )
+    size = int(float(height)), int(float(width))
+    return size if 0 < min(size) <= max(size) <= MAX_SIDE else None

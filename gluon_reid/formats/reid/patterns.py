@@ -1,0 +1,222 @@
+"""Reads identities, cameras, splits and tracklets from images' paths, by a template of them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from gluon_reid.core.errors import DataError
+from gluon_reid.core.files import IMAGE_SUFFIXES, list_images
+from gluon_reid.core.text import name_key
+from gluon_reid.datasets.reid import NO_CAMERA
+from gluon_reid.formats.common.splits import (
+    SPLIT_NAMES,
+    repeats_splits,
+    split_folders,
+    split_in,
+    standard_split,
+    subfolders,
+)
+from gluon_reid.formats.mot.frames import in_time
+from gluon_reid.formats.reid.cameras import camera_numbers
+from gluon_reid.formats.reid.records import JUNK, SPLITS, Record, Request
+
+MAX_WILDCARDS = 16
+
+_FIELDS = ("split", "identity", "camera", "tracklet")
+_TOKEN = re.compile(r"\{(\w*)(?::([^{}/]+))?\}|\*\*/|\*+|.", re.DOTALL)
+_NUMBER = r"(?:0*-0*1|[0-9]{1,18})(?![0-9])"  # MARS writes -1 as 00-1
+_ANY = {"split": "|".join([*SPLIT_NAMES, "train_all", "trainval"]), "tracklet": "[^/]*?"}
+_SUFFIXES = f"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})*"
+_FIXED = re.compile(r"([^{}*]|\{\w+:(?!d\})[^{}*]+\})+")  # no wildcard, and no open field
+_GLANCE = 20  # images
+
+
+def _regex(template: str, ending: str = "") -> re.Pattern[str]:
+    parts, seen = [], set()
+    for token in _TOKEN.finditer(template):
+        field, choices = token.groups()
+        if token[0] in "{}" or (field and field not in _FIELDS):
+            raise DataError(
+                f"pattern: expected the fields {{split}}, {{identity}}, {{camera}} and "
+                f"{{tracklet}}, found {token[0]!r} in {template!r}; write * for any other part"
+            )
+        if field is None:
+            is_wild = token[0].startswith("*")
+            wild = "(?:[^/]+/)*?" if token[0] == "**/" else "[^/]*?"
+            parts.append(wild if is_wild else re.escape(token[0]))
+        elif field in seen:
+            parts.append(f"(?P={field})")
+        else:
+            body = re.escape(choices or "").replace(r"\|", "|").replace(r"\*", "[^/]*?")
+            body = _NUMBER if choices == "d" else body or _ANY.get(field, "[^/]+?")
+            parts.append(f"(?P<{field}>{body})" if field else f"(?:{body})")
+            seen |= {field} - {""}
+    return re.compile("".join(parts) + ending, re.IGNORECASE)
+
+
+def checked_patterns(pattern: object) -> dict[str, str]:
+    """The value of `pattern=` as a template for each split. That of a lone template is ""."""
+    given = pattern if isinstance(pattern, Mapping) and pattern else {"": pattern}
+    templates = {}
+    for split, template in given.items():
+        if given is pattern and str(split).lower() not in SPLIT_NAMES:
+            raise DataError(f"pattern: expected train, val, query, gallery or test, not {split!r}")
+        if not isinstance(template, str) or "{identity" not in template:
+            raise DataError(
+                "pattern: expected a template with the field {identity}, such as "
+                f"'{{camera}}/{{identity}}/*', or a dict of one for each split, not {template!r}"
+            )
+        if template.count("*") + template.count("{") > MAX_WILDCARDS:
+            raise DataError(f"pattern: has over {MAX_WILDCARDS} fields and stars; join some")
+        template = name_key(template).replace("\\", "/").removeprefix("./")
+        templates[standard_split(split)] = template
+    for field in "{camera", "{tracklet":
+        if len({field in template for template in templates.values()}) > 1:
+            raise DataError(f"pattern: only some splits have {field}}}; give it to all or none")
+    return templates
+
+
+def start_folders(root: Path, templates: Mapping[str, str]) -> list[tuple[Path, str, str]]:
+    """Each folder that a template's first, fixed names lead to, with its split and the template."""
+    inside, found = cache(subfolders), []
+    for split, template in templates.items():
+        starts = {root: split}
+        for name in template.split("/")[:-1]:
+            if name == "{split}" and not split:
+                starts = {f: own for start in starts for f, own in split_folders(start).items()}
+            elif _FIXED.fullmatch(name):
+                fits = _regex(name).fullmatch
+                starts = {f: starts[s] for s in starts for f in inside(s) if fits(name_key(f.name))}
+            else:
+                break
+        found += [(folder, own, template) for folder, own in starts.items()]
+    return found
+
+
+def read_patterns(
+    root: Path, templates: Mapping[str, str], request: Request, example: str = ""
+) -> list[Record]:
+    """A record for each image, or for each tracklet.
+
+    Args:
+        root: The folder that the templates start from.
+        templates: One for each split.
+        request: Takes the errors of images that fit no template.
+        example: A name that fits, for those errors.
+    """
+    fields: list[tuple[str, str, str, dict[str, str]]] = []
+    strays: dict[str, str] = {}
+    for folder, split, template in _wanted(start_folders(root, templates), request):
+        fits = _regex(template, _SUFFIXES).fullmatch
+        base, above = f"{folder}/", "".join(f"{name}/" for name in folder.relative_to(root).parts)
+        for name in request.images(folder):
+            if match := fits(name_key(above + name)):
+                fields.append((base + name, split, template, match.groupdict()))
+            else:
+                strays[base + name] = template
+    for path in sorted(strays.keys() - {path for path, *_ in fields}):
+        such_as = f", such as {example}" if example else ""
+        request.unmatched(path, f"a path like {strays[path].replace('**/', '')}{such_as}")
+
+    cameras = camera_numbers(found.get("camera", "") for *_, found in fields)
+    records, tracklets = [], defaultdict(list)
+    for path, split, template, found in fields:
+        if cameras and found["camera"] not in cameras:
+            request.unmatched(path, f"a camera like the others ({min(cameras)!r})")
+            continue
+        identity = found["identity"]
+        if "{identity:d}" in template:
+            identity = numbered_identity(identity)
+        camera = cameras[found["camera"]] if cameras else NO_CAMERA
+        split = split or SPLIT_NAMES.get(
+            found.get("split", "").lower(), "train" * ("split" in found)
+        )
+        if "tracklet" in found:
+            inner, _, name = path.rpartition("/")
+            tracklets[inner, identity, camera, split, found["tracklet"]].append(name)
+        else:
+            records.append(Record(path, identity, camera, split))
+    for (inner, identity, camera, split, _), names in tracklets.items():
+        frames = tuple(sorted(names, key=in_time))
+        records.append(Record(f"{inner}/{frames[0]}", identity, camera, split, frames))
+    return records
+
+
+def numbered_identity(digits: str) -> str:
+    """One spelling of a number: "2" and "0002" are the same person."""
+    return JUNK if "-" in digits else f"{int(digits):04d}"
+
+
+def _wanted(
+    starts: list[tuple[Path, str, str]], request: Request
+) -> Iterator[tuple[Path, str, str]]:
+    """The folders to list. Names are numbered over all splits, but numbers need only their own."""
+    splits = {split for _, split, _ in starts}
+    for folder, split, template in starts:
+        is_numbered = "{identity:d}" in template and "{camera:d}" in template
+        if split == "test" and {"query", "gallery"} <= splits:
+            _count_left_out(folder, request)
+        elif split in request.splits or not (is_numbered and splits <= set(SPLITS)):
+            yield folder, split, template
+
+
+def _count_left_out(folder: Path, request: Request) -> None:
+    count = len(list_images(folder, recursive=True, every_name=True))
+    request.report.note(f"images in {folder.name} left out", folder, count)
+
+
+def report_outside(root: Path, request: Request) -> None:
+    """Report the images in `root` that lie in none of its folders of splits."""
+    splits = split_folders(root)
+    strays = [root / name for name in request.images(root, recursive=False)]
+    for folder in subfolders(root):
+        if folder not in splits and repeats_splits(folder):
+            _count_left_out(folder, request)
+        elif folder not in splits:
+            strays += [folder / name for name in request.images(folder)]
+    for path in strays:
+        request.unmatched(path, f"a path in train, val, query, gallery or test under {root}")
+
+
+def images_in(folder: Path) -> list[str]:
+    """The images in the folder itself, or none if it cannot be listed."""
+    with suppress(DataError):
+        return list_images(folder)
+    return []
+
+
+def some_images(folder: Path, depth: int = 3) -> list[str]:
+    """A few of the images below `folder`, as paths from it, found without listing them all."""
+    if names := images_in(folder):
+        return names[:: len(names) // _GLANCE + 1]
+    inner = subfolders(folder)[:_GLANCE] if depth else []
+    found = ([f"{each.name}/{name}" for name in some_images(each, depth - 1)] for each in inner)
+    return next(filter(None, found), [])
+
+
+def pattern_remedy(root: Path) -> str:
+    """Templates that fit the images below `root`, for an error's message."""
+    folders = [each for each in islice(subfolders(root), _GLANCE) if some_images(each)]
+    splits = {split: each for each in folders if (split := split_in(each.name)) in SPLIT_NAMES}
+    if len(splits) > 1:
+        each = {split: f"{f.name}/{_fitting(f)[0]}" for split, f in splits.items()}
+        flag = ",".join(f"{split}={template}" for split, template in each.items())
+        return f"pattern={each!r} (--pattern '{flag}')"
+    above = "".join(f"{folder.name}/" for folder in splits.values() if len(folders) == 1)
+    first, *others = (above + template for template in _fitting(root / above))
+    return f"pattern={first!r} (--pattern '{first}')" + "".join(f" or {t!r}" for t in others)
+
+
+def _fitting(folder: Path) -> list[str]:
+    *folders, name = "".join(some_images(folder)[:1]).split("/")
+    named = "{identity}" + next(
+        (f"{each}*" for each in name.rpartition(".")[0] if each in "_- "), ""
+    )
+    if len(folders) < 2:
+        return ["{identity}/*", f"{{camera}}/{named}"] if folders else [named]
+    above = "*/" * (len(folders) - 2)
+    return [above + "{camera}/{identity}/*", above + "{identity}/{tracklet}/*"]
