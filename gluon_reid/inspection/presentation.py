@@ -13,10 +13,10 @@ from gluon_reid.core.errors import DataError, complaint, printable
 from gluon_reid.core.files import PathLike
 from gluon_reid.core.overwriting import refuse_overwriting
 from gluon_reid.core.samples import LabelledSample, is_detection
+from gluon_reid.datasets.adapters import source_files
 from gluon_reid.datasets.detection import Shapes
 from gluon_reid.datasets.outlines import draw_masks
 from gluon_reid.formats.detection.dataset import stored_shapes
-from gluon_reid.formats.sources import source_files
 from gluon_reid.images.drawing import Tile, contact_sheet
 from gluon_reid.inspection.figures import has_boxes, has_classes, image_of
 from gluon_reid.inspection.survey import Inspection

@@ -1,8 +1,8 @@
 """Reading a pack as the kind of dataset that it was made from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
 from gluon_reid.core.public import public
+from gluon_reid.core.seeding import KeyArray
 from gluon_reid.datasets.base import Dataset, Delegate
 from gluon_reid.datasets.detection import DetectionDataset, Shapes
 from gluon_reid.datasets.image import ImageDataset
+from gluon_reid.datasets.loading import SampleColumns
 from gluon_reid.datasets.reid import ReidDataset
 from gluon_reid.formats.classes.image_folder import BareImages
 from gluon_reid.formats.common.mapped import MappedFile
@@ -22,12 +24,20 @@ from gluon_reid.images import ImageRefs, ImageStore, decode_image
 from gluon_reid.packing.header import COLUMN_PREFIX, DIGESTS, IMAGE_FIELDS, PATHS, damaged
 from gluon_reid.packing.reader import PackFile
 from gluon_reid.packing.structure import sample_builder
+from gluon_reid.transforms.engine.groups import Group
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    _Sample = typing_extensions.TypeVar("_Sample", default=Any)
+else:
+    _Sample = TypeVar("_Sample")
 
 Transform = Callable[..., Any] | None
 
 
 @public()
-class PackedDataset(Delegate):
+class PackedDataset(Delegate[_Sample]):
     """The samples that `pack` wrote, from a memory map that threads and processes share.
 
     A re-ID, detection or text set comes back with its sample type, columns, classes and fast path.
@@ -47,6 +57,7 @@ class PackedDataset(Delegate):
     Example::
 
         train = PackedDataset("market/train.arrow", transform=transforms.reid_train())
+        typed = PackedDataset[ReidSample]("market/train.arrow")  # for a type checker
     """
 
     def __init__(
@@ -155,10 +166,10 @@ class PackedImages(ImageStore):
         return PackedImages, (self._pack,)
 
 
-class _PlainSamples(Dataset):
+class _PlainSamples(Dataset[Any]):
     """Samples of any fields."""
 
-    suits_threads = _follows_columns = True
+    suits_threads = True
 
     def __init__(self, pack: PackFile, transform: Transform) -> None:
         super().__init__(transform)
@@ -177,14 +188,25 @@ class _PlainSamples(Dataset):
     def load(self, index: int) -> Any:
         return self._build([read(index) for read in self._readers])
 
+    def load_batch(self, keys: KeyArray) -> Iterator[Group]:
+        """Numbers and arrays of one shape take one gather for each field."""
+        fields = [self._pack[entry.name] for entry in self._pack.header.fields]
+        if self._pipeline or not all(each.field.is_numeric and not each.axes for each in fields):
+            return super().load_batch(keys)
+        columns = (each.take(keys.indices) for each in fields)
+        return iter([Group(SampleColumns(lambda *values: self._build(list(values)), *columns))])
+
     def describe(self, index: int) -> str:
         return f"{self._pack.path}#{index}"
 
+    def source_files(self) -> Iterable[PathLike]:
+        return [self._pack.path]
 
-class _ImageSamples(ImageDataset):
+
+class _ImageSamples(ImageDataset[Any]):
     """Tuples that start with an image, and so can take the fast path."""
 
-    suits_threads = _follows_columns = True
+    suits_threads = True
 
     def __init__(self, pack: PackFile, transform: Transform) -> None:
         super().__init__(PackedImages(pack), transform)
@@ -195,7 +217,7 @@ class _ImageSamples(ImageDataset):
         return self._build([image, *(values[index] for values in self._others)])
 
 
-def _open_plain(pack: PackFile, transform: Transform) -> Dataset:
+def _open_plain(pack: PackFile, transform: Transform) -> Dataset[Any]:
     header = pack.header
     starts_with_image = header.images and header.fields[0].name == header.image_field
     if starts_with_image and header.container not in ("dict", "list"):
@@ -206,7 +228,7 @@ def _open_plain(pack: PackFile, transform: Transform) -> Dataset:
     return _PlainSamples(pack, transform)
 
 
-def _open_reid(pack: PackFile, transform: Transform, ignore_cameras: bool) -> Dataset:
+def _open_reid(pack: PackFile, transform: Transform, ignore_cameras: bool) -> Dataset[Any]:
     attributes = pack.header.attributes
     tracklets, frames = COLUMN_PREFIX + "tracklets", COLUMN_PREFIX + "frame_numbers"
     return ReidDataset(
@@ -222,7 +244,7 @@ def _open_reid(pack: PackFile, transform: Transform, ignore_cameras: bool) -> Da
     )
 
 
-def _open_detection(pack: PackFile, transform: Transform) -> Dataset:
+def _open_detection(pack: PackFile, transform: Transform) -> Dataset[Any]:
     names = ("boxes", "labels", "ignore", COLUMN_PREFIX + "sizes")
     boxes, labels, ignore, sizes = (pack[name].whole() for name in names)
     outlines, keypoints = (
@@ -235,12 +257,12 @@ def _open_detection(pack: PackFile, transform: Transform) -> Dataset:
     return DetectionDataset(images, boxes, labels, ignore, sizes, classes, transform, shapes)
 
 
-def _open_text(pack: PackFile, transform: Transform) -> Dataset:
+def _open_text(pack: PackFile, transform: Transform) -> Dataset[Any]:
     texts, alphabet = pack[COLUMN_PREFIX + "texts"].whole(), pack.header.attributes.alphabet
     return TextDataset(PackedImages(pack), texts, alphabet or "", transform)
 
 
-_OPENERS: dict[str, Callable[..., Dataset]] = {
+_OPENERS: dict[str, Callable[..., Dataset[Any]]] = {
     "plain": _open_plain,
     "reid": _open_reid,
     "detection": _open_detection,

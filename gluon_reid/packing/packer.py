@@ -12,7 +12,7 @@ from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike, atomic_write, expand
 from gluon_reid.core.overwriting import refuse_other_kind, refuse_overwriting
 from gluon_reid.core.public import public
-from gluon_reid.formats.sources import source_files
+from gluon_reid.datasets.adapters import source_files
 from gluon_reid.packing.folders import has_pack_header, pack_splits
 from gluon_reid.packing.header import IMAGE_FIELDS, ImageMode
 from gluon_reid.packing.one_pass import rows_in_one_pass

@@ -12,18 +12,17 @@ import numpy as np
 from PIL import Image
 
 from gluon_reid.core.columns import Ragged, Strings
+from gluon_reid.core.declarations import inherits
 from gluon_reid.core.dtypes import Field, as_array, common_dtype
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.files import read_bytes
 from gluon_reid.core.samples import DetectionSample, ReidSample, TextSample, is_detection
 from gluon_reid.core.stored_paths import relative_paths
-from gluon_reid.datasets.base import Dataset
-from gluon_reid.datasets.keyed import follows_columns
+from gluon_reid.datasets.base import Dataset, follows_columns
 from gluon_reid.datasets.outlines import encode_masks
 from gluon_reid.datasets.reid import ReidDataset
 from gluon_reid.datasets.steps import pipeline_of, refuse_stranding_boxes
 from gluon_reid.images import decode_image
-from gluon_reid.images.limits import MAX_IMAGE_BYTES
+from gluon_reid.images.sources import LazyImage
 from gluon_reid.metrics.box_tables import areas_of
 from gluon_reid.packing.header import (
     COLUMN_PREFIX,
@@ -82,6 +81,8 @@ class Plan:
             follows_columns(dataset) and not dataset.is_transformed and hasattr(dataset, "images")
         )
         self._store: Any = dataset.images if pristine else None
+        # Its `load` may give a `LazyImage`, whose bytes are smaller than a PNG of the pixels.
+        self._loads_lazily = not pristine and _is_loaded_as_it_is(dataset)
         self._kind = self._typed_kind() if pristine and declared is None else "plain"
         self._declared = declared is not None
         self._columns = _columns_of(dataset, self._kind)
@@ -221,7 +222,13 @@ class Plan:
         if self._declared and self._kind == "plain":
             self.fields[name].check(image, where)
         if isinstance(image, str | os.PathLike):
-            image = read_bytes(image, MAX_IMAGE_BYTES)
+            image = LazyImage(image)
+        elif self._images == "encoded" and self._loads_lazily:
+            image = self._structure.split(self._dataset.load(index), where)[
+                list(values).index(name)
+            ]
+        if isinstance(image, LazyImage):
+            image = image.encoded()
         if isinstance(image, bytes):
             data, image = image, decode_image(image, where)
         elif not _is_rgb(image := as_array(image, where)):
@@ -262,6 +269,10 @@ class Plan:
         if isinstance(self._dataset, Dataset) and (path := self._dataset.describe(index)) != where:
             where += f" ({path})"
         return where if name is None else f"field {name!r}: {where}"
+
+
+def _is_loaded_as_it_is(dataset: Any) -> bool:
+    return inherits(dataset, Dataset.__getitem__) and not dataset.is_transformed
 
 
 def _is_rgb(image: Any) -> bool:

@@ -9,10 +9,11 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
 
 from gluon_reid.core.columns import Ragged, Strings, frozen, offsets_of
 from gluon_reid.core.errors import DataError, Report
@@ -177,7 +178,7 @@ class Column:
     ) -> None:
         self.type = column_type
         self.bounds = bounds  # the first sample of each chunk, then the count of all
-        self._file = file
+        self.file = file
         self._unchecked = dict(enumerate(checksums))  # by chunk
         self._words = file.numbers("<i8")
         self._firsts: list[int] = bounds.tolist()
@@ -188,25 +189,25 @@ class Column:
 
     def check(self, report: Report | None = None) -> None:
         """Compare each chunk with its checksum, unless that has been done."""
-        self._file.require_whole()
+        self.file.require_whole()
         for number, stated in list(self._unchecked.items()):
             with suppress(DataError):
                 if checksum(self.chunk(number)) == stated:
                     self._unchecked.pop(number, None)
                     continue
             first, end = self._firsts[number : number + 2]
-            where = f"{self._file.path}: field {self.type.name!r}, samples {first} to {end - 1}"
+            where = f"{self.file.path}: field {self.type.name!r}, samples {first} to {end - 1}"
             (report or Report()).error(where, damage_message(_MISMATCH))
 
     def damaged(self, index: int, finding: str) -> DataError:
-        return damaged(f"{self._file.path}: field {self.type.name!r}, sample {index}", finding)
+        return damaged(f"{self.file.path}: field {self.type.name!r}, sample {index}", finding)
 
     def _locate(self, number: int, chunk: pa.Array, base: int) -> _Place:
         first, rows = self._firsts[number], self._firsts[number + 1] - self._firsts[number]
 
         def span(buffer: pa.Buffer | None, least: int) -> tuple[int, int]:
             start, size = (buffer.address - base, buffer.size) if buffer else (0, 0)
-            if size < least or start % 8 or not 0 <= start <= len(self._file.data) - size:
+            if size < least or start % 8 or not 0 <= start <= len(self.file.data) - size:
                 raise self.damaged(first, "its chunk is short, or was compressed by another tool")
             return start, start + size
 
@@ -217,7 +218,7 @@ class Column:
 
     def __getitem__(self, index: int) -> np.ndarray:
         """One sample's items: a flat, read-only view of the file."""
-        self._file.require_whole()
+        self.file.require_whole()
         chunk = bisect_right(self._firsts, index) - 1
         place, row = self._places[chunk], index - self._firsts[chunk]
         first, last = row, row + 1
@@ -227,11 +228,11 @@ class Column:
         start, end = place.values + first * size, place.values + last * size
         if not place.values <= start <= end <= place.end:
             raise self.damaged(index, "its offsets point outside its chunk")
-        return self._file.data[start:end].view(self.type.item)
+        return self.file.data[start:end].view(self.type.item)
 
     def spans(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where the bytes of several samples start and end in the file."""
-        self._file.require_whole()
+        self.file.require_whole()
         chunks = np.searchsorted(self.bounds, indices, side="right") - 1
         offsets, values, ends = self._table[chunks].T
         rows, size = indices - self.bounds[chunks], self.type.item.itemsize
@@ -247,11 +248,11 @@ class Column:
     def numbers(self, indices: np.ndarray) -> np.ndarray:
         """The values of several samples, in a column that holds one number for each."""
         starts, _ = self.spans(indices)
-        return self._file.numbers(self.type.item)[starts // self.type.item.itemsize]
+        return self.file.numbers(self.type.item)[starts // self.type.item.itemsize]
 
     def chunk(self, number: int) -> list[np.ndarray]:
         """A chunk's offsets, if the column has any, and its items."""
-        self._file.require_whole()
+        self.file.require_whole()
         place, first = self._places[number], self._firsts[number]
         count = self._firsts[number + 1] - first
         size, parts = self.type.item.itemsize, []
@@ -261,7 +262,7 @@ class Column:
             falling = (offsets[1:] < offsets[:-1]).any()
             if offsets[0] or falling or place.values + count * size > place.end:
                 raise self.damaged(first, "the offsets of its chunk are out of order")
-        return [*parts, self._file.data[place.values :][: count * size].view(self.type.item)]
+        return [*parts, self.file.data[place.values :][: count * size].view(self.type.item)]
 
     def whole(self) -> tuple[np.ndarray, np.ndarray]:
         """A checked copy of all items, and for runs the count of each sample's."""
@@ -295,6 +296,15 @@ class Values:
         if absurd or math.prod(shape) != len(items):
             raise self.column.damaged(index, f"{len(items)} values cannot have the shape {shape}")
         return items.reshape(shape).copy()
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """The values of several samples, in a numeric field of one shape."""
+        shape, item = cast("tuple[int, ...]", self.field.shape), self.column.type.item
+        starts, ends = self.column.spans(indices)
+        if (wrong := ends - starts != math.prod(shape) * item.itemsize).any():
+            raise self.column.damaged(indices[wrong.argmax()], "its values do not fill its shape")
+        windows = sliding_window_view(self.column.file.numbers(item), math.prod(shape))
+        return windows[starts // item.itemsize].reshape(len(indices), *shape)
 
     def whole(self, prefix: str = "") -> Any:
         """Every sample's value, as `Strings`, an array, or `Ragged` if the first axis varies."""

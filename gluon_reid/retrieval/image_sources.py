@@ -9,10 +9,12 @@ from PIL import Image
 
 from gluon_reid.core.columns import Strings
 from gluon_reid.core.errors import DataError, Report
-from gluon_reid.core.files import IMAGE_SUFFIXES, expand
+from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, expand
+from gluon_reid.datasets.adapters import source_files
 from gluon_reid.datasets.base import Dataset
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.joined_images import join_images
+from gluon_reid.datasets.loading import decoded
 from gluon_reid.formats.format import Evidence, Format, Source
 from gluon_reid.images import ImageFiles, ImageStore
 from gluon_reid.models.crops import is_path, rgb_pixels
@@ -35,13 +37,16 @@ class SampleImages(ImageStore):
     def image(self, index: int) -> Any:
         """The sample's image as the dataset gives it: for ours, before any transform."""
         loads = isinstance(self.samples, Dataset) and type(self.samples).load is not Dataset.load
-        return _image_in(self.samples.load(index) if loads else self.samples[index])
+        return decoded(_image_in(self.samples.load(index) if loads else self.samples[index]))
 
     def read(self, index: int) -> np.ndarray:
         return np.array(rgb_pixels(self.image(index), self.name(index)))
 
+    def source_files(self) -> Iterable[PathLike]:
+        return source_files(self.samples)
 
-class _AnyImages(ImageDataset):
+
+class _AnyImages(ImageDataset[np.ndarray]):
     def __init__(self, samples: Any) -> None:
         super().__init__(SampleImages(samples))
         self.pids, self.cameras = (_column(samples, name) for name in ("pids", "cameras"))
@@ -75,7 +80,7 @@ def open_images(images: Any, kind: str | None = None, **options: Any) -> Any:
         return images
     if isinstance(images, list | tuple | Strings) and all(is_path(_image_in(s)) for s in images):
         return ImageDataset(ImageFiles(Strings(str(expand(_image_in(s))) for s in images)))
-    first = _image_in(images[0])
+    first = decoded(_image_in(images[0]))
     if not (is_path(first) or hasattr(first, "shape") or isinstance(first, Image.Image)):
         raise DataError(f"{_EXPECTED}, found {type(images).__name__} of {type(first).__name__}")
     return _AnyImages(images)

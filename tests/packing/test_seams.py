@@ -8,7 +8,9 @@ import pytest
 import gluon_reid as gr
 from gluon_reid.backend import to_numpy
 from gluon_reid.cli.main import main
+from gluon_reid.images.sources import LazyImage
 from tests.images.helpers import encode, picture
+from tests.packing.sets import assert_same, batches
 
 
 @pytest.fixture
@@ -47,6 +49,28 @@ def test_a_users_ragged_column_is_kept(tmp_path):
 
     packed = gr.PackedDataset(gr.pack(Own(), tmp_path / "own.arrow"))
     assert [packed.boxes[i].tolist() for i in range(3)] == [rows.tolist() for rows in Own.boxes]
+
+
+def test_a_lazy_image_keeps_its_file_s_bytes(photos, tmp_path):
+    class Own(gr.Dataset):
+        def __len__(self):
+            return 3
+
+        def load(self, index):
+            return LazyImage(photos / f"{index}.jpg"), index
+
+    packed = gr.PackedDataset(gr.pack(Own(), tmp_path / "own.arrow", images="encoded"))
+    assert packed.images.encoded(1) == (photos / "1.jpg").read_bytes()
+
+
+@pytest.mark.usefixtures("small_chunks")
+def test_a_batch_of_plain_arrays_equals_its_samples(tmp_path):
+    rows = [(np.full((2, 3), n, "float16"), n, n % 2 == 0, np.zeros((0, 2))) for n in range(7)]
+    packed = gr.PackedDataset(gr.pack(rows, tmp_path / "rows.arrow"))
+    options = {"batch_sampler": [[6, 0, 3], [1]], "arrays": "numpy"}
+    assert_same(
+        batches(gr.DataLoader(packed, **options)), batches(gr.DataLoader([*packed], **options))
+    )
 
 
 def test_packs_honour_or_refuse_each_reid_option(tmp_path):
