@@ -35,15 +35,17 @@ def relative_paths(paths: Iterable[str], file: PathLike) -> tuple[str, Strings]:
 
     Where there is none, the first is empty, and each path keeps only its last folders' names.
     """
-    column = path_column(list(paths))
-    if os.path.isabs(column.prefix):
-        if folder := relative_path(column.prefix, file):
-            return folder, Strings(column.encoded)
-        if (shared := Path(column.prefix)) not in _private_folders():
-            return "", Strings(column.encoded, os.path.join(shared.name, ""))
-    elif column.prefix or not any(map(os.path.isabs, column)):
+    column, private = path_column(list(paths)), _private_folders()
+    if not os.path.isabs(column.prefix or max(column, key=os.path.isabs, default="")):
         return "", column
-    private = _private_folders()
+    shared = Path(column.prefix)
+    below = tuple(os.path.join(f, "") for f in (*private, Path.cwd()) if shared in f.parents)
+    is_private = below and any(os.path.normpath(path).startswith(below) for path in column)
+    if column.prefix and not is_private:
+        if folder := relative_path(shared, file):
+            return folder, Strings(column.encoded)
+        if shared not in private:
+            return "", Strings(column.encoded, os.path.join(shared.name, ""))
     return "", Strings(
         os.path.join("" if path.parent in private else path.parent.name, path.name)
         for path in map(Path, column)

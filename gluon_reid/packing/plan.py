@@ -82,7 +82,8 @@ class Plan:
         )
         self._store: Any = dataset.images if pristine else None
         # Its `load` may give a `LazyImage`, whose bytes are smaller than a PNG of the pixels.
-        self._loads_lazily = not pristine and _is_loaded_as_it_is(dataset)
+        is_raw = inherits(dataset, Dataset.__getitem__) and not dataset.is_transformed
+        self._loads_lazily = is_raw and not pristine and images == "encoded"
         self._kind = self._typed_kind() if pristine and declared is None else "plain"
         self._declared = declared is not None
         self._columns = _columns_of(dataset, self._kind)
@@ -223,10 +224,6 @@ class Plan:
             self.fields[name].check(image, where)
         if isinstance(image, str | os.PathLike):
             image = LazyImage(image)
-        elif self._images == "encoded" and self._loads_lazily:
-            image = self._structure.split(self._dataset.load(index), where)[
-                list(values).index(name)
-            ]
         if isinstance(image, LazyImage):
             image = image.encoded()
         if isinstance(image, bytes):
@@ -254,7 +251,7 @@ class Plan:
 
     def _sample(self, index: int) -> Any:
         try:
-            return self._dataset[index]
+            return self._dataset.load(index) if self._loads_lazily else self._dataset[index]
         except DataError:
             raise
         except Exception as error:
@@ -269,10 +266,6 @@ class Plan:
         if isinstance(self._dataset, Dataset) and (path := self._dataset.describe(index)) != where:
             where += f" ({path})"
         return where if name is None else f"field {name!r}: {where}"
-
-
-def _is_loaded_as_it_is(dataset: Any) -> bool:
-    return inherits(dataset, Dataset.__getitem__) and not dataset.is_transformed
 
 
 def _is_rgb(image: Any) -> bool:
