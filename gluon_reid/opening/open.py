@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
@@ -14,10 +14,12 @@ from gluon_reid.core.public import public
 from gluon_reid.formats.format import ENCODING, Evidence, Format, Source, Splits
 from gluon_reid.formats.reid import dataset as reid
 from gluon_reid.formats.reid.pairs import from_pairs
-from gluon_reid.formats.reid.records import ReidOptions
+from gluon_reid.formats.reid.records import ReidKeywords, ReidOptions
 from gluon_reid.opening.table import FORMATS, choose_format, recognise, require_known
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from gluon_reid.datasets.detection import DetectionDataset
     from gluon_reid.formats.classes.dataset import LabelledImages
     from gluon_reid.formats.text.dataset import TextImages
@@ -90,7 +92,7 @@ def open_reid(
     *,
     kind: str | None = None,
     report: Report | None = None,
-    **options: Any,
+    **options: Unpack[ReidKeywords],
 ) -> reid.ReidFiles:
     """Open one split of a re-ID set: a folder in any layout, a manifest, or their packs.
 
@@ -128,7 +130,7 @@ def open_reid(
     return cast("reid.ReidFiles", packed)  # it has the attributes of the set that was packed
 
 
-def _kind_for_reid(root: Path, options: dict[str, Any]) -> str:
+def _kind_for_reid(root: Path, options: Mapping[str, Any]) -> str:
     source = Source(root, options.get("encoding"), options)
     for name in ("pack", "reid"):  # these two need no listing of every file
         if FORMATS[name].recognise(source) is Evidence.MARKED:
