@@ -21,7 +21,7 @@ def source_files(*datasets: Any) -> Iterator[PathLike]:
         if isinstance(part, ImageFiles):
             yield from part.paths
         elif isinstance(part, VideoFrames):
-            yield from part.files()
+            yield from part.source_files()
 
 
 def mapped_files(*datasets: Any) -> list[Path]:

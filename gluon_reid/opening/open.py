@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from gluon_reid import packing
 from gluon_reid.core.errors import DataError, Report
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from gluon_reid.datasets.detection import DetectionDataset
+    from gluon_reid.datasets.reid import ReidDataset
     from gluon_reid.formats.classes.dataset import LabelledImages
     from gluon_reid.formats.text.dataset import TextImages
 
@@ -84,6 +85,24 @@ def open_as(entry: Format, path: PathLike, report: Report, options: dict[str, An
     return splits
 
 
+@overload
+def open_reid(
+    root: PathLike,
+    split: str = "train",
+    transform: Callable[..., Any] | None = None,
+    *,
+    kind: str | None = None,
+    report: Report | None = None,
+    **options: Unpack[ReidKeywords],
+) -> reid.ReidFiles: ...
+@overload
+def open_reid(
+    root: Iterable[Sequence[Any]],
+    split: str = "train",
+    transform: Callable[..., Any] | None = None,
+    *,
+    ignore_cameras: bool = False,
+) -> ReidDataset: ...
 @public()
 def open_reid(
     root: PathLike | Iterable[Sequence[Any]],
@@ -92,8 +111,8 @@ def open_reid(
     *,
     kind: str | None = None,
     report: Report | None = None,
-    **options: Unpack[ReidKeywords],
-) -> reid.ReidFiles:
+    **options: Any,
+) -> Any:
     """Open one split of a re-ID set: a folder in any layout, a manifest, or their packs.
 
     Args:
@@ -126,13 +145,12 @@ def open_reid(
                 f"{expand(root)}: packs keep the {name} that they were written with; leave that "
                 "option out, or give the set that they were packed from"
             )
-    packed = packing.open_packed_reid(root, split, transform, chosen.ignore_cameras)
-    return cast("reid.ReidFiles", packed)  # it has the attributes of the set that was packed
+    return packing.open_packed_reid(root, split, transform, chosen.ignore_cameras)
 
 
 def _kind_for_reid(root: Path, options: Mapping[str, Any]) -> str:
     source = Source(root, options.get("encoding"), options)
-    for name in ("pack", "reid"):  # these two need no listing of every file
+    for name in ("pack", "reid"):  # the usual ones, which spare a look at the others
         if FORMATS[name].recognise(source) is Evidence.MARKED:
             return name
     names = [each.name for each in recognise(root, {"encoding": source.encoding})]

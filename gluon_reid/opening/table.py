@@ -70,7 +70,8 @@ def recognise(path: PathLike, options: Mapping[str, Any]) -> list[Format]:
     if not os.path.exists(path := expand(path)):
         raise DataError(f"{path}: there is no such folder or file; check the path")
     source = Source(path, options.get(ENCODING.name), options)
-    marked, fitting = [], []
+    marked: list[Format] = []
+    fitting = []
     for each in FORMATS.values():
         # One set may hold its boxes in two formats, and only the user knows which is up to date.
         is_rival = bool(marked and marked[0].write and each.write)

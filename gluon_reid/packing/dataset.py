@@ -83,7 +83,7 @@ class PackedDataset(Delegate[_Sample]):
         super().__init__(opener(self._pack, self._given_transform))
         names = (entry.name for entry in self._pack.header.columns if entry.name != DIGESTS)
         stored = (name.removeprefix(COLUMN_PREFIX) for name in names)
-        self._other_columns = {name: None for name in stored if name not in self.columns}
+        self._other_columns: dict[str, Any] = {n: None for n in stored if n not in self.columns}
         self.columns = (*self.columns, *self._other_columns)
 
     def __getattr__(self, name: str) -> Any:
@@ -94,8 +94,8 @@ class PackedDataset(Delegate[_Sample]):
                     read = self._pack.source_paths if name == "paths" else column.whole
                     self._other_columns[name] = read()
                 return self._other_columns[name]
-            if name == "has_cameras" and self.kind == "reid":
-                return self._inner.has_cameras
+            if name == "has_cameras" and self._ignore_cameras and self.kind == "reid":
+                return False
             if (value := getattr(self._pack.header.attributes, name, None)) is not None:
                 return value
         return super().__getattr__(name)

@@ -79,6 +79,8 @@ class Attributes(msgspec.Struct, frozen=True, omit_defaults=True):
     layout: str | None = None
     num_classes: int | None = None
     has_cameras: bool | None = None
+    is_drawn: bool | None = None
+    shares_identities: bool | None = None
     identity_names: dict[int, str] | None = None
     classes: tuple[str, ...] | None = None
     category_ids: tuple[int | str, ...] | None = None
