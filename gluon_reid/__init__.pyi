@@ -17,12 +17,14 @@ from .core.samples import LabelledSample as LabelledSample
 from .core.samples import MaskKeypointSample as MaskKeypointSample
 from .core.samples import MaskSample as MaskSample
 from .core.samples import ReidSample as ReidSample
+from .core.samples import SegmentationSample as SegmentationSample
 from .core.samples import TextSample as TextSample
 from .core.threads import use_threads as use_threads
 from .datasets.base import Dataset as Dataset
 from .datasets.clips import Clips as Clips
 from .datasets.detection_joining import join_detection as join_detection
 from .datasets.gluoncv_view import GluonCVView as GluonCVView
+from .datasets.image import ImageList as ImageList
 from .distributed.ray_bridge import from_ray as from_ray
 from .distributed.ray_bridge import to_ray as to_ray
 from .distributed.ray_embedding import embed_on_ray as embed_on_ray
@@ -30,9 +32,7 @@ from .distributed.ray_session import ray_session as ray_session
 from .formats.caffe.dataset import CaffeLmdbDataset as CaffeLmdbDataset
 from .formats.classes.dataset import ClassFolders as ClassFolders
 from .formats.classes.image_folder import ImageFolder as ImageFolder
-from .formats.detection.files import CocoDetection as CocoDetection
-from .formats.detection.files import VocDetection as VocDetection
-from .formats.detection.files import YoloDetection as YoloDetection
+from .formats.coco.dataset import CocoDetection as CocoDetection
 from .formats.mot.dataset import MotDetection as MotDetection
 from .formats.recordio.dataset import RecordIODataset as RecordIODataset
 from .formats.reid.dataset import Market1501 as Market1501
@@ -41,7 +41,10 @@ from .formats.reid.synthetic import make_synthetic_market as make_synthetic_mark
 from .formats.shards.dataset import open_shards as open_shards
 from .formats.text.dataset import TextImages as TextImages
 from .formats.text.synthetic import make_synthetic_words as make_synthetic_words
+from .formats.voc.dataset import VocDetection as VocDetection
+from .formats.yolo.dataset import YoloDetection as YoloDetection
 from .images import read_image as read_image
+from .images.sources import LazyImage as LazyImage
 from .inspection import check_dataset as check_dataset
 from .inspection import inspect_path as inspect_path
 from .loader import DataLoader as DataLoader

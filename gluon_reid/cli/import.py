@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", help="the checkpoint to write, such as model.safetensors")
     for side in ("--height", "--width"):
         parser.add_argument(side, type=int, metavar="PIXELS", help="if not its makers' usual size")
-    parser.add_argument("--pooling", choices=["average", "gem"], help="of fast-reid's weights")
+    parser.add_argument("--model-pooling", choices=["average", "gem"], help="for fast-reid's files")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     if out.is_dir():
         raise DataError(f"{out}: is a folder; name the file, such as {out / 'model.safetensors'}")
     refuse_other_kind(out, "an imported model", is_imported)
-    model = load_model(source, height=args.height, width=args.width, pooling=args.pooling)
+    model = load_model(source, height=args.height, width=args.width, pooling=args.model_pooling)
     assert isinstance(model, TrainedModel)
     save_imported(model, out)
     print(

@@ -43,6 +43,7 @@ class Model:
     std: Levels
     config: Config | None = None  # that of the run which trained it
     source: Path | None = None  # the file that it was loaded from
+    trained_on: np.ndarray = np.empty(0, np.int64)  # the sorted digests of its training images
 
     def __init__(
         self,
@@ -96,22 +97,32 @@ class Model:
         return transforms.Compose([resize, self._normalize])
 
     def encode(
-        self, images: Any, boxes: Any = None, *, flip: bool = False, batch_size: int = 64
+        self,
+        images: Any,
+        boxes: Any = None,
+        *,
+        flip: bool = False,
+        batch_size: int = 64,
     ) -> np.ndarray:
-        """Float32 features, a row for each image or box, as the network gives them.
-
-        `images` is a list of RGB uint8 arrays or paths. With `boxes` (x1, y1, x2, y2 in pixels) it
-        is one frame, to which they are clipped. `flip` averages with the mirror image.
+        """Compute float32 features, a row for each image or box, as the network gives them.
 
         For a block that `load_model` has put on the CPU, the first call makes a quicker copy of it.
+
+        Args:
+            images: A list of RGB uint8 arrays or paths.
+            boxes: Corners (x1, y1, x2, y2) in pixels. `images` is then one frame, to which they
+                are clipped.
+            flip: Average with the features of the mirror image.
+            batch_size: How many images the network gets at once.
 
         Example::
 
             model.encode(["a.jpg", crop])
             model.encode(frame, boxes=[[310, 80, 390, 300]])
         """
-        batches = self.batches(images, boxes, batch_size=batch_size, arrays=self._encoder.arrays)
-        rows = [self._encoder(batch, flip) for batch in batches]
+        runner = self.inference_runner
+        batches = self.batches(images, boxes, batch_size=batch_size, arrays=runner.arrays)
+        rows = [runner(batch, flip) for batch in batches]
         return np.concatenate(rows) if rows else np.empty((0, self.dimensions), np.float32)
 
     def batches(
@@ -155,7 +166,8 @@ class Model:
         )
 
     @cached_property
-    def _encoder(self) -> Runner:
+    def inference_runner(self) -> Runner:
+        """The quickest runner with the same features, which `encode` and `embed` use."""
         # A block of one's own may still be learning, and a copy would not follow it.
         if self.source is None or not isinstance(self.runner, GluonRunner):
             return self.runner

@@ -15,7 +15,7 @@ from gluon_reid.core.errors import DataError, import_extra, raise_if_exhausted
 from gluon_reid.core.threads import available_cores
 from gluon_reid.models.model import Levels, Model
 from gluon_reid.models.onnx_graphs import expected_normalisation
-from gluon_reid.models.tensor_files import HeldOut
+from gluon_reid.models.tensor_files import TRAINED_ON, HeldOut, digests_from_text
 
 RECORD_KEY, RECORD_VERSION = "preprocessing", 1
 
@@ -163,7 +163,8 @@ def load_onnx(
 ) -> Model:
     """The model in an ONNX file, with the preprocessing that is given, recorded or evident."""
     network = OnnxNetwork(path, context, output=output or "")
-    record = _record(network.session.get_modelmeta().custom_metadata_map, path)
+    metadata = network.session.get_modelmeta().custom_metadata_map
+    record = _record(metadata, path)
     size = {}
     for name, given, fixed in zip(("height", "width"), (height, width), network.size, strict=True):
         size[name] = given or fixed or getattr(record, name, None)
@@ -191,6 +192,7 @@ def load_onnx(
             digest.update(file.read_bytes())
         model.identity = digest.hexdigest()[:16]
     model.source, model.held_out = path, dict(record.held_out) if record else {}
+    model.trained_on = digests_from_text(metadata.get(TRAINED_ON, ""), path)
     return model
 
 

@@ -12,7 +12,13 @@ from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.overwriting import refuse_overwriting
 from gluon_reid.models import graphs
 from gluon_reid.models.model import Levels, Model
-from gluon_reid.models.tensor_files import BLOCK_FORMAT, HeldOut, TensorFile, write_tensors
+from gluon_reid.models.tensor_files import (
+    BLOCK_FORMAT,
+    TRAINED_ON,
+    HeldOut,
+    TensorFile,
+    write_tensors,
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ def save_block(model: Model, path: PathLike) -> Path:
     header = _Header(
         graph, model.height, model.width, model.mean, model.std, model.identity, held_out
     )
-    write_tensors(target, BLOCK_FORMAT, weights, header)
+    write_tensors(target, BLOCK_FORMAT, weights | {TRAINED_ON: model.trained_on}, header)
     return target
 
 
@@ -51,11 +57,14 @@ def load_block(
 ) -> Model:
     with TensorFile(path) as file:
         header = file.header(BLOCK_FORMAT, _Header)
-        weights = {name: file.stored(name, BLOCK_FORMAT.remedy) for name in file.names}
+        names = file.names - {TRAINED_ON}
+        weights = {name: file.stored(name, BLOCK_FORMAT.remedy) for name in names}
+        trained_on = file.trained_on()
     block = graphs.build_block(header.graph, weights, contexts, path)
     height, width = height or header.height, width or header.width
     model = Model(block, height=height, width=width, mean=header.mean, std=header.std)
     model.source, model.held_out, model.identity = path, dict(header.held_out), header.identity
+    model.trained_on = trained_on
     if (height, width) != (header.height, header.width):
         model.identity = f"{header.identity}-{height}x{width}"
         try:

@@ -41,7 +41,7 @@ CHECKPOINT_FORMAT = Format("gluon_reid", 3, "a checkpoint", _ANOTHER_COPY)
 EMBEDDINGS_FORMAT = Format(
     "embeddings", 3, "an embeddings file", "write it again with `gluon-reid embed`"
 )
-BLOCK_FORMAT = Format("block", 1, "a saved block", _ANOTHER_COPY)
+BLOCK_FORMAT = Format("block", 2, "a saved block", _ANOTHER_COPY)
 
 
 class HeldOut(TypedDict, total=False):

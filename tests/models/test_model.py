@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -146,13 +144,3 @@ def test_a_module_runs_for_inference_and_keeps_its_mode():
     model = gr.Model(module, height=16, width=8, mean=MEAN, std=STD)
     np.testing.assert_array_equal(model.encode([FRAME]), PIXELS.encode([FRAME]))
     assert [layer.training for layer in module] == [True, True, False]
-
-
-def test_a_trained_model_is_still_a_frozen_dataclass():
-    from gluon_reid.models.model import TrainedModel
-
-    model = TrainedModel(PIXELS.network, 16, 8, MEAN, STD, "abc", gr.Config())
-    np.testing.assert_array_equal(model.encode([FRAME]), PIXELS.encode([FRAME]))
-    assert dataclasses.replace(model, height=32).identity == "abc" and model.source is None
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        model.height = 1

@@ -70,7 +70,7 @@ def test_weights_load_by_pytorch_names_from_a_file_or_the_hub(source, tmp_path, 
         found = build(seed=5, weights=weights).network(IMAGES).asnumpy()
         np.testing.assert_array_equal(found, model.network(IMAGES).asnumpy())
     with pytest.raises(gr.DataError, match=r"cannot fetch .* 'timm/other' .* give its path"):
-        pretrained.read_pretrained("timm/other", "resnet18", {})
+        build(weights="timm/other")
 
 
 def test_rescaling_shrinks_the_weights_and_keeps_the_function(source, tmp_path):
@@ -108,7 +108,8 @@ def test_weights_of_another_network_are_refused(change, message, tmp_path):
     arrays = {"fc.bias": np.zeros(1), "layer1.0.conv1.weight": np.zeros(2), **change}
     path = saved({k: v for k, v in arrays.items() if v is not None}, tmp_path / "w.safetensors")
     with pytest.raises(gr.DataError, match=f"w.safetensors: .*{message}"):
-        pretrained.read_pretrained(path, "resnet18", {"layer1.0.conv1.weight": (2,)})
+        shapes = {"layer1.0.conv1.weight": (2,)}
+        pretrained.first_weights(ModelConfig("resnet18", str(path)), shapes, list(shapes))
 
 
 def test_pickles_and_missing_files_are_refused(tmp_path):

@@ -55,6 +55,13 @@ def test_version_1_stays_readable():
     np.testing.assert_allclose(model.encode(IMAGES)[0], [0.0006194, 0.004562, 0.001265], rtol=1e-3)
 
 
+def test_version_2_remembers_the_training_images(tmp_path):
+    stored = gr.load_model(STORED.with_name("block2.safetensors"))
+    again = gr.load_model(stored.save(tmp_path / "copy.safetensors"))
+    assert stored.trained_on.tolist() == again.trained_on.tolist() == [-5, 7]
+    np.testing.assert_array_equal(stored.encode(IMAGES), gr.load_model(STORED).encode(IMAGES))
+
+
 def test_another_size_is_another_model_or_an_error(tmp_path):
     path = own_model(nn.GlobalAvgPool2D()).save(tmp_path / "pool")
     assert gr.load_model(path, height=16).identity != gr.load_model(path).identity

@@ -41,8 +41,9 @@ def load_published(
         raise DataError(
             f"{path}: fast-reid's weights do not record their {', '.join(unknown)}; keep the "
             "makers' name for the file, put its run's config.yaml beside it, or give height=, "
-            "width= and pooling= (--height, --width, --pooling): 256, 128 and average for BoT; "
-            "256, 128 and gem for AGW; 384, 128 and gem for SBS; 256, 256 and gem for vehicles"
+            "width= and pooling= (--height, --width, --model-pooling): 256, 128 and average for "
+            "BoT; 256, 128 and gem for AGW; 384, 128 and gem for SBS; 256, 256 and gem for "
+            "vehicles"
         )
     config = config_from_dict({"model": layout}, str(path))
     config = replace(config, model=replace(config.model, weights=None))
