@@ -2,27 +2,27 @@
 
 import argparse
 
-from gluon_reid.cli.source_options import add_encoding_option
+from gluon_reid.cli.source_options import add_source_options, source_options
 from gluon_reid.core.errors import printable
-
-_FORMAT_OPTIONS = ("images", "masks", "keypoints")
+from gluon_reid.opening.table import FORMATS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    writable = sorted(name for name, each in FORMATS.items() if each.write)
     add("source", help="a detection set's folder, or its JSON, data.yaml, pack or .rec file")
     add("output", help="a new or empty folder, outside the source")
-    add("--to", required=True, type=str.lower, choices=["coco", "yolo", "voc"])
+    add("--to", required=True, type=str.lower, choices=writable)
     add("--split", help="convert this split alone")
     add("--classes", metavar="FILE", help="the classes in the order wanted, one on each line")
     add("--rename", metavar="OLD=NEW", type=_pair, action="append", help="may be repeated")
-    add("--drop-ignored", action="store_true", help="leave out crowd and difficult boxes")
-    for name in "masks", "keypoints":
-        add(f"--{name}", action=argparse.BooleanOptionalAction, help="coco, yolo: carry them too")
+    add(
+        "--drop-ignored",
+        action=argparse.BooleanOptionalAction,
+        help="leave out crowd and difficult boxes (default: only if the format cannot flag them)",
+    )
     add("--link", action="store_true", help="link to the images instead of copying them")
-    add("--kind", "--from", help="coco, voc, yolo, pack or recordio (default: recognise it)")
-    add("--images", metavar="FOLDER", help="coco: the folder of the source's images")
-    add_encoding_option(add)
+    add_source_options(parser, kinds=[*writable, "mot", "pack", "recordio"])
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,9 +43,7 @@ def run(args: argparse.Namespace) -> int:
         rename=dict(args.rename or ()),
         drop_ignored=args.drop_ignored,
         link=args.link,
-        kind=args.kind,
-        encoding=args.encoding,
-        **{name: vars(args)[name] for name in _FORMAT_OPTIONS if vars(args)[name] is not None},
+        **source_options(args),
     )
     lines = [f"{done.path} ({args.to}), classes: {len(done.classes):,}"]
     for name, counts in done.splits.items():

@@ -7,23 +7,33 @@ import numpy as np
 
 from gluon_reid.core.columns import Ragged, offsets_of
 from gluon_reid.core.errors import DataError, Report, shown
+from gluon_reid.core.public import public
+from gluon_reid.core.spelling import refuse_alike
 from gluon_reid.core.text import name_key
+from gluon_reid.datasets.base import follows_columns
 from gluon_reid.datasets.detection import DetectionDataset, Shapes, given_classes, held_shapes
 from gluon_reid.datasets.joined_images import join_images
-from gluon_reid.datasets.keyed import follows_columns
 
 
+@public()
 def join_detection(
     datasets: Iterable[Any],
     transform: Callable[..., Any] | None = None,
     *,
     classes: Sequence[str] | None = None,
     rename: Mapping[str, str] | None = None,
-) -> DetectionDataset:
+    exact_names: bool = False,
+) -> DetectionDataset[Any]:
     """One detection set from several, of any formats: files, packs or views of them.
 
-    Classes of one name become one class, in the order in which they are first met. `rename` changes
-    names before that, and `classes` fixes the order. `transform` replaces the sets' own.
+    Classes of one name become one class, in the order in which they are first met.
+
+    Args:
+        datasets: The sets. Either all have masks or none has, and likewise keypoints.
+        transform: Replaces the sets' own.
+        classes: The names in the order wanted.
+        rename: New names for classes, applied before they are matched.
+        exact_names: Classes that differ only in case or leading zeros are different.
 
     Example::
 
@@ -41,9 +51,9 @@ def join_detection(
                 "pass it as join_detection(datasets, transform=...)"
             )
     report = Report()
-    names, labels = match_classes(parts, classes, rename or {}, report)
+    names, labels = match_classes(parts, classes, rename or {}, exact_names)
     _count_repeats(parts, report)
-    joined = DetectionDataset(
+    joined: DetectionDataset[Any] = DetectionDataset(
         join_images([part.images for part in parts]),
         _end_to_end([part.boxes for part in parts]),
         _end_to_end(labels),
@@ -51,8 +61,11 @@ def join_detection(
         np.concatenate([part.sizes for part in parts]),
         names,
         transform,
-        _joined_shapes([held_shapes(part) for part in parts], report),
+        _joined_shapes([held_shapes(part) for part in parts]),
     )
+    if any(hasattr(part, "distractors") for part in parts):  # MOT's, which scores need
+        joined.columns = (*joined.columns, "distractors")
+        vars(joined)["distractors"] = _end_to_end(list(map(_distractors, parts)))
     joined.report = report
     report.warn("join_detection")
     return joined
@@ -77,7 +90,7 @@ def match_classes(
     datasets: Sequence[Any],
     classes: Sequence[str] | None,
     rename: Mapping[str, str],
-    report: Report,
+    exact_names: bool,
 ) -> tuple[tuple[str, ...], list[Ragged]]:
     """One list of classes, and each dataset's labels as indices into it."""
     known = dict.fromkeys(name_key(name) for dataset in datasets for name in dataset.classes)
@@ -86,7 +99,6 @@ def match_classes(
         raise DataError(f"rename: no class is called {unknown[0]!r}; choose from {shown(known)}")
     if classes is None:
         names = tuple(dict.fromkeys(new_names.get(name, name) for name in known))
-        _count_near_twins(names, report)
     else:
         names = given_classes(classes)
     label_of = {name_key(name): label for label, name in reversed(list(enumerate(names)))}
@@ -103,16 +115,15 @@ def match_classes(
                 "add it to the classes, or rename it to one of them"
             )
         relabelled.append(Ragged(labels, offsets))
+    if classes is None:
+        used = (names[label] for labels in relabelled for label in np.unique(labels.values))
+        refuse_alike(used, "classes", "the joined classes (see rename=)", Report(), exact_names)
     return names, relabelled
 
 
-def _count_near_twins(names: Iterable[str], report: Report) -> None:
-    firsts: dict[str, str] = {}
-    for name in names:
-        plain = "".join(name.casefold().replace("_", " ").replace("-", " ").split())
-        if (first := firsts.setdefault(plain, name)) != name:
-            kind = "classes spelled almost alike, kept apart (rename one, if they are the same)"
-            report.repaired(kind, f"{first!r} and {name!r}")
+def _distractors(part: Any) -> Ragged:
+    none = Ragged(np.zeros_like(part.ignore.values), part.ignore.offsets)
+    return getattr(part, "distractors", none)
 
 
 def _count_repeats(parts: Sequence[Any], report: Report) -> None:
@@ -124,16 +135,18 @@ def _count_repeats(parts: Sequence[Any], report: Report) -> None:
         earlier |= own
 
 
-def _joined_shapes(parts: Sequence[Shapes], report: Report) -> Shapes:
-    """Those that every set has. Empty masks for the others would teach that nothing is there."""
+def _joined_shapes(parts: Sequence[Shapes]) -> Shapes:
+    """All sets' masks and keypoints. Empty ones would teach that nothing is there."""
     columns = {}
     for field, option in ("outlines", "masks"), ("keypoints", "keypoints"):
         own = [getattr(part, field) for part in parts]
         if None not in own:
             columns[field] = own
-        elif held := [position for position, column in enumerate(own) if column is not None]:
-            kind = f"sets whose {option} are left out, as another was opened without"
-            report.repaired(kind, f"item {held[0]}", len(held))
+        elif any(column is not None for column in own):
+            raise DataError(
+                f"join_detection: item {own.index(None)} has no {option}, but another has; open "
+                f"every set with {option}=True, or none"
+            )
     names, pairs = shared_keypoints(parts, "join_detection") if "keypoints" in columns else ((), ())
     joined = {field: _end_to_end(own) for field, own in columns.items()}
     return Shapes(joined.get("outlines"), joined.get("keypoints"), names, pairs)

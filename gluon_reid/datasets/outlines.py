@@ -20,6 +20,7 @@ MAX_MASK_BYTES = (1 << 31) - 1  # of one image's masks together
 # pycocotools rounds coordinates to fifths of a pixel, so keeping only those loses nothing.
 _STEPS = 5
 _MAX_PERIMETER = 20_000_000 * _STEPS  # its memory grows with that
+_THINNEST = 0.005  # pixels: less may vanish in float32
 _DAMAGED = "its masks are damaged; copy the pack again, or pack its source again"
 
 
@@ -31,6 +32,7 @@ class Outline(NamedTuple):
 
 
 def encode_outlines(outlines: Sequence[Outline]) -> np.ndarray:
+    """The row for one image's objects."""
     polygons = [(n, piece) for n, outline in enumerate(outlines) for piece in outline.polygons]
     runs = [(n, piece) for n, outline in enumerate(outlines) for piece in outline.runs]
     head = [len(outlines), len(polygons), len(runs)]
@@ -38,6 +40,32 @@ def encode_outlines(outlines: Sequence[Outline]) -> np.ndarray:
     points = np.fromiter(chain.from_iterable(piece for _, piece in polygons), np.float64)
     parts: list[Any] = [head, points * _STEPS + 0.5, *(piece for _, piece in runs)]
     return np.concatenate(parts, dtype=np.int32, casting="unsafe")
+
+
+def outline_box(outline: Outline, height: int, width: int) -> list[float] | None:
+    """The corners of the box around an object's part of the image, or None if it has no area."""
+    if not any(outline):
+        return None
+    xs = [x for polygon in outline.polygons for x in polygon[::2]]
+    ys = [y for polygon in outline.polygons for y in polygon[1::2]]
+    if outline.runs or min(min(xs), min(ys), width - max(xs), height - max(ys)) < -1:
+        from pycocotools.mask import toBbox
+
+        x, y, across, down = toBbox(outline_rle(outline, height, width)).tolist()
+        box = [x, y, x + across, y + down]
+    else:
+        box = [max(min(xs), 0), max(min(ys), 0), min(max(xs), width), min(max(ys), height)]
+    return box if min(box[2] - box[0], box[3] - box[1]) > _THINNEST else None
+
+
+def outline_rle(outline: Outline, height: int, width: int) -> Any:
+    """An object's mask in pycocotools' compressed form."""
+    from pycocotools.mask import frPyObjects, merge
+
+    for polygon in outline.polygons:
+        _check_perimeter(np.multiply(polygon, _STEPS))
+    runs = [{"size": (height, width), "counts": each.tolist()} for each in outline.runs]
+    return merge(frPyObjects(runs or list(outline.polygons), height, width))
 
 
 def encode_masks(masks: np.ndarray) -> np.ndarray:
@@ -50,7 +78,7 @@ def encode_masks(masks: np.ndarray) -> np.ndarray:
 
 
 def decode_outlines(row: np.ndarray, height: int, width: int) -> list[Outline]:
-    """Outlines that give this row again."""
+    """The inverse of `encode_outlines`."""
     found: list[tuple[list[Any], list[Any]]] = [([], []) for _ in range(_count(row))]
     for owner, points, runs in _pieces(row, height, width):
         if points is None:
@@ -109,9 +137,13 @@ def covers(runs: np.ndarray, height: int, width: int) -> bool:
 def _corners(steps: np.ndarray, height: int, width: int) -> list[float]:
     if len(steps) < 6 or np.abs(steps).max() > _STEPS * MAX_REACH * max(height, width):
         raise DataError(_DAMAGED)
+    _check_perimeter(steps)
+    return ((steps - (steps < 0)) / _STEPS).tolist()  # pycocotools' rounding is towards zero
+
+
+def _check_perimeter(steps: np.ndarray) -> None:
     if np.abs(steps[2:] - steps[:-2]).sum() > _MAX_PERIMETER:
         raise DataError("one of its polygons is over 20 million pixels long; simplify it")
-    return ((steps - (steps < 0)) / _STEPS).tolist()  # pycocotools' rounding is towards zero
 
 
 def _runs_of_polygon(points: list[float], height: int, width: int) -> np.ndarray:

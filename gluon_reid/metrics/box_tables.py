@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from pycocotools.mask import iou
 
 from gluon_reid.core.dtypes import as_array
-from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.errors import DataError, Report, shown
 
 _PARTS = ("boxes", "labels", "scores")
 _PADDING = -1
+_BOX_FORMATS = {"xyxy": "corners", "xywh": "a corner and a size", "cxcywh": "a centre and a size"}
+_MATCH_IOU = 0.5
+_TRIED_IMAGES = 50
+
+_Prediction = tuple[np.ndarray, ...]  # one image's boxes, labels and scores
 
 
 class Truths(NamedTuple):
@@ -25,7 +31,7 @@ class Truths(NamedTuple):
 
 
 class Detections(NamedTuple):
-    """One row for each predicted box, likewise."""
+    """One row for each predicted box. ``boxes`` are x, y, width and height."""
 
     images: np.ndarray
     labels: np.ndarray
@@ -51,6 +57,7 @@ def areas_of(dataset: Any) -> Any:
 
 
 def truths_of(dataset: Any) -> Truths:
+    """The boxes of a detection set."""
     boxes = _sized(dataset.boxes.values)
     areas = boxes[:, 2] * boxes[:, 3]
     if (stated := areas_of(dataset)) is not None:
@@ -60,8 +67,11 @@ def truths_of(dataset: Any) -> Truths:
 
 
 def detections_of(
-    dataset: Any, predictions: Iterable[Any], restore: bool, report: Report
+    dataset: Any, predictions: Iterable[Any], restore: bool, box_format: str | None, report: Report
 ) -> Detections:
+    """The predictions in the images' own pixels, less those on MOT's distractors."""
+    if box_format not in (None, *_BOX_FORMATS):
+        raise DataError(f"box_format: found {box_format!r}; choose from {shown(_BOX_FORMATS)}")
     given = list(predictions)
     if len(given) != len(dataset):
         raise DataError(
@@ -69,22 +79,83 @@ def detections_of(
             f"images, found {len(given):,}; give them in the dataset's order, with empty arrays "
             "where nothing was found"
         )
-    parts = []
-    for index, prediction in enumerate(given):
-        where = f"predictions[{index}]"
-        boxes, labels, scores = _checked(prediction, len(dataset.classes), where)
-        if inverted := int((boxes[:, 2:] < boxes[:, :2]).any(axis=1).sum()):
-            kind = "boxes that end before they start, scored as wrong (give x1, y1, x2, y2)"
-            report.repaired(kind, where, inverted)
-        parts.append((boxes, labels, scores))
-    if (largest := max(np.abs(boxes).max(initial=0) for boxes, _, _ in parts)) and largest <= 1.5:
-        kind = "boxes that all lie in the first pixel (if they are fractions, give pixels)"
-        report.repaired(kind, "predictions", sum(len(boxes) for boxes, _, _ in parts))
-    if restore:
-        parts = [(dataset.restore_boxes(i, part[0]), *part[1:]) for i, part in enumerate(parts)]
+    parts = [_checked(p, len(dataset.classes), f"predictions[{i}]") for i, p in enumerate(given)]
+    if 0 < max(np.abs(boxes).max(initial=0) for boxes, _, _ in parts) <= 1.5:
+        raise DataError(
+            "predictions: all boxes lie in the first pixel, as fractions of the image would; "
+            "multiply x by the image's width and y by its height"
+        )
+
+    def placed(index: int, boxes: np.ndarray, as_format: str) -> np.ndarray:
+        boxes = _corners(boxes, as_format)
+        return dataset.restore_boxes(index, boxes) if restore else boxes
+
+    if box_format is None:
+        _refuse_other_formats(dataset, parts, placed)
+    for index, (boxes, labels, scores) in enumerate(parts):
+        if inverted := int(_are_inverted(_corners(boxes, box_format or "xyxy")).sum()):
+            kind = "boxes that end before they start, scored as wrong"
+            report.repaired(kind, f"predictions[{index}]", inverted)
+        parts[index] = placed(index, boxes, box_format or "xyxy"), labels, scores
+    if hasattr(dataset, "distractors"):
+        counted = np.unique(dataset.labels.values[~dataset.ignore.values])
+        parts = [_off_distractors(dataset, i, part, counted) for i, part in enumerate(parts)]
     images = np.repeat(_image_numbers(dataset), [len(boxes) for boxes, _, _ in parts])
     boxes, labels, scores = map(np.concatenate, zip(*parts, strict=True))
     return Detections(images, labels, _sized(boxes), scores)
+
+
+def _corners(boxes: np.ndarray, box_format: str) -> np.ndarray:
+    if box_format == "xyxy":
+        return boxes
+    low = boxes[:, :2] - (boxes[:, 2:] / 2 if box_format == "cxcywh" else 0)
+    return np.hstack([low, low + boxes[:, 2:]])
+
+
+def _are_inverted(corners: np.ndarray) -> np.ndarray:
+    return (corners[:, 2:] < corners[:, :2]).any(axis=1)
+
+
+def _overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The IoU of each pair of two lists of corners."""
+    found = iou(_sized(boxes), _sized(others), [0] * len(others))
+    return np.reshape(found, (len(boxes), len(others)))
+
+
+def _refuse_other_formats(
+    dataset: Any, parts: Sequence[_Prediction], placed: Callable[[int, np.ndarray, str], np.ndarray]
+) -> None:
+    """Sizes that are read as corners often end before they start, and always miss their objects."""
+    hits, objects = dict.fromkeys(_BOX_FORMATS, 0), 0
+    for index in np.flatnonzero(dataset.boxes.lengths)[:_TRIED_IMAGES].tolist():
+        truths, (boxes, _, scores) = dataset.boxes[index], parts[index]
+        best = boxes[np.argsort(-scores)[: len(truths)]]
+        objects += len(best)
+        for name in hits:
+            overlaps = _overlaps(placed(index, best, name), truths)
+            hits[name] += int((overlaps >= _MATCH_IOU).any(axis=1).sum())
+    other = max(("xywh", "cxcywh"), key=hits.__getitem__)
+    inverted = _are_inverted(np.concatenate([boxes for boxes, _, _ in parts]))
+    if hits[other] > max(2 * hits["xyxy"], objects / 2) or inverted.sum() > len(inverted) / 10:
+        raise DataError(
+            f"predictions: the boxes look like {_BOX_FORMATS[other]}, and not like the corners x1, "
+            f"y1, x2, y2; give box_format={other!r} if they are, or 'xyxy' if they are corners"
+        )
+
+
+def _off_distractors(
+    dataset: Any, index: int, prediction: _Prediction, counted: np.ndarray
+) -> _Prediction:
+    """TrackEval's rule: match predictions to boxes one to one, and drop those on distractors."""
+    from scipy.optimize import linear_sum_assignment
+
+    boxes, labels, _ = prediction
+    rows = np.flatnonzero(np.isin(labels, counted))
+    overlaps = _overlaps(boxes[rows], dataset.boxes[index])
+    overlaps[overlaps < _MATCH_IOU - np.finfo(float).eps] = 0
+    found, matched = linear_sum_assignment(overlaps, maximize=True)
+    is_dropped = (overlaps[found, matched] > 0) & dataset.distractors[index][matched].astype(bool)
+    return tuple(np.delete(part, rows[found[is_dropped]], axis=0) for part in prediction)
 
 
 def _image_numbers(dataset: Any) -> np.ndarray:
@@ -99,7 +170,7 @@ def _sized(corners: np.ndarray) -> np.ndarray:
     return boxes
 
 
-def _checked(prediction: Any, class_count: int, where: str) -> tuple[np.ndarray, ...]:
+def _checked(prediction: Any, class_count: int, where: str) -> _Prediction:
     """One image's boxes, labels and scores, without padding."""
     if isinstance(prediction, Mapping) and all(name in prediction for name in _PARTS):
         prediction = [prediction[name] for name in _PARTS]

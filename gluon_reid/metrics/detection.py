@@ -6,15 +6,17 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from gluon_reid.core.errors import DataError, Report, printable, require_int
+from gluon_reid.core.public import public
 from gluon_reid.metrics.average_precision import coco_scores, voc_scores
 from gluon_reid.metrics.box_tables import Detections, detections_of, grouped, truths_of
 
 
+@public()
 @dataclass(frozen=True)
 class DetectionScores:
     """Scores from 0 to 1, each a mean over the classes that have a box which counts.
@@ -59,8 +61,14 @@ class DetectionScores:
 _MEANS = [each.name for each in fields(DetectionScores) if each.name != "by_class"]
 
 
+@public()
 def evaluate_detections(
-    dataset: Any, predictions: Iterable[Any], *, restore: bool = False, max_detections: int = 100
+    dataset: Any,
+    predictions: Iterable[Any],
+    *,
+    restore: bool = False,
+    box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None,
+    max_detections: int = 100,
 ) -> DetectionScores:
     """Score one ``(boxes, labels, scores)`` for each image of a detection set, in its order.
 
@@ -70,6 +78,8 @@ def evaluate_detections(
             corners in the image's own pixels, and labels are indices into ``dataset.classes``.
             Rows with the label -1 are padding.
         restore: The boxes are on the transformed images instead: map them back first.
+        box_format: Corners, a corner and a size, or a centre and a size. By default the boxes are
+            corners, and are refused if they look like anything else.
         max_detections: COCO's scores count only so many of a class's best boxes in each image.
 
     Example::
@@ -87,7 +97,7 @@ def evaluate_detections(
     truths, report = truths_of(dataset), Report()
     if truths.ignore.all():
         raise DataError("dataset: has no boxes that count, so no score; give an annotated split")
-    found = detections_of(dataset, predictions, restore, report)
+    found = detections_of(dataset, predictions, restore, box_format, report)
     found_of, nothing = grouped(found, found.labels), Detections._make(each[:0] for each in found)
 
     by_class: dict[str, DetectionScores] = {}

@@ -1,4 +1,4 @@
-"""From a path or datasets to a new folder: what is read, what is refused and what is told."""
+"""`convert`: writes a detection set in another format."""
 
 from __future__ import annotations
 
@@ -10,24 +10,24 @@ from typing import Any
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, atomic_folder, expand, require_new_folder
+from gluon_reid.core.public import public
+from gluon_reid.datasets.adapters import source_files
 from gluon_reid.datasets.detection_joining import require_detection
-from gluon_reid.formats.coco.writer import write as write_coco
-from gluon_reid.formats.common.finding import is_image
-from gluon_reid.formats.detection.boxes import standard_split
-from gluon_reid.formats.detection.contents import Contents
-from gluon_reid.formats.detection.dataset import ShapedFiles, stored_shapes
-from gluon_reid.formats.sources import source_files
-from gluon_reid.formats.voc.writer import write as write_voc
-from gluon_reid.formats.yolo.writer import write as write_yolo
-from gluon_reid.opening.open import EVERYTHING, choose_kind, open_any
+from gluon_reid.formats.common.paths import is_image
+from gluon_reid.formats.common.splits import standard_split
+from gluon_reid.formats.detection.contents import Contents, WriteOptions
+from gluon_reid.formats.detection.options import IF_ANY
+from gluon_reid.formats.format import EVERYTHING, Evidence, Source
+from gluon_reid.opening.open import open_any
+from gluon_reid.opening.table import FORMATS, choose_format
 
-_WRITERS = {"coco": write_coco, "yolo": write_yolo, "voc": write_voc}
 _UNREAD = {
     "coco": "any licences, supercategories, skeletons and attributes",
     "voc": "any parts, and tags such as pose, truncated and occluded",
 }
 
 
+@public()
 @dataclass(frozen=True)
 class Conversion:
     """What `convert` wrote.
@@ -45,6 +45,7 @@ class Conversion:
     report: Report
 
 
+@public()
 def convert(
     source: Any,
     output: PathLike,
@@ -53,40 +54,57 @@ def convert(
     split: str | None = None,
     classes: Sequence[str] | None = None,
     rename: Mapping[str, str] | None = None,
-    drop_ignored: bool = False,
+    exact_names: bool = False,
+    masks: bool | None = None,
+    keypoints: bool | None = None,
+    drop_ignored: bool | None = None,
     link: bool = False,
     **options: Any,
 ) -> Conversion:
     """Write a detection set into the new folder `output`, as ``"coco"``, ``"yolo"`` or ``"voc"``.
 
-    `source` is a path, which `open_any` reads with `options`, a dataset, or a dict of datasets by
-    split. `split` chooses one. `classes` and `rename` are those of `join_detection`. `drop_ignored`
-    leaves out crowd and difficult boxes, and `link` links to the images instead of copying them.
-    Masks and keypoints are carried if the source is opened with them, as by ``masks=True``.
     What the format cannot hold is reported in one `DataWarning`.
+
+    Args:
+        source: A path, a dataset, or a dict of datasets by split.
+        output: A new or empty folder, outside the source.
+        to: The format.
+        split: Write this split alone.
+        classes: The names in the order wanted.
+        rename: New names for classes. Those of one name are merged.
+        exact_names: Classes that differ only in case or leading zeros are different.
+        masks: Whether to carry masks. By default they are carried if the source has them.
+        keypoints: Likewise for keypoints.
+        drop_ignored: Whether to leave out crowd and difficult boxes. By default they are left out
+            of a format that cannot flag them, which is YOLO.
+        link: Link to the images instead of copying them.
+        **options: For `open_any`, with a path.
 
     Example::
 
         convert("VOCdevkit/VOC2012", "voc-as-yolo", "yolo")
     """
-    writer = _WRITERS.get(str(to).lower())
-    if writer is None:
-        raise DataError(f"{output}: cannot write the format {to!r}; choose coco, yolo or voc")
+    writers = {name: each.write for name, each in FORMATS.items() if each.write}
+    if (writer := writers.get(str(to).lower())) is None:
+        raise DataError(
+            f"{output}: cannot write the format {to!r}; choose from {', '.join(sorted(writers))}"
+        )
+    wanted = WriteOptions(classes, rename or {}, exact_names, masks, keypoints, drop_ignored, link)
     target, report = expand(output), Report()
     if is_path := isinstance(source, str | os.PathLike):
         _refuse_writing_into(target, {expand(source)})
     elif options:
         raise DataError(f"convert: {min(options)}= is for opening a path; leave it out")
     require_new_folder(target)
-    splits = _checked(_opened(expand(source), report, **options) if is_path else source, source)
+    splits = _checked(
+        _opened(expand(source), wanted, report, **options) if is_path else source, source
+    )
     files = (each for each in source_files(*splits.values()) if is_image(os.fspath(each)))
     _refuse_writing_into(target, set(map(os.path.dirname, files)))
     if split is not None:
         splits = _only(split, splits, source if is_path else "convert")
 
-    if is_path:
-        _count_unread_shapes(splits, options, report)
-    contents = Contents(splits, classes, rename or {}, drop_ignored, link, report)
+    contents = Contents(splits, wanted, report)
     with atomic_folder(target) as folder:
         written = writer(contents, folder, report)
     report.warn(target)
@@ -95,10 +113,19 @@ def convert(
 
 
 def _opened(
-    path: Path, report: Report, kind: str | None = None, encoding: str | None = None, **options: Any
+    path: Path, wanted: WriteOptions, report: Report, kind: str | None = None, **options: Any
 ) -> dict[str, Any]:
-    kind = kind or choose_kind(path, encoding, options).kind
-    splits = open_any(path, kind=kind, encoding=encoding, **options)
+    if kind is None and FORMATS["mot"].recognise(Source(path)) is not Evidence.NONE:
+        kind = "mot"  # its frames, and not the crops of its tracks
+    chosen = choose_format(path, kind, options)
+    asked = {
+        "masks": IF_ANY if wanted.masks is None else bool(wanted.masks),
+        "keypoints": IF_ANY if wanted.keypoints is None else bool(wanted.keypoints),
+        # Classes that are renamed or listed are checked after that.
+        "exact_names": wanted.exact_names or bool(wanted.rename) or wanted.classes is not None,
+    }
+    options |= {each.name: asked[each.name] for each in chosen.options if each.name in asked}
+    splits = open_any(path, kind=(kind := chosen.name), **options)
     for name, dataset in splits.items():
         if getattr(dataset, "has_boxes", False):  # a .rec file keeps them in its labels
             splits[name] = dataset = dataset.as_detection()
@@ -110,20 +137,6 @@ def _opened(
     if kind in _UNREAD:
         report.note("not read, and so not carried", _UNREAD[kind])
     return splits
-
-
-def _count_unread_shapes(splits: dict[str, Any], options: dict[str, Any], report: Report) -> None:
-    """Whoever has chosen, either way, needs no telling."""
-    if options.keys() & {"masks", "keypoints"}:
-        return
-    for name, dataset in splits.items():
-        if not isinstance(dataset, ShapedFiles) or not len(dataset.boxes.values):
-            continue
-        outlines, points, *_ = stored_shapes(dataset)
-        found = {"masks": outlines is not None, "keypoints": points and points.values.any()}
-        for what in filter(found.get, found):
-            remedy = f"give {what}=True or --{what} to carry them; False or --no-{what} if meant"
-            report.repaired(f"splits whose {what} are left out ({remedy})", name)
 
 
 def _checked(given: Any, source: Any) -> dict[str, Any]:

@@ -51,8 +51,9 @@ def test_the_fast_path_and_packs(parts, tmp_path, packed):
 
 
 def test_likely_slips_are_told(parts):
-    with pytest.warns(gr.DataWarning, match="almost alike.*'Cat' and 'cat'"):
+    with pytest.raises(gr.DataError, match="'Cat' and 'cat' are spelled almost alike"):
         gr.join_detection(parts, rename={"bird": "cat"})
+    assert len(gr.join_detection(parts, rename={"bird": "cat"}, exact_names=True).classes) == 3
     with pytest.warns(gr.DataWarning, match="in several of the sets, kept: 1"):
         assert len(gr.join_detection([parts[0]] * 2)) == 2
 
@@ -66,7 +67,7 @@ def test_refusals(parts, tmp_path):
         ([], {}, "found none"),
         ([gr.ImageFolder(tmp_path)], {}, "item 0: expected a detection set"),
         ([Own(tmp_path / "voc")], {}, "in its own way"),
-        ([parts[0].transform_first(abs)], {}, "joining would drop"),
+        ([parts[0].transform(gr.transforms.RandomFlip())], {}, "joining would drop"),
         (parts, {"classes": ["zébra", "Cat"]}, r"c\.png: 'bird' is not one of"),
         (parts, {"rename": {"cat": "dog"}}, "no class is called 'cat'"),
     ]:

@@ -119,11 +119,9 @@ def test_a_pack_keeps_the_stated_areas_unless_it_is_resized(tmp_path):
 
 def test_a_file_that_has_changed_is_not_trusted_for_areas(tmp_path):
     dataset = gr.CocoDetection(generated(tmp_path, 0), tmp_path)
-    before = gr.evaluate_detections(dataset, guesses(dataset, 0))
     generated(tmp_path, 1)
-    with pytest.warns(gr.DataWarning, match="has changed or gone"):
-        after = gr.evaluate_detections(dataset, guesses(dataset, 0))
-    assert after.mean_ap == before.mean_ap and after.ap_small != before.ap_small
+    with pytest.raises(gr.DataError, match="has changed or gone"):
+        gr.evaluate_detections(dataset, guesses(dataset, 0))
 
 
 @pytest.mark.mxnet
@@ -214,10 +212,47 @@ def test_what_cannot_be_scored_is_refused(pets):
         gr.evaluate_detections(pets.sample([1]), [([], [], [])])
 
 
-def test_what_would_quietly_lower_a_score_is_reported(pets):
-    for box, message in ((9, 9, 5, 5), "end before they start"), ((0, 0, 0.5, 0.5), "fractions"):
-        with pytest.warns(gr.DataWarning, match=message):
-            gr.evaluate_detections(pets, [([box], [0], [1])] * 3)
+@pytest.mark.filterwarnings("ignore:.*end before they start")
+@pytest.mark.parametrize("box_format", ["xywh", "cxcywh"])
+@pytest.mark.parametrize("corners", [[40, 30, 50, 40], [12, 12, 28, 28], [14, 14, 34, 34]])
+def test_boxes_that_are_not_corners_need_their_format(tmp_path, box_format, corners):
+    dataset = gr.VocDetection(write_voc(tmp_path, {"a": ((48, 64), [(0, *corners)])}))
+    low, high = np.reshape(corners, (2, 2))
+    first = low if box_format == "xywh" else (low + high) / 2
+    predictions = [([[*first, *(high - low)]], [0], [1])]
+    with pytest.raises(gr.DataError, match=f"give box_format='{box_format}'"):
+        gr.evaluate_detections(dataset, predictions)
+    assert gr.evaluate_detections(dataset, predictions, box_format=box_format).voc_ap == 1
+    assert gr.evaluate_detections(dataset, predictions, box_format="xyxy").voc_ap == 0
+
+
+def test_a_detection_on_one_of_mot_s_distractors_does_not_count(tmp_path):
+    save_image(tmp_path / "img1/000001.jpg", (60, 200))
+    rows = [
+        f"1,{n},{x + 1},1,20,50,{int(kind == 1)},{kind},1"
+        for n, (x, kind) in enumerate([(0, 1), (50, 7), (100, 3)], 1)
+    ]
+    save_text(tmp_path / "gt/gt.txt", "\n".join(rows))
+    frames = gr.MotDetection(tmp_path)
+
+    def score(dataset, *lefts):
+        boxes = [(x, 0, x + 20, 50) for x in (*lefts, 0)]
+        found = boxes, [0] * len(boxes), -np.arange(len(boxes))
+        return gr.evaluate_detections(dataset, [found]).voc_ap
+
+    assert (
+        score(frames, 50)
+        == score(frames.take(1), 50)
+        == score(gr.join_detection([frames]), 50)
+        == 1
+    )
+    assert score(frames, 100) == 0.5  # a car is no distractor
+    assert score(frames, 50, 51) == 0.5  # one distractor excuses one detection
+
+
+def test_what_would_quietly_lower_a_score_is_refused_or_reported(pets):
+    with pytest.raises(gr.DataError, match="fractions"):
+        gr.evaluate_detections(pets, [([(0, 0, 0.5, 0.5)], [0], [1])] * 3)
     with pytest.warns(gr.DataWarning, match="raise max_detections"):
         scores = gr.evaluate_detections(pets, perfect(pets), max_detections=1)
     assert scores.by_class["bird"].mean_recall == 0.5 and scores.voc_ap == 1

@@ -79,13 +79,13 @@ def test_there_and_back(tmp_path, start, to):
 @every_format
 @settings(max_examples=12)
 @given(
-    st.sampled_from([(1, 1), (37, 53), (2, 60_001)]),
+    st.sampled_from([(3, 3), (37, 53), (4, 60_001)]),
     st.lists(st.tuples(*[st.floats(0, 1)] * 4), min_size=1, max_size=6),
 )
 def test_boxes_keep_their_places(tmp_path_factory, to, size, fractions):
     root, sides = tmp_path_factory.mktemp("boxes"), np.array(size[::-1])
-    boxes = np.sort(np.reshape(fractions, (-1, 2, 2)), axis=1) * (sides - 0.02) + [[0], [0.02]]
-    boxes[0, 1] = sides  # a set of nothing but specks would be taken for fractions
+    boxes = np.sort(np.reshape(fractions, (-1, 2, 2)), axis=1) * (sides - 2.02) + [[2], [2.02]]
+    boxes[0, 0] = 0
     save_image(root / "images/a.png", size)
     document = coco_document({"a": (size, [(0, *box) for box in boxes.reshape(-1, 4).tolist()])})
     for label, annotation in enumerate(document["annotations"]):
@@ -183,13 +183,15 @@ def test_awkward_file_names_keep_their_own_boxes(tmp_path, to):
     assert done.report.counts["images renamed, as their names were taken or not portable"] == 6
 
 
-def test_crowds_stay_flagged_or_are_told(tmp_path):
+def test_crowds_stay_flagged_or_are_left_out(tmp_path):
     source = coco_set(tmp_path, iscrowd=1)
     for to in ("coco", "voc"):
         found = only_split(gr.convert(source, tmp_path / to, to).path)
         assert found.ignore.values.tolist() == [True] + [False] * 4
-    with pytest.warns(gr.DataWarning, match=r"crowd or difficult boxes written as ordinary.*: 1 "):
-        assert len(only_split(gr.convert(source, tmp_path / "kept", "yolo").path).boxes[0]) == 2
+    with pytest.warns(gr.DataWarning, match="crowd or difficult boxes left out: 1 "):
+        assert len(only_split(gr.convert(source, tmp_path / "yolo", "yolo").path).boxes[0]) == 1
+    kept = gr.convert(source, tmp_path / "kept", "yolo", drop_ignored=False)
+    assert len(only_split(kept.path).boxes[0]) == 2
     done = gr.convert(source, tmp_path / "dropped", "yolo", drop_ignored=True)
     assert only_split(done.path).labels[0].tolist() == [2]
     assert done.splits["val"]["boxes"] == 4
@@ -200,9 +202,6 @@ def test_crowds_stay_flagged_or_are_told(tmp_path):
     ("names", "pictures", "told"),
     [
         (CLASSES, PICTURES, "boxes rounded to whole pixels: 1 "),
-        ((*CLASSES, "yak"), WHOLE, "classes with no box.*'yak'"),
-        (("b", "a", "c"), WHOLE, "orders of classes"),
-        (("a", "a", "c"), WHOLE, "share a name, merged"),
         (("a\x01", "b", "c"), WHOLE, "that XML cannot hold"),
     ],
 )
@@ -211,6 +210,22 @@ def test_what_voc_cannot_hold(tmp_path, names, pictures, told):
     with pytest.warns(gr.DataWarning, match=told):
         gr.convert(source, tmp_path / "out", "voc")
     assert len(only_split(tmp_path / "out").boxes.values) == 5
+
+
+def test_voc_keeps_the_order_of_classes_and_merges_none(tmp_path):
+    names = ("b", "a", "c", "yak")
+    found = only_split(gr.convert(coco_set(tmp_path, names), tmp_path / "out", "voc").path)
+    assert (found.classes, rows_of(found)) == (names, expected_rows(WHOLE))
+    with pytest.raises(gr.DataError, match="two classes are called 'a'"):
+        quietly(gr.convert, coco_set(tmp_path, ("a", "a", "c")), tmp_path / "twice", "voc")
+
+
+def test_renaming_merges_classes_that_are_spelled_alike(tmp_path):
+    source = coco_set(tmp_path, ("Cat", "cat", "dog"))
+    with pytest.raises(gr.DataError, match="almost alike"):
+        gr.convert(source, tmp_path / "out", "coco", rename={"dog": "hound"})
+    done = gr.convert(source, tmp_path / "out", "coco", rename={"Cat": "cat"})
+    assert done.classes == ("cat", "dog")
 
 
 def test_what_yolo_cannot_hold(tmp_path):
@@ -277,7 +292,7 @@ def interrupt(*_):
 
 def test_refusals(tmp_path):
     source, out = write_yolo(tmp_path / "source"), tmp_path / "out"
-    with pytest.raises(gr.DataError, match="choose coco, yolo or voc"):
+    with pytest.raises(gr.DataError, match="choose from coco, voc, yolo"):
         gr.convert(source, out, "csv")
     with pytest.raises(gr.DataError, match=r"no split 'val'; choose from \['train'\]"):
         gr.convert(source, out, "coco", split="val")
@@ -314,7 +329,7 @@ def test_the_command(tmp_path, capsys):
 @pytest.mark.parametrize("name", ["coco_tiny", "yolo_roboflow_cells"])
 def test_real_sets(samples, tmp_path, name, to):
     old = quietly(gr.open_any, samples / name)
-    done = quietly(gr.convert, old, tmp_path / "out", to)
+    done = quietly(gr.convert, old, tmp_path / "out", to, drop_ignored=False)
     new = quietly(gr.open_any, done.path)
     for before, split in zip(old.values(), done.splits, strict=True):
         after = new[split].sample(np.argsort(list(map(os.path.basename, new[split].paths))))

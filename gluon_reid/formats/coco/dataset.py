@@ -2,35 +2,68 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
 
-from gluon_reid.core.columns import Ragged
-from gluon_reid.core.errors import DataWarning, Report
+import numpy as np
+
+from gluon_reid.core.columns import Ragged, Strings
+from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.public import public
+from gluon_reid.core.samples import DetectionSample, KeypointSample, MaskKeypointSample, MaskSample
+from gluon_reid.core.spelling import refuse_alike
+from gluon_reid.datasets.base import Sample
 from gluon_reid.datasets.detection import DetectionDataset
-from gluon_reid.formats.coco.reader import read_coco
+from gluon_reid.formats.coco.layout import coco_files
+from gluon_reid.formats.coco.reader import CocoFile, read_coco
+from gluon_reid.formats.common.links import report_linked_splits
 from gluon_reid.formats.detection.boxes import Annotations
-from gluon_reid.formats.detection.dataset import ShapedFiles
-from gluon_reid.formats.detection.shapes import ShapeOptions
+from gluon_reid.formats.detection.dataset import Rereader, initialise
+from gluon_reid.formats.detection.options import (
+    AngleUnit,
+    BoxFormat,
+    CommonKeywords,
+    Crowds,
+    ReadOptions,
+)
+from gluon_reid.formats.format import Splits
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
-def _coco_annotations(*arguments: Any, **options: Any) -> Annotations:
-    return read_coco(*arguments, **options).annotations
+class _Keywords(CommonKeywords, total=False):
+    classes: Sequence[str] | None
+    box_format: BoxFormat | None
+    angle_unit: AngleUnit | None
+    crowds: Crowds | None
 
 
-class CocoDetection(ShapedFiles):
-    """The COCO file ``annotations``, whose images are in the folder ``images``.
+@public()
+class CocoDetection(DetectionDataset[Sample]):
+    """A COCO file, as samples of ``(image, boxes, labels, ignore)`` in the file's order.
 
-    Samples are ``DetectionSample(image, boxes, labels, ignore)``, in the file's order; ``ignore``
-    flags crowds. ``classes`` defaults to the order of their ids; give another split's where the
-    files number them differently. ``image_ids`` and ``category_ids`` give the file's own id of each
+    ``ignore`` flags crowds. ``image_ids`` and ``category_ids`` give the file's own id of each
     sample and label (None for a class that it lacks), for writing results.
 
-    With ``masks``, samples also have uint8 (N, H, W) ``masks``, as pycocotools draws them. With
-    ``keypoints``, they have float32 (N, K, 3) ``keypoints``: x, y and visibility.
+    Args:
+        annotations: The JSON file.
+        images: The folder of its images.
+        transform: Applied to each sample.
+        classes: The names in the order wanted. By default they are in the order of their ids.
+        masks: Add uint8 (N, H, W) ``masks``, as pycocotools draws them.
+        keypoints: Add float32 (N, K, 3) ``keypoints``: x, y and visibility.
+        box_format: What a ``bbox`` holds: COCO's "xywh", "xyxy" or "cxcywh".
+        angle_unit: That of a box's ``angle`` or ``rotation``: "degrees", "radians" or "ignore".
+        crowds: Whether ``iscrowd`` marks crowds to "ignore", or painted masks of single "objects".
+        encoding: That of text files that are not Unicode, such as "cp1252".
+        skip_unmatched: Go on where files or boxes have no partner, which is otherwise an error.
+        exact_names: Classes that differ only in case or leading zeros are different.
+        report: Takes the repairs and errors. It is kept as ``report``.
 
     Example::
 
@@ -39,6 +72,53 @@ class CocoDetection(ShapedFiles):
 
     columns = (*DetectionDataset.columns, "image_ids")
 
+    image_ids: np.ndarray | Strings
+    category_ids: tuple[int | str | None, ...]
+
+    @overload
+    def __init__(
+        self: CocoDetection[DetectionSample],
+        annotations: PathLike,
+        images: PathLike,
+        transform: Callable[..., Any] | None = None,
+        *,
+        masks: Literal[False] = False,
+        keypoints: Literal[False] = False,
+        **options: Unpack[_Keywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: CocoDetection[MaskSample],
+        annotations: PathLike,
+        images: PathLike,
+        transform: Callable[..., Any] | None = None,
+        *,
+        masks: Literal[True],
+        keypoints: Literal[False] = False,
+        **options: Unpack[_Keywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: CocoDetection[KeypointSample],
+        annotations: PathLike,
+        images: PathLike,
+        transform: Callable[..., Any] | None = None,
+        *,
+        masks: Literal[False] = False,
+        keypoints: Literal[True],
+        **options: Unpack[_Keywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: CocoDetection[MaskKeypointSample],
+        annotations: PathLike,
+        images: PathLike,
+        transform: Callable[..., Any] | None = None,
+        *,
+        masks: bool = False,
+        keypoints: bool = False,
+        **options: Unpack[_Keywords],
+    ) -> None: ...
     def __init__(
         self,
         annotations: PathLike,
@@ -48,33 +128,81 @@ class CocoDetection(ShapedFiles):
         classes: Sequence[str] | None = None,
         masks: bool = False,
         keypoints: bool = False,
+        box_format: BoxFormat | None = None,
+        angle_unit: AngleUnit | None = None,
+        crowds: Crowds | None = None,
         encoding: str | None = None,
+        skip_unmatched: bool = False,
+        exact_names: bool = False,
         report: Report | None = None,
     ) -> None:
-        report, wanted = report or Report(), ShapeOptions(masks, keypoints)
-        file, folder = expand(annotations), expand(images)
-        columns, image_ids, category_ids = read_coco(
-            file, folder, report, classes, encoding, wanted
+        report = report or Report()
+        options = ReadOptions(
+            classes,
+            bool(masks),
+            bool(keypoints),
+            box_format=box_format,
+            angle_unit=angle_unit,
+            crowds=crowds,
+            encoding=encoding,
+            skip_unmatched=skip_unmatched,
+            exact_names=exact_names,
         )
-        super().__init__(columns, transform, report)
-        self.image_ids = image_ids
-        self.category_ids = category_ids
-        given = None if classes is None else self.classes
-        self._read = partial(_coco_annotations, file, folder, classes=given, encoding=encoding)
-        self._require(wanted, file, "COCO keeps them in person_keypoints_*.json")
+        file = expand(annotations)
+        self._hold(
+            file, read_coco(file, expand(images), report, options), options, report, transform
+        )
         report.warn(annotations)
 
-    def stated_areas(self, image_ids: Iterable[int | str]) -> Ragged | None:
-        """The ``area`` of each box of those images, or NaN. It is read only when scores ask."""
-        if (
-            again := self.read_again(ShapeOptions(areas=True))
-        ) is None or again.shapes.areas is None:
-            warnings.warn(
-                "the COCO file has changed or gone since it was opened, so small, medium and "
-                "large objects go by the area of their box; open it again",
-                DataWarning,
-                stacklevel=2,
+    def _hold(
+        self,
+        file: Path,
+        found: CocoFile,
+        options: ReadOptions,
+        report: Report,
+        transform: Callable[..., Any] | None = None,
+    ) -> None:
+        initialise(self, found.annotations, report, transform)
+        self.image_ids, self.category_ids = found.image_ids, found.category_ids
+        read = partial(_annotations, file, found.folder)
+        self.rereader = Rereader(read, replace(options, classes=self.classes))
+
+    def stated_areas(self, image_ids: Iterable[int | str]) -> Ragged:
+        """The ``area`` of each box of those images, or NaN. The file is read again for it."""
+        shapes = self.rereader.shapes(self, areas=True)
+        if shapes is None or shapes.areas is None:
+            raise DataError(
+                "the COCO file has changed or gone since it was opened, and the objects' areas "
+                "are read from it; restore it, or open it again"
             )
-            return None
         row_of = {image_id: row for row, image_id in enumerate(self.image_ids)}
-        return again.shapes.areas.take([row_of[image_id] for image_id in image_ids])
+        return shapes.areas.take([row_of[image_id] for image_id in image_ids])
+
+
+def _annotations(file: Path, folder: Path, report: Report, options: ReadOptions) -> Annotations:
+    return read_coco(file, folder, report, options).annotations
+
+
+def open_splits(
+    path: Path, images: PathLike | None, report: Report, options: ReadOptions
+) -> Splits:
+    """The COCO file at ``path``, or those under it, with one order of classes for all."""
+    files, found = coco_files(path, report), {}
+    for name, file in files.items():
+        with report.attempt():
+            found[name] = read_coco(file, images, report, options)
+    if len({each.annotations.classes for each in found.values()}) > 1:
+        train_first = [
+            found[name] for name in sorted(found, key=lambda n: "train" not in n.lower())
+        ]
+        classes = tuple(dict.fromkeys(c for each in train_first for c in each.annotations.classes))
+        report.note("sets whose files number their classes differently, matched by name", path)
+        found = {name: each.with_classes(classes) for name, each in found.items()}
+    if len(found) > 1:
+        used = (name for each in found.values() for name in each.used_classes())
+        refuse_alike(used, "classes", path, report, options.exact_names)
+    report_linked_splits({name: each.annotations.paths for name, each in found.items()}, report)
+    splits: Splits = {name: CocoDetection.__new__(CocoDetection) for name in found}
+    for name, dataset in splits.items():
+        dataset._hold(files[name], found[name], options, report)
+    return splits

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.errors import DataError
 from gluon_reid.core.text import read_utf8
 from gluon_reid.formats.detection.boxes import MAX_SIDE
 
@@ -33,6 +35,7 @@ class Category(msgspec.Struct, gc=False):
     id: Id
     name: str | int
     keypoints: Any = None
+    flip_idx: Any = None  # `convert` writes it where the names do not tell left from right
 
 
 class _Box(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
@@ -42,9 +45,19 @@ class _Box(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True
     height: float
 
 
+class _OptionalBox(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
+    """A box that may be [], as its object's outline or keypoints can stand in."""
+
+    x: float = math.nan
+    y: float = math.nan
+    width: float = math.nan
+    height: float = math.nan
+
+
 class Attributes(msgspec.Struct, gc=False):
     """CVAT's additions. Its users add attributes of their own, which may hold anything."""
 
+    occluded: Any = None
     rotation: Any = None
     ignore: Any = None
     difficult: Any = None
@@ -66,21 +79,23 @@ class _Annotation(msgspec.Struct, gc=False):
 
 
 class _ShapedAnnotation(_Annotation, gc=False):
+    bbox: _OptionalBox | None = None  # type: ignore[assignment]
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
     keypoints: msgspec.Raw = msgspec.Raw(b"null")
     area: msgspec.Raw = msgspec.Raw(b"null")
 
-
-class _Sections(msgspec.Struct):
-    images: msgspec.Raw
-    categories: msgspec.Raw = msgspec.Raw(b"[]")
-    annotations: msgspec.Raw = msgspec.Raw(b"null")
+    def __post_init__(self) -> None:
+        self.bbox = self.bbox or _OptionalBox()
 
 
 RECORDS = {
     "images": (_Image, "an id, a file_name and, if any, a whole width and height"),
     "categories": (Category, "an id and a name"),
-    "annotations": (_Annotation, "an image_id, a category_id and a bbox of [x, y, width, height]"),
+    "annotations": (
+        _Annotation,
+        "an image_id, a category_id and a bbox of [x, y, width, height] (with masks=True or "
+        "--masks, an outline will do)",
+    ),
 }
 
 
@@ -92,18 +107,12 @@ class Section(NamedTuple):
     faults: list[tuple[int, str]]
 
 
-def read_sections(
-    file: Path,
-    encoding: str | None,
-    report: Report,
-    names: Sequence[str] = tuple(RECORDS),
-    shapes: bool = False,
-) -> dict[str, Section]:
-    """The lists called ``names``. A file of test images may lack ``annotations``.
+def read_sections(file: Path, encoding: str | None, shapes: bool) -> dict[str, Section]:
+    """The lists of images, categories and annotations. A file of test images has only the first.
 
     With ``shapes``, annotations keep the text of their outlines, keypoints and areas.
     """
-    types: dict[str, Any] = {name: RECORDS[name][0] for name in names}
+    types: dict[str, Any] = {name: kind for name, (kind, _) in RECORDS.items()}
     if shapes:
         types["annotations"] = _ShapedAnnotation
     try:
@@ -126,18 +135,22 @@ def read_sections(
 
 
 def _decode(file: Path, data: bytes, types: dict[str, Any]) -> dict[str, Section]:
-    try:
-        sections = msgspec.json.decode(data, type=_Sections)
-        return {
-            name: _decode_list(file, name, getattr(sections, name), record_type)
-            for name, record_type in types.items()
-            if name != "annotations" or sections.annotations != msgspec.Raw(b"null")
-        }
-    except msgspec.ValidationError as error:
+    lists: dict[str, Any] = {}
+    with suppress(msgspec.ValidationError):
+        lists = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+    lists = {name: text for name, text in lists.items() if text != msgspec.Raw(b"null")}
+    if "images" not in lists:
         raise DataError(
-            f"{file}: expected an object with the lists 'images', 'annotations' and 'categories' "
-            f"({error}); give a COCO instances file, not a file of results"
-        ) from None
+            f"{file}: expected an object with the lists 'images', 'annotations' and 'categories'; "
+            "give a COCO instances file, not a file of results"
+        )
+    for name in lists if "annotations" not in lists else ():
+        if re.search(r"(?i)^an+o|label|box|object|instance", name):
+            raise DataError(f"{file}: has {name!r}, but no 'annotations'; give the list that name")
+    return {
+        name: _decode_list(file, name, lists.get(name, b"[]"), record_type)
+        for name, record_type in types.items()
+    }
 
 
 def _decode_list(file: Path, name: str, data: msgspec.Raw, record_type: Any) -> Section:

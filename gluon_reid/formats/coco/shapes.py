@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from gluon_reid.core.columns import Ragged
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.detection import Shapes
-from gluon_reid.datasets.outlines import Outline, covers, runs_of_text
+from gluon_reid.datasets.outlines import Outline, covers, outline_box, runs_of_text
 from gluon_reid.formats.coco.records import Category
-from gluon_reid.formats.detection.boxes import Annotations
+from gluon_reid.formats.detection.boxes import Candidates
+from gluon_reid.formats.detection.options import ReadOptions
 from gluon_reid.formats.detection.shapes import (
     MAX_KEYPOINTS,
-    Locate,
-    ShapeOptions,
+    checked_outline,
     keypoint_column,
     mirrored_pairs,
     outline_column,
+    pairs_in_flip_idx,
 )
 
 
@@ -43,42 +45,57 @@ _AREA = msgspec.json.Decoder(float, strict=False)
 
 
 def read_shapes(
+    file: Path,
     records: Sequence[Any],
     categories: Sequence[Category],
-    wanted: ShapeOptions,
-    locate: Locate,
+    options: ReadOptions,
     report: Report,
-    sources: np.ndarray,
-    found: Annotations,
+    objects: Candidates,
 ) -> Shapes:
-    """The shapes of the boxes in ``found``, which came from the records at ``sources``."""
-    own = [records[source] for source in sources]
-
-    def place(box: int) -> str:
-        return locate(sources[box])
-
-    shapes = Shapes()
-    if wanted.masks:
-        outlines = outline_column(
-            found, lambda box, *size: _outline(own[box].segmentation, *size), place, report
-        )
-        shapes = shapes._replace(outlines=outlines)
-    if wanted.keypoints:
-        names_of = {str(category.id): _keypoint_names(category) for category in categories}
-        kinds = set(filter(None, names_of.values()))
-        counts = {key: len(names) for key, names in names_of.items()}
-        least = max(counts.values(), default=0)
+    """The outlines, keypoints and areas that ``options`` ask for."""
+    own = [records[source] for source in objects.sources]
+    outlines = points = areas = None
+    names, pairs = set(), set()
+    if options.keypoints:
+        names_of = _keypoint_names(categories, own)
+        least = max(map(len, names_of.values()), default=0)
         points = keypoint_column(
-            found, lambda box, *_: _points(own[box], counts), least, place, report
+            objects, lambda n, *_: _points(own[n], names_of), least, options, report
         )
-        names = kinds.pop() if len(kinds) == 1 else ()
-        shapes = shapes._replace(
-            keypoints=points, keypoint_names=names, keypoint_pairs=mirrored_pairs(names)
+        count = 0 if points is None else points.shape[1]
+        names = set(filter(None, names_of.values()))
+        pairs = {pairs_in_flip_idx(each.flip_idx, count, str(file)) for each in categories} - {()}
+        pairs = pairs or set(map(mirrored_pairs, names))
+    if options.masks:
+        outlines = outline_column(
+            objects, lambda n, *size: _outline(own[n].segmentation, *size), options, report
         )
-    if wanted.areas:
+    if options.areas:
         areas = np.array([_area(record.area) for record in own], np.float64)
-        shapes = shapes._replace(areas=Ragged(areas, found.boxes.offsets))
-    return shapes
+    if options.masks is True and outlines is None:
+        report.error(file, "none of its boxes has an outline; open it without asking for masks")
+    if options.keypoints is True and points is None:
+        report.error(
+            file,
+            "none of its boxes has keypoints (COCO keeps them in person_keypoints_*.json); open "
+            "it without asking for keypoints",
+        )
+    # One list of names and one of pairs serve all classes, or none.
+    return Shapes(
+        outlines,
+        objects.column(points),
+        names.pop() if len(names) == 1 else (),
+        pairs.pop() if len(pairs) == 1 else (),
+        objects.column(areas),
+    )
+
+
+def box_of_outline(record: Any, size: Sequence[int]) -> list[float] | None:
+    """The corners around an annotation's outline, if it has a sound one."""
+    with suppress(DataError):
+        outline = checked_outline(_outline(record.segmentation, *size), [0] * 4, size)
+        return outline_box(outline, *size)
+    return None
 
 
 def _outline(written: msgspec.Raw, height: int, width: int) -> Outline:
@@ -127,19 +144,31 @@ def _runs(rle: _Rle, height: int, width: int) -> np.ndarray:
     return runs
 
 
-def _keypoint_names(category: Category) -> tuple[str, ...]:
-    names = category.keypoints
-    return tuple(map(str, names[:MAX_KEYPOINTS])) if isinstance(names, list) else ()
+def _keypoint_names(
+    categories: Sequence[Category], records: Sequence[Any]
+) -> dict[str, tuple[str, ...]]:
+    """The names by category id. Where all its records have fewer points, those are the first."""
+    counts = defaultdict(set)
+    for record in records:
+        if commas := bytes(record.keypoints).count(b","):
+            counts[str(record.category_id)].add((commas + 1) // 3)
+    names_of = {}
+    for category in categories:
+        names = category.keypoints if isinstance(category.keypoints, list) else []
+        found = counts[str(category.id)]
+        count = min(found) if len(found) == 1 else MAX_KEYPOINTS
+        names_of[str(category.id)] = tuple(map(str, names[: min(count, MAX_KEYPOINTS)]))
+    return names_of
 
 
-def _points(record: Any, counts: dict[str, int]) -> np.ndarray | None:
+def _points(record: Any, names_of: dict[str, tuple[str, ...]]) -> np.ndarray | None:
     for decoder in _POINTS:
         with suppress(msgspec.ValidationError):
             values = np.array(decoder.decode(record.keypoints) or (), np.float64)
             break
     else:
         raise DataError("keypoints: expected a list of numbers; write x, y, visibility, x, y, ...")
-    count = counts[str(record.category_id)]
+    count = len(names_of[str(record.category_id)])
     if values.size % 3 or (count and values.size not in (0, 3 * count)):
         named = f"each of the {count} keypoints that its category names" if count else "each point"
         raise DataError(

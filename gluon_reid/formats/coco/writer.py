@@ -11,9 +11,9 @@ from typing import Any
 from pycocotools import mask as coco_masks
 
 from gluon_reid.core.errors import Report
-from gluon_reid.datasets.outlines import Outline
-from gluon_reid.formats.detection.contents import Contents, Picture, Split, ignored_boxes
-from gluon_reid.formats.detection.shapes import mirrored_pairs
+from gluon_reid.datasets.outlines import Outline, outline_rle
+from gluon_reid.formats.detection.contents import Contents, Picture, Split
+from gluon_reid.formats.detection.shapes import flip_idx_of, mirrored_pairs
 
 _DECIMALS = 3
 
@@ -25,9 +25,13 @@ def write(contents: Contents, folder: Path, report: Report) -> dict[str, str]:
     is_shared = contents.splits_overlap  # a file's images have to be in one folder
     pictures = contents.write_images(lambda name: folder / "images" / ("" if is_shared else name))
     category_ids = _category_ids(contents)
-    named = {"keypoints": contents.keypoint_names, "skeleton": []}
+    named: dict[str, Any] = {}
+    if contents.keypoint_names:
+        named = {"keypoints": contents.keypoint_names, "skeleton": []}
+    if set(contents.keypoint_pairs) - set(mirrored_pairs(contents.keypoint_names)):
+        named["flip_idx"] = flip_idx_of(contents.keypoint_pairs, contents.keypoint_count)
     categories = [
-        {"id": id_, "name": name, "supercategory": ""} | (named if contents.keypoint_names else {})
+        {"id": id_, "name": name, "supercategory": ""} | named
         for id_, name in zip(category_ids, contents.classes, strict=True)
     ]
     (folder / "annotations").mkdir()
@@ -43,11 +47,8 @@ def write(contents: Contents, folder: Path, report: Report) -> dict[str, str]:
             categories=categories,
             annotations=_annotations(split, pictures[name], image_ids, category_ids),
         )
-    if set(contents.keypoint_pairs) != set(mirrored_pairs(contents.keypoint_names)):
-        kind = "flip_idx left out, as COCO tells left from right only by the keypoints' names"
-        report.repaired(kind, contents.keypoint_pairs)
-    if not any(split.drop_ignored for split in contents.splits.values()):
-        contents.count_boxes(report.note, "boxes to ignore, written with iscrowd 1", ignored_boxes)
+    if not contents.options.drop_ignored:
+        contents.count_ignored(report.note, "boxes to ignore, written with iscrowd 1")
     return {name: name for name in contents.splits}
 
 
@@ -98,11 +99,10 @@ def _annotations(
 
 
 def _mask_fields(outline: Outline, size: tuple[int, int]) -> dict[str, Any]:
-    runs = [{"size": size, "counts": each.tolist()} for each in outline.runs]
-    whole = coco_masks.merge(coco_masks.frPyObjects(runs or outline.polygons, *size))
+    whole = outline_rle(outline, *size)
     encoded = {"size": size, "counts": whole["counts"].decode()}
     area = int(coco_masks.area(whole))
-    return {"segmentation": encoded if runs else outline.polygons, "area": area}
+    return {"segmentation": encoded if outline.runs else outline.polygons, "area": area}
 
 
 def _write_lists(file: Path, **lists: Iterable[dict[str, Any]]) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,13 +16,16 @@ from gluon_reid.core.columns import Ragged, Strings, offsets_of, path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.datasets.detection import NO_SHAPES, Shapes
+from gluon_reid.formats.common.options import unmatched
+from gluon_reid.formats.common.splits import pick_split as pick_split
+from gluon_reid.formats.common.splits import standard_split as standard_split
+from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
 
 MAX_SIDE = 1 << 24  # of a stated image size; float32 holds whole pixels up to here
 LARGEST_FRACTION = 1.5  # further out than half the image, a coordinate is no fraction at all
-SPLITS = ("train", "val", "test", "trainval")
 
 _ROUNDING = 0.01  # pixels: a smaller overhang comes from printing decimals, and is no fault
-_SAME_SPLIT = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _FLAGS = {
     **dict.fromkeys(("", "0", "false", "no", "none", "nan", "unspecified"), False),
     **dict.fromkeys(("1", "true", "yes"), True),
@@ -39,6 +43,34 @@ class Annotations(NamedTuple):
     classes: tuple[str, ...]
     shapes: Shapes = NO_SHAPES
 
+    def take(self, rows: Sequence[int]) -> Annotations:
+        """The set of only those images, in that order."""
+
+        def taken(column: Any) -> Any:
+            return column.take(rows) if isinstance(column, Ragged | Strings) else column
+
+        shapes = Shapes(*map(taken, self.shapes))
+        return Annotations(*map(taken, self))._replace(sizes=self.sizes[list(rows)], shapes=shapes)
+
+
+class Candidates(NamedTuple):
+    """All objects, grouped by image, before those with an empty box are left out.
+
+    Reading their masks and keypoints may change ``corners`` and ``ignore`` in place.
+    """
+
+    sources: np.ndarray  # each one's place among the `RawBoxes`
+    corners: np.ndarray
+    ignore: np.ndarray
+    offsets: np.ndarray
+    sizes: np.ndarray
+    locate: Callable[[int], str]
+
+    def column(self, values: np.ndarray | None) -> Ragged | None:
+        """A value for each candidate, as a column of the objects that are kept."""
+        kept = has_area(self.corners)
+        return None if values is None else Ragged(values[kept], offsets_of(kept)[self.offsets])
+
 
 class RawBoxes(NamedTuple):
     """Boxes as a file gives them, in any order. ``owners`` are the indices of their images."""
@@ -50,8 +82,7 @@ class RawBoxes(NamedTuple):
     locate: Callable[[int], str]  # where box i is written, for messages
     angles: ArrayLike | None = None  # in radians, by which each box is turned about its centre
     may_be_fractions: bool = False  # converters leave YOLO's fractions in formats made for pixels
-    # Given which of these boxes are kept, in their new order, and their columns.
-    read_shapes: Callable[[np.ndarray, Annotations], Shapes] | None = None
+    read_shapes: Callable[[Candidates], Shapes] | None = None
 
     def select(self, mask: np.ndarray) -> RawBoxes:
         """Only some of the boxes, each with the place where it is written."""
@@ -68,55 +99,99 @@ class RawBoxes(NamedTuple):
             lambda box: self.locate(chosen[box]),
             None if self.angles is None else np.asarray(self.angles)[chosen],
             self.may_be_fractions,
-            read_shapes and (lambda kept, found: read_shapes(chosen[kept], found)),
+            read_shapes and (lambda all_: read_shapes(all_._replace(sources=chosen[all_.sources]))),
         )
 
 
 def assemble(
-    paths: Sequence[str], sizes: ArrayLike, classes: Iterable[str], raw: RawBoxes, report: Report
+    paths: Sequence[str],
+    sizes: ArrayLike,
+    classes: Iterable[str],
+    raw: RawBoxes,
+    report: Report,
+    options: ReadOptions = DEFAULTS,
 ) -> Annotations:
     """Put corners in order, clip them, drop boxes with no area, and group the rest by image."""
-    sizes = np.asarray(sizes, np.int64).reshape(-1, 2)
-    owners = np.asarray(raw.owners, np.int64)
-    labels, classes = np.asarray(raw.labels, np.int64), tuple(classes)
+    sizes, classes = np.asarray(sizes, np.int64).reshape(-1, 2), tuple(classes)
+    owners, labels = np.asarray(raw.owners, np.int64), np.asarray(raw.labels, np.int64)
     given = np.asarray(raw.corners, np.float64).reshape(-1, 2, 2)
     limits = sizes.astype(np.float32)[owners, ::-1]
     if raw.may_be_fractions:
-        given = _in_pixels(given, limits, raw.locate, report)
+        given = _in_pixels(given, limits, raw.locate, options, report)
     if raw.angles is not None:
         given = _upright(given, np.asarray(raw.angles, np.float64), raw.locate, report)
+    corners = _clipped(given, limits, raw.locate, report)
 
-    finite = np.isfinite(given).all(axis=(1, 2))
-    for box in np.flatnonzero(~finite):
-        report.error(raw.locate(box), "a coordinate is not a finite number; correct the box")
-    low, high = np.minimum(given[:, 0], given[:, 1]), np.maximum(given[:, 0], given[:, 1])
-    swapped = (given[:, 0] > given[:, 1]).any(axis=1)
-    overhang = ((low < -_ROUNDING) | (high - limits > _ROUNDING)).any(axis=1)
-    corners = np.hstack([low.clip(0, limits), high.clip(0, limits)]).astype(np.float32)
-    kept = finite & (corners[:, 2:] > corners[:, :2]).all(axis=1)
-
-    for kind, mask in (
-        ("boxes with swapped corners, put in order", kept & swapped),
-        ("boxes clipped to the image", kept & overhang),
-        ("boxes with no area inside the image, left out", finite & ~kept),
-    ):
-        count_boxes(report, kind, np.flatnonzero(mask), raw.locate)
+    order, shapes = np.argsort(owners, kind="stable"), NO_SHAPES
+    offsets = offsets_of(np.bincount(owners, minlength=len(sizes)))
+    ignore = np.asarray(raw.ignore, bool)[order]
+    objects = Candidates(
+        order, corners[order], ignore, offsets, sizes, lambda n: raw.locate(order[n])
+    )
+    if raw.read_shapes:
+        shapes = raw.read_shapes(objects)
+        corners[order] = objects.corners
+    kept = has_area(corners)
+    _report_left_out(np.flatnonzero(~kept), given, raw.locate, options, report)
     repeats = _repeats(corners, owners, labels)
     count_boxes(report, "boxes that repeat another, kept", repeats[kept[repeats]], raw.locate)
-    _count_namesakes(paths, classes, labels, raw.locate, report)
+    if options.classes is None:
+        _count_shared_names(classes, labels, raw.locate, report)
 
-    order = np.flatnonzero(kept)
-    order = order[np.argsort(owners[order], kind="stable")]
-    offsets = offsets_of(np.bincount(owners[order], minlength=len(sizes)))
-    found = Annotations(
-        path_column(paths),
-        Ragged(corners[order], offsets),
-        Ragged(labels[order], offsets),
-        Ragged(np.asarray(raw.ignore, bool)[order], offsets),
-        sizes,
-        classes,
+    kept = kept[order]
+    offsets = offsets_of(kept)[offsets]
+    boxes, own_labels, flags = (
+        Ragged(column[kept], offsets) for column in (objects.corners, labels[order], ignore)
     )
-    return found._replace(shapes=raw.read_shapes(order, found)) if raw.read_shapes else found
+    found = Annotations(path_column(paths), boxes, own_labels, flags, sizes, classes, shapes)
+    _check_repeated_images(paths, found, options, report)
+    return found
+
+
+def has_area(corners: np.ndarray) -> np.ndarray:
+    """Which rows of corners are boxes that are not empty."""
+    return (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
+
+
+def _clipped(
+    given: np.ndarray, limits: np.ndarray, locate: Callable[[int], str], report: Report
+) -> np.ndarray:
+    low, high = np.minimum(given[:, 0], given[:, 1]), np.maximum(given[:, 0], given[:, 1])
+    corners = np.hstack([low.clip(0, limits), high.clip(0, limits)]).astype(np.float32)
+    corners[~np.isfinite(given).all(axis=(1, 2))] = 0
+    kept = has_area(corners)
+    for kind, mask in (
+        ("boxes with swapped corners, put in order", given[:, 0] > given[:, 1]),
+        ("boxes clipped to the image", (low < -_ROUNDING) | (high - limits > _ROUNDING)),
+    ):
+        count_boxes(report, kind, np.flatnonzero(kept & (mask[:, 0] | mask[:, 1])), locate)
+    return corners
+
+
+def _report_left_out(
+    boxes: np.ndarray,
+    given: np.ndarray,
+    locate: Callable[[int], str],
+    options: ReadOptions,
+    report: Report,
+) -> None:
+    """A box with no area marks nothing, but one outside the image was drawn on another."""
+    empty = []
+    for box in boxes.tolist():
+        if not np.isfinite(given[box]).all():
+            report.error(locate(box), "a coordinate is not a finite number; correct the box")
+        elif np.ptp(given[box], axis=0).min() > _ROUNDING:
+            problem = "the box lies outside its image; correct the box or the image's size"
+            kind = "boxes outside the image, left out"
+            unmatched(report, options.skip_unmatched, locate(box), problem, kind)
+        else:
+            empty.append(box)
+    kind = "boxes with no area, left out"
+    if len(empty) > max(2, len(given) / 2):
+        problem = "this box and most others have no width or height; export the boxes again"
+        unmatched(report, options.skip_unmatched, locate(empty[0]), problem, kind, len(empty))
+    else:
+        count_boxes(report, kind, np.array(empty), locate)
 
 
 def look_like_fractions(corners: np.ndarray) -> np.ndarray:
@@ -125,17 +200,24 @@ def look_like_fractions(corners: np.ndarray) -> np.ndarray:
 
 
 def _in_pixels(
-    given: np.ndarray, limits: np.ndarray, locate: Callable[[int], str], report: Report
+    given: np.ndarray,
+    limits: np.ndarray,
+    locate: Callable[[int], str],
+    options: ReadOptions,
+    report: Report,
 ) -> np.ndarray:
     small = np.flatnonzero(np.abs(given[:, 1, 0]) <= LARGEST_FRACTION)
     small = small[(np.abs(given[small]) <= LARGEST_FRACTION).all(axis=(1, 2))]
     fractions = small[look_like_fractions(given[small].reshape(-1, 4))]
     if len(fractions) and len(small) == len(given):
-        kind = "boxes in fractions of the image, scaled to pixels (check that x, y is a corner)"
+        kind = "boxes in fractions of the image, scaled to pixels"
         count_boxes(report, kind, small, locate)
         return given * limits[:, None]
-    kind = "boxes inside the image's first pixel, kept (convert them if they are fractions)"
-    count_boxes(report, kind, fractions, locate)
+    for box in fractions:
+        problem = "the box is in fractions of the image, but others are in pixels; convert it"
+        kind = "boxes in fractions among boxes in pixels, left out"
+        unmatched(report, options.skip_unmatched, locate(box), problem, kind)
+    given[fractions] = 0
     return given
 
 
@@ -171,17 +253,34 @@ def _repeats(corners: np.ndarray, owners: np.ndarray, labels: np.ndarray) -> np.
     return np.delete(suspects, np.unique(rows, axis=0, return_index=True)[1])
 
 
-def _count_namesakes(
-    paths: Sequence[str],
-    classes: Sequence[str],
-    labels: np.ndarray,
-    locate: Callable[[int], str],
-    report: Report,
+def _check_repeated_images(
+    paths: Sequence[str], found: Annotations, options: ReadOptions, report: Report
 ) -> None:
-    if len(set(paths)) < len(paths):
-        for path, count in Counter(paths).items():
-            if count > 1:
-                report.repaired("images that are listed more than once, kept", path)
+    """Each copy of an image would have the other's objects as its background."""
+    if not count_repeated_images(paths, report):
+        return
+    firsts: dict[str, int] = {}
+    for row, path in enumerate(paths):
+        first = firsts.setdefault(path, row)
+        if not all(np.array_equal(each[first], each[row]) for each in (found.boxes, found.labels)):
+            problem = "is annotated twice, with different boxes; merge the two"
+            kind = "images with two different annotations, kept twice"
+            unmatched(report, options.skip_unmatched, path, problem, kind)
+
+
+def count_repeated_images(paths: Sequence[str], report: Report) -> bool:
+    """Report the paths that are listed more than once, and say whether there are any."""
+    if len(set(paths)) == len(paths):
+        return False
+    for path, count in Counter(paths).items():
+        if count > 1:
+            report.repaired("images that are listed more than once, kept", path)
+    return True
+
+
+def _count_shared_names(
+    classes: Sequence[str], labels: np.ndarray, locate: Callable[[int], str], report: Report
+) -> None:
     if len(set(classes)) < len(classes):
         # Roboflow's first category has no boxes, and may be called like a real one.
         first_label: dict[str, int] = {}
@@ -208,37 +307,21 @@ def existing_folder(path: PathLike, content: str) -> Path:
     return folder
 
 
-def standard_split(name: str) -> str:
-    """One spelling for each split: ``Valid`` and ``validation`` are ``val``."""
-    return _SAME_SPLIT.get(name.lower(), name.lower())
-
-
-def split_folder(relative_path: str) -> str | None:
-    """The innermost folder on a file's path that is named after a split, such as ``train2017``."""
-    for part in reversed(relative_path.split("/")[:-1]):
-        if standard_split(part.rstrip("0123456789_-")) in SPLITS:
-            return part
-    return None
-
-
-def pick_split(split: str, available: Sequence[str], where: object) -> str:
-    """The available split that ``split`` means."""
-    if split in available:
-        return split
-    for name in available:
-        if standard_split(name) == standard_split(str(split)):
-            return name
-    found = f"choose from {', '.join(available)}, or" if available else "it has no splits, so"
-    raise DataError(f"{where}: there is no split {split!r}; {found} pass split=None for everything")
-
-
 def flag_value(written: object) -> bool | None:
     """A flag such as ``iscrowd``, however a tool or a data frame spelled it. None if it is none."""
     return _FLAGS.get(str(written).strip().lower().removesuffix(".0"))
 
 
-def count_other_angle(written: Iterable[object], where: str, report: Report) -> None:
-    """Tools differ on whether a bare ``angle`` is in degrees, and on whether the box has it."""
+def angle_in_radians(written: Iterable[object], options: ReadOptions) -> float:
+    """A box's bare ``angle``. Tools differ on its unit, and on whether it turns the box."""
     texts = (str(each).strip() for each in written)
-    if any(re.fullmatch(r"-?[\d.]+", text) and text.strip("-0.") for text in texts):
-        report.repaired("boxes with an angle in an unknown unit, read as upright", where)
+    angles = [float(text) for text in texts if re.fullmatch(_NUMBER, text) and float(text)]
+    if not angles or options.angle_unit == "ignore":
+        return 0.0
+    if options.angle_unit is None:
+        unit = "degrees" if abs(angles[0]) > math.tau or angles[0].is_integer() else "radians"
+        raise DataError(
+            f"the box has the angle {angles[0]:g}, in no stated unit; give angle_unit={unit!r} "
+            f"(--angle-unit {unit}) to turn it about its centre, or 'ignore' if it is upright"
+        )
+    return math.radians(angles[0]) if options.angle_unit == "degrees" else angles[0]

@@ -1,4 +1,4 @@
-"""What is to be written, whatever the format: the splits, their objects, and the images' files."""
+"""A detection set as the writers take it: its splits, their objects, and the images' files."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.detection import Shapes, held_shapes
 from gluon_reid.datasets.detection_joining import match_classes, shared_keypoints
 from gluon_reid.datasets.outlines import Outline, decode_outlines
-from gluon_reid.formats.common.finding import base_name, stem
+from gluon_reid.formats.common.paths import base_name, stem
 from gluon_reid.formats.detection.image_files import FreeNames, write_image
+
+Tell = Callable[[str, str, int], None]  # a `Report`'s `note` or `repaired`
 
 
 class Objects(NamedTuple):
-    """Those of one image. `rows` are their places among the image's boxes in the dataset."""
+    """The objects of one image. `rows` are their places among the image's boxes in the dataset."""
 
     rows: list[int]
     boxes: np.ndarray
@@ -36,10 +38,11 @@ class Split:
 
     dataset: Any
     labels: Ragged
-    drop_ignored: bool
     shapes: Shapes
+    drop_ignored: bool = False
 
     def objects(self, index: int) -> Objects:
+        """The objects of an image that are written."""
         ignore = self.dataset.ignore[index].astype(bool)
         rows = np.flatnonzero(~(ignore & self.drop_ignored))
         boxes = self.dataset.boxes[index][rows].astype(np.float64)
@@ -47,7 +50,7 @@ class Split:
         return Objects(rows.tolist(), boxes, labels.tolist(), ignore[rows].tolist())
 
     def outlines(self, index: int, rows: list[int], picture: Picture) -> list[Outline]:
-        """Those of some of an image's boxes. They are empty in a split without masks."""
+        """The outlines of some of an image's boxes. They are empty in a split without masks."""
         if self.shapes.outlines is None:
             return [Outline()] * len(rows)
         try:
@@ -57,7 +60,7 @@ class Split:
         return [outlines[row] for row in rows]
 
     def keypoints(self, index: int, rows: list[int], count: int) -> np.ndarray:
-        """Likewise, and unlabelled in a split without keypoints."""
+        """Their keypoints, which are unlabelled in a split without any."""
         if self.shapes.keypoints is None:
             return np.zeros((len(rows), count, 3))
         return self.shapes.keypoints[index][rows].astype(np.float64)
@@ -80,25 +83,30 @@ class Picture(NamedTuple):
         return self.height, self.width
 
 
+class WriteOptions(NamedTuple):
+    """The arguments of `convert` that say what is written. None leaves it to the format."""
+
+    classes: Sequence[str] | None
+    rename: Mapping[str, str]
+    exact_names: bool
+    masks: bool | None
+    keypoints: bool | None
+    drop_ignored: bool | None
+    link: bool
+
+
 class Contents:
     """The splits that have images, under names that a file can have, with one list of classes."""
 
-    def __init__(
-        self,
-        datasets: Mapping[str, Any],
-        classes: Sequence[str] | None,
-        rename: Mapping[str, str],
-        drop_ignored: bool,
-        link: bool,
-        report: Report,
-    ) -> None:
-        self._link, self._report = link, report
+    def __init__(self, datasets: Mapping[str, Any], options: WriteOptions, report: Report) -> None:
+        self.options, self._report = options, report
+        classes, rename = options.classes, options.rename
         parts = list(datasets.values())
         if classes is None and not rename and len({tuple(part.classes) for part in parts}) == 1:
             # Matching would merge two classes of one name, and so move the numbers after them.
             self.classes, labels = tuple(parts[0].classes), [part.labels for part in parts]
         else:
-            self.classes, labels = match_classes(parts, classes, rename, report)
+            self.classes, labels = match_classes(parts, classes, rename, options.exact_names)
 
         self.splits: dict[str, Split] = {}
         names = FreeNames(taken=["images"])  # YOLO finds labels by the last folder of that name
@@ -108,15 +116,24 @@ class Contents:
                 continue
             if (free := names.take(str(name))) != name:
                 report.repaired("splits renamed", f"{name!r} to {free!r}")
-            self.splits[free] = Split(dataset, own, drop_ignored, held_shapes(dataset))
+            self.splits[free] = Split(dataset, own, _chosen_shapes(dataset, options))
         shapes = [split.shapes for split in self.splits.values()]
         self.has_masks = any(each.outlines is not None for each in shapes)
         self.keypoint_names, self.keypoint_pairs = shared_keypoints(shapes, "convert")
         points = [each.keypoints.values for each in shapes if each.keypoints is not None]
         self.keypoint_count = points[0].shape[1] if points else 0
         self._numbers = self._number_pictures()
-        if drop_ignored:
-            self.count_boxes(report.note, "crowd or difficult boxes left out", ignored_boxes)
+        for name, has in ("masks", self.has_masks), ("keypoints", self.keypoint_count):
+            if getattr(options, name) and not has:
+                raise DataError(f"convert: the set holds no {name}; open it with {name}=True")
+        if options.drop_ignored:
+            self.drop_ignored(report.note)
+
+    def drop_ignored(self, tell: Tell) -> None:
+        """Leave out the boxes that are flagged as ignored."""
+        for split in self.splits.values():
+            split.drop_ignored = True
+        self.count_ignored(tell, "crowd or difficult boxes left out")
 
     @property
     def splits_overlap(self) -> bool:
@@ -148,18 +165,17 @@ class Contents:
                     count += 1
                     yield name, split, index
 
-    def count_boxes(
-        self, tell: Callable[[str, str, int], None], kind: str, mask: Callable[[Any], np.ndarray]
-    ) -> None:
-        """Report the boxes that `mask` picks among a dataset's, once for each picture."""
-        chosen = {
-            name: Ragged(mask(split.dataset), split.labels.offsets)
-            for name, split in self.splits.items()
-        }
-        if any(each.values.any() for each in chosen.values()):
-            for name, split, index in self.each_once():
-                if count := int(chosen[name][index].sum()):
+    def count_ignored(self, tell: Tell, kind: str) -> None:
+        """Report the boxes that are flagged as ignored, once for each picture."""
+        if any(split.dataset.ignore.values.any() for split in self.splits.values()):
+            for _, split, index in self.each_once():
+                if count := int(split.dataset.ignore[index].sum()):
                     tell(kind, split.dataset.describe(index), count)
+
+    def note_lost_ids(self) -> None:
+        """For formats without COCO's ids, which results need and training does not."""
+        if any(hasattr(split.dataset, "image_ids") for split in self.splits.values()):
+            self._report.note("not held by this format", "COCO's ids of images and categories")
 
     def write_images(self, folder_of: Callable[[str], Path]) -> dict[str, list[Picture]]:
         """Write each picture into the folder of its first split, and return all splits' pictures.
@@ -180,7 +196,9 @@ class Contents:
             for number, (folder, dataset, index) in enumerate(bar):
                 own = _stem(sources[number])
                 free = names[folder].take(own)
-                file, size = write_image(dataset, index, folder / free, self._link, self._report)
+                file, size = write_image(
+                    dataset, index, folder / free, self.options.link, self._report
+                )
                 if free != own:
                     kind = "images renamed, as their names were taken or not portable"
                     self._report.repaired(kind, f"{dataset.describe(index)} to {file}")
@@ -188,8 +206,11 @@ class Contents:
         return {name: [pictures[n] for n in numbers] for name, numbers in self._numbers.items()}
 
 
-def ignored_boxes(dataset: Any) -> np.ndarray:
-    return dataset.ignore.values.astype(bool)
+def _chosen_shapes(dataset: Any, options: WriteOptions) -> Shapes:
+    shapes = held_shapes(dataset)
+    if options.keypoints is False:
+        shapes = Shapes(shapes.outlines)
+    return shapes._replace(outlines=None) if options.masks is False else shapes
 
 
 def _stem(name: str) -> str:

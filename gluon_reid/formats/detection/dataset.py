@@ -1,82 +1,82 @@
-"""What the datasets over COCO, Pascal VOC and YOLO files share."""
+"""Makes detection datasets of what the COCO, Pascal VOC and YOLO readers give."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gluon_reid.core.errors import DataError, Report
-from gluon_reid.core.files import PathLike
 from gluon_reid.datasets.detection import DetectionDataset, Shapes, held_shapes
-from gluon_reid.formats.detection.boxes import Annotations
-from gluon_reid.formats.detection.shapes import ShapeOptions
-from gluon_reid.formats.format import EVERYTHING, Splits
+from gluon_reid.formats.common.links import report_linked_splits
+from gluon_reid.formats.detection.boxes import Annotations, count_repeated_images
+from gluon_reid.formats.detection.options import IF_ANY, ReadOptions
+from gluon_reid.formats.format import EVERYTHING
 from gluon_reid.images import ImageFiles
 
-
-class DetectionFiles(DetectionDataset):
-    """A detection set whose images are files. ``report`` counts what was clipped or left out."""
-
-    def __init__(
-        self, columns: Annotations, transform: Callable[..., Any] | None, report: Report
-    ) -> None:
-        paths, boxes, labels, ignore, sizes, classes, shapes = columns
-        images = ImageFiles(paths)
-        super().__init__(images, boxes, labels, ignore, sizes, classes, transform, shapes)
-        self.report = report
+Detections = TypeVar("Detections", bound="DetectionDataset[Any]")
 
 
-class ShapedFiles(DetectionFiles):
-    """A set whose files may hold more than boxes. It keeps only what it was asked for."""
+class Rereader(NamedTuple):
+    """Reads a dataset's files again, for what it was not asked to keep."""
 
-    _read: Callable[..., Annotations] | None = None
+    read: Callable[[Report, ReadOptions], Annotations]
+    options: ReadOptions
 
-    def read_again(self, wanted: ShapeOptions) -> Annotations | None:
-        """The whole set with other shapes, and no complaints. None if its files have changed."""
+    def shapes(self, dataset: DetectionDataset[Any], **changes: Any) -> Shapes | None:
+        """The shapes that other options give, or None if the files now hold other objects."""
         with suppress(DataError):
-            again = self._read and self._read(report=Report(collect=True), wanted=wanted)
-            if again and all(map(np.array_equal, _placed(again), _placed(self))):
-                return again
+            again = self.read(Report(collect=True), replace(self.options, **changes))
+            same_counts = np.array_equal(again.labels.offsets, dataset.labels.offsets)
+            if same_counts and np.array_equal(again.labels.values, dataset.labels.values):
+                return again.shapes
         return None
 
-    def _require(self, wanted: ShapeOptions, where: PathLike, keypoints_need: str) -> None:
-        for option, column, what in (
-            ("masks", self.outlines, "an outline"),
-            ("keypoints", self.keypoints, f"keypoints ({keypoints_need})"),
-        ):
-            if getattr(wanted, option) and column is None:
-                self.report.error(
-                    where, f"none of its boxes has {what}; open it without asking for {option}"
-                )
+
+def initialise(
+    dataset: Detections,
+    found: Annotations,
+    report: Report,
+    transform: Callable[..., Any] | None = None,
+) -> Detections:
+    """Give a new dataset its columns. `open_any` parses a set once, and does so for each split."""
+    paths, boxes, labels, ignore, sizes, classes, shapes = found
+    DetectionDataset.__init__(
+        dataset, ImageFiles(paths), boxes, labels, ignore, sizes, classes, transform, shapes
+    )
+    dataset.report = report
+    return dataset
 
 
 def stored_shapes(dataset: Any) -> Shapes:
     """The masks and keypoints in a set's files, whether or not it was opened with them."""
-    again = isinstance(dataset, ShapedFiles) and dataset.read_again(ShapeOptions(True, True))
-    return again.shapes if again else held_shapes(dataset)
+    rereader = vars(dataset).get("rereader")
+    stored = rereader and rereader.shapes(dataset, masks=IF_ANY, keypoints=IF_ANY)
+    return stored or held_shapes(dataset)
 
 
-def _placed(columns: Any) -> tuple[np.ndarray, ...]:
-    return columns.boxes.values, columns.boxes.offsets
+def divide(
+    whole: Annotations, keys: Sequence[str], splits: Mapping[str, Sequence[str]], report: Report
+) -> dict[str, Annotations]:
+    """The splits of a parsed set, and the whole set too if they leave some of it out.
 
-
-def splits_and_whole(
-    whole: Any, names: list[str], opener: Callable[..., Any], report: Report
-) -> Splits:
-    """The splits, and the whole set too if they leave some of it out. Each problem counts once."""
-    splits, own = {}, Report(collect=True)
-    for name in names:
-        with own.attempt():
-            splits[name] = opener(name, report=own)
-    known, counted = set(report.problems), set(report.counts)
-    for problem in dict.fromkeys(own.problems):
-        if problem.severity == "error" and problem not in known:
-            report.error(problem.where, problem.message)
-        elif problem.severity == "warning" and problem.message not in counted:
-            report.repaired(problem.message, problem.where)  # the lists' own, such as a repeat
-    if set(whole.paths).difference(*(split.paths for split in splits.values())):
-        splits[EVERYTHING] = whole
-    return splits
+    Args:
+        whole: The set.
+        keys: What each of its rows is called.
+        splits: The keys of each split's rows. Those of rows that could not be read are passed over.
+        report: Takes what only the splits show.
+    """
+    row_of = {key: row for row, key in enumerate(keys)}
+    parts = {
+        name: whole.take([row_of[key] for key in own if key in row_of])
+        for name, own in splits.items()
+    }
+    for part in parts.values():
+        count_repeated_images(list(part.paths), report)
+    report_linked_splits({name: part.paths for name, part in parts.items()}, report)
+    if row_of.keys() - set().union(*splits.values()):
+        parts[EVERYTHING] = whole
+    return parts

@@ -14,7 +14,7 @@ from PIL import Image
 
 from gluon_reid.core.errors import Report
 from gluon_reid.core.files import IMAGE_SUFFIXES
-from gluon_reid.formats.common.finding import is_image, loose_key
+from gluon_reid.formats.common.paths import is_image, loose_key
 from gluon_reid.images import ImageFiles, encoded_size, image_size
 
 _LONGEST = 240  # bytes of a stem; file systems take 255 for the whole name

@@ -1,6 +1,60 @@
-"""The options of `open_any` that several detection formats take."""
+"""The options of the COCO, YOLO and VOC readers, as keywords and as flags."""
 
-from gluon_reid.formats.format import Option
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypedDict, get_args
 
-MASKS = Option("masks", "read the objects' masks", bool)
-KEYPOINTS = Option("keypoints", "read the objects' keypoints", bool)
+from gluon_reid.core.errors import DataError, Report, shown
+from gluon_reid.formats.common.options import EXACT_NAMES, SKIP_UNMATCHED
+from gluon_reid.formats.format import ENCODING, Option
+
+BoxFormat = Literal["xywh", "xyxy", "cxcywh"]
+AngleUnit = Literal["degrees", "radians", "ignore"]
+Crowds = Literal["ignore", "objects"]
+
+# As `masks` or `keypoints`: read those that the files have, and leave sound boxes as they are.
+IF_ANY: Literal["if any"] = "if any"
+
+
+class CommonKeywords(TypedDict, total=False):
+    """The keywords that all three dataset classes take, for their overloads."""
+
+    encoding: str | None
+    skip_unmatched: bool
+    exact_names: bool
+    report: Report | None
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a reader was asked for. The dataset classes describe each, but `areas`: COCO's own."""
+
+    classes: Sequence[str] | None = None
+    masks: bool | Literal["if any"] = False
+    keypoints: bool | Literal["if any"] = False
+    areas: bool = False
+    encoding: str | None = None
+    skip_unmatched: bool = False
+    exact_names: bool = False
+    box_format: BoxFormat | None = None
+    angle_unit: AngleUnit | None = None
+    crowds: Crowds | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in ("box_format", BoxFormat), ("angle_unit", AngleUnit), ("crowds", Crowds):
+            if (value := getattr(self, name)) not in (None, *get_args(kind)):
+                raise DataError(f"{name}: found {value!r}; choose from {shown(get_args(kind))}")
+
+    @property
+    def wants_shapes(self) -> bool:
+        return bool(self.masks or self.keypoints or self.areas)
+
+
+DEFAULTS = ReadOptions()
+
+COMMON_OPTIONS = (ENCODING, SKIP_UNMATCHED, EXACT_NAMES)
+SHAPE_OPTIONS = (
+    Option("masks", "read the objects' masks", bool),
+    Option("keypoints", "read the objects' keypoints", bool),
+)
+ANGLE_UNIT = Option("angle_unit", "of a box's angle: degrees, radians or ignore", metavar="UNIT")

@@ -4,71 +4,71 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from gluon_reid.core.columns import Ragged, offsets_of
 from gluon_reid.core.errors import DataError, Report
-from gluon_reid.datasets.outlines import MAX_REACH, Outline, encode_outlines
-from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, Annotations, count_boxes
+from gluon_reid.datasets.outlines import MAX_REACH, Outline, encode_outlines, outline_box
+from gluon_reid.formats.common.options import unmatched
+from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, Candidates, count_boxes, has_area
+from gluon_reid.formats.detection.options import IF_ANY, ReadOptions
 
 MAX_KEYPOINTS = 10_000
 VISIBLE = 2
 
+Pairs = tuple[tuple[int, int], ...]
+
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]")
-_RIGHT = {"left": "right", "l": "r"}
-
-Locate = Callable[[int], str]
-
-
-class ShapeOptions(NamedTuple):
-    """What a reader is asked for beside the boxes."""
-
-    masks: bool = False
-    keypoints: bool = False
-    areas: bool = False
-
-
-BOXES_ONLY = ShapeOptions()
+_NO_SWAP: Pairs = ((0, 0),)  # no pairs at all would mean that they are unknown
 
 
 def outline_column(
-    found: Annotations,
+    objects: Candidates,
     outline_of: Callable[[int, int, int], Outline],
-    locate: Locate,
+    options: ReadOptions,
     report: Report,
 ) -> Ragged | None:
-    """The rows of `encode_outlines`, or None if there are boxes and none has an outline.
+    """The rows of `encode_outlines`, or None if no object has an outline.
 
-    ``outline_of(box, height, width)`` may raise a `DataError`, which is given the box's place.
+    An object whose box does not fit its outline is given the outline's box. One that has neither
+    is not in the rows. ``outline_of(object, height, width)`` may raise a `DataError`.
     """
-    data, lengths, bare, failed = bytearray(), [], [], False
-    for image, (height, width) in enumerate(found.sizes.tolist()):
+    data, lengths, bare, is_outlined = bytearray(), [], [], False
+    for image, size in enumerate(objects.sizes.tolist()):
         outlines = []
-        for box, corners in enumerate(found.boxes[image].tolist(), found.boxes.offsets[image]):
+        for number in range(*objects.offsets[image : image + 2]):
+            box, outline = objects.corners[number].tolist(), Outline()
             try:
-                outline = outline_of(box, height, width)
-                if outline.polygons:
-                    outline = _checked(outline, corners, (height, width), locate(box), report)
-                if not any(outline):
-                    bare.append(box)
+                outline = checked_outline(outline_of(number, *size), box, size)
+                if not (around := outline_box(outline, *size)):
+                    bare += [number] if _has_area(box) else []
+                elif not _fits(box, around) and (options.masks != IF_ANY or not _has_area(box)):
+                    objects.corners[number] = box = around
+                    report.repaired("boxes replaced by that of their mask", objects.locate(number))
+                is_outlined |= bool(around)
             except DataError as error:
-                report.error(locate(box), str(error))
-                outline, failed = Outline(), True
-            outlines.append(outline)
+                report.error(objects.locate(number), f"{error}; or give masks=False (--no-masks)")
+                is_outlined = True
+            if _has_area(box):
+                outlines.append(outline)
         row = encode_outlines(outlines)
         data += row.data
         lengths.append(len(row))
-    if bare and len(bare) == len(found.boxes.values) and not failed:
+    if not is_outlined and (options.masks == IF_ANY or bare):
         return None
-    count_boxes(report, "boxes with no outline, given an empty mask", np.array(bare), locate)
+    # An empty mask would teach that nothing is there.
+    for number in bare if options.masks != IF_ANY else ():
+        if not objects.ignore[number]:
+            problem = "the box has no outline, though others have; draw it, leave out masks=True"
+            kind = "boxes with no outline, flagged as ignored"
+            unmatched(report, options.skip_unmatched, objects.locate(number), problem, kind)
+            objects.ignore[number] = True
     return Ragged(np.frombuffer(data, np.int32), offsets_of(lengths))
 
 
-def _checked(
-    outline: Outline, corners: list[float], size: tuple[int, int], where: str, report: Report
-) -> Outline:
+def checked_outline(outline: Outline, box: Sequence[float], size: Sequence[int]) -> Outline:
+    """The outline in pixels, less the polygons of one or two points, which cover nothing."""
     polygons, reach = [], 0.0
     for polygon in outline.polygons:
         if len(polygon) % 2:
@@ -76,62 +76,80 @@ def _checked(
         if len(polygon) >= 6:
             polygons.append(polygon)
             reach = max(reach, max(polygon), -min(polygon))
-        elif len(polygon):
-            report.repaired("polygons of fewer than three points, left out", where)
     if reach > MAX_REACH * max(size):
         raise DataError(
             f"a polygon reaches to {reach:g}, far outside the image of {size[1]} x {size[0]} "
             "pixels; correct it"
         )
-    x1, y1, x2, y2 = corners
-    if polygons and reach <= LARGEST_FRACTION and max(x2, y2) > 2 * LARGEST_FRACTION:
-        report.repaired("polygons in fractions of the image, scaled to pixels", where)
+    is_speck = _has_area(box) and max(box[2:]) <= 2 * LARGEST_FRACTION
+    if reach <= LARGEST_FRACTION and not is_speck:  # fractions of the image
         polygons = [(np.reshape(each, (-1, 2)) * size[::-1]).ravel().tolist() for each in polygons]
-    if polygons:
-        x, y = min(max(polygons[0][0], 0), size[1]), min(max(polygons[0][1], 0), size[0])
-        if max(x1 - x, x - x2, y1 - y, y - y2) > 2 + max(x2 - x1, y2 - y1) / 4:
-            report.repaired("polygons that start far from their box, kept", where)
     return Outline(polygons, outline.runs)
 
 
+def _has_area(box: Sequence[float]) -> bool:
+    return box[2] > box[0] and box[3] > box[1]
+
+
+def _fits(box: Sequence[float], around: Sequence[float]) -> bool:
+    """Whether a box is the one around its mask, but for rounding and a hand's slack."""
+    if not _has_area(box):
+        return False
+    x1, y1, x2, y2 = box
+    if max(x1 - around[2], y1 - around[3], around[0] - x2, around[1] - y2) > 2:
+        raise DataError(
+            f"the box {np.round(box, 1).tolist()} and its outline, within "
+            f"{np.round(around, 1).tolist()}, do not meet; correct one of them"
+        )
+    slack = 2 + max(x2 - x1, y2 - y1) / 10
+    return all(abs(own - other) <= slack for own, other in zip(box, around, strict=True))
+
+
 def keypoint_column(
-    found: Annotations,
+    objects: Candidates,
     points_of: Callable[[int, int, int], np.ndarray | None],
     least: int,
-    locate: Locate,
+    options: ReadOptions,
     report: Report,
-) -> Ragged | None:
-    """Rows of float32 (N, K, 3), or None if nothing tells K, which is at least ``least``.
+) -> np.ndarray | None:
+    """Float32 (N, K, 3) for all objects, or None if nothing tells K, which is at least ``least``.
 
-    ``points_of(box, height, width)`` gives x, y and visibility in pixels, or raises as above.
+    An object with an empty box is given the box around its keypoints.
+    ``points_of(object, height, width)`` gives x, y and visibility, or raises a `DataError`.
     """
-    limits = np.repeat(found.sizes[:, ::-1], found.boxes.lengths, axis=0)
+    limits = np.repeat(objects.sizes[:, ::-1], np.diff(objects.offsets), axis=0)
     data, counts = bytearray(), np.zeros(len(limits), np.int64)
-    for box in range(len(limits)):
+    for number in range(len(limits)):
         try:
-            if (own := points_of(box, limits.item(box, 1), limits.item(box, 0))) is not None:
-                require_few_keypoints(len(own))
-                data += own.clip(-1e30, 1e30).astype(np.float32).data
-                counts[box] = len(own)
+            own = points_of(number, limits.item(number, 1), limits.item(number, 0))
+            if own is None:
+                continue
+            if len(own) > MAX_KEYPOINTS:
+                raise DataError(
+                    f"found {len(own):,} keypoints, over the limit of {MAX_KEYPOINTS:,}"
+                )
+            data += own.clip(-1e30, 1e30).astype(np.float32).data
+            counts[number] = len(own)
         except DataError as error:
-            report.error(locate(box), str(error))
-    if not (most := max(least, counts.max(initial=0))):
-        return None
+            report.error(objects.locate(number), str(error))
+    most = max(least, counts.max(initial=0))
     points = np.zeros((len(counts), most, 3), np.float32)
     points[np.arange(most) < counts[:, None]] = np.frombuffer(data, np.float32).reshape(-1, 3)
     points[~(points[..., 2] > 0) | np.isnan(points).any(axis=2)] = 0
-    _check_points(points, limits[:, None], locate, report)
-    if len(bare := np.flatnonzero(counts == 0)):
-        report.note("boxes with no keypoints, given unlabelled ones", locate(bare[0]), len(bare))
-    return Ragged(points, found.boxes.offsets)
+    if not most or (options.keypoints == IF_ANY and not points.any()):
+        return None
+    _check_points(points, limits[:, None], objects.locate, report)
+    for number in np.flatnonzero(~has_area(objects.corners) & points.any(axis=(1, 2))):
+        places = points[number, points[number, :, 2] > 0, :2]
+        around = np.stack([places.min(axis=0) - 0.5, places.max(axis=0) + 0.5])
+        objects.corners[number] = around.clip(0, limits[number]).ravel()
+        report.repaired("empty boxes replaced by that of their keypoints", objects.locate(number))
+    return points
 
 
-def require_few_keypoints(count: int) -> None:
-    if count > MAX_KEYPOINTS:
-        raise DataError(f"found {count:,} keypoints, over the limit of {MAX_KEYPOINTS:,}")
-
-
-def _check_points(points: np.ndarray, limits: np.ndarray, locate: Locate, report: Report) -> None:
+def _check_points(
+    points: np.ndarray, limits: np.ndarray, locate: Callable[[int], str], report: Report
+) -> None:
     places, marks = points[..., :2], points[..., 2]
     for box in np.flatnonzero((marks > VISIBLE).any(axis=1)):
         report.error(
@@ -147,10 +165,35 @@ def _check_points(points: np.ndarray, limits: np.ndarray, locate: Locate, report
     count_boxes(report, "boxes with keypoints outside the image, kept", outside, locate)
 
 
-def mirrored_pairs(names: Sequence[str]) -> tuple[tuple[int, int], ...]:
-    """The keypoints whose names differ only in saying left or right."""
-    words = [tuple(_WORD.findall(name)) for name in names]
-    number_of = {tuple(map(str.lower, each)): number for number, each in enumerate(words)}
-    twins = (tuple(_RIGHT.get(word.lower(), word.lower()) for word in each) for each in words)
-    pairs = ((left, number_of.get(twin, left)) for left, twin in enumerate(twins))
-    return tuple((min(pair), max(pair)) for pair in pairs if pair[0] != pair[1])
+def mirrored_pairs(names: Sequence[str]) -> Pairs:
+    """The keypoints whose names differ only in saying left or right, or l or r."""
+    spaced = [" ".join(_WORD.findall(name)).lower() for name in names]
+    number_of = {name: number for number, name in enumerate(spaced)}
+
+    def pairs_by(left: str, right: str) -> set[tuple[int, int]]:
+        twins = (number_of.get(re.sub(left, right, name), n) for n, name in enumerate(spaced))
+        return {(min(pair), max(pair)) for pair in enumerate(twins) if pair[0] != pair[1]}
+
+    pairs = pairs_by("left", "right") | pairs_by(r"\bl\b", "r")
+    joined = pairs_by(r"^l\B", "r")  # lhip and rhip; but a lone pair may be lip and rip
+    return tuple(sorted(pairs | joined if len(joined) > 1 else pairs))
+
+
+def pairs_in_flip_idx(written: object, count: int, where: str) -> Pairs:
+    """The pairs in Ultralytics' ``flip_idx``, which lists each keypoint's twin."""
+    if not count or not written:
+        return ()
+    number_of = {str(number): number for number in range(count)}
+    twins = [number_of.get(str(each), -1) for each in written] if isinstance(written, list) else []
+    if len(twins) != count or any(twin < 0 or twins[twin] != n for n, twin in enumerate(twins)):
+        raise DataError(
+            f"{where}, flip_idx: found {written!r:.60}; for each of the {count} keypoints, "
+            "list the number from 0 of the one that a flip swaps it with, or its own"
+        )
+    return tuple((n, twin) for n, twin in enumerate(twins) if n < twin) or _NO_SWAP
+
+
+def flip_idx_of(pairs: Pairs, count: int) -> list[int]:
+    """The inverse of `pairs_in_flip_idx`."""
+    twins = dict(pairs) | {right: left for left, right in pairs}
+    return [twins.get(number, number) for number in range(count)]

@@ -11,8 +11,10 @@ from pathlib import Path
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES
 from gluon_reid.core.text import read_text
-from gluon_reid.formats.common.finding import stem
-from gluon_reid.formats.detection.boxes import SPLITS, standard_split
+from gluon_reid.formats.common.options import unmatched
+from gluon_reid.formats.common.paths import stem
+from gluon_reid.formats.common.splits import SPLITS, standard_split
+from gluon_reid.formats.detection.options import ReadOptions
 
 Find = Callable[[str, Path], str | None]  # a row and its list -> the file that it names
 
@@ -31,24 +33,23 @@ def image_and_more(row: str) -> tuple[str, str]:
 class SplitLists:
     """Reads lists whose rows `find` can look up. ``wanted`` is what a row has to lead to."""
 
-    def __init__(self, root: Path, find: Find, wanted: str, encoding: str | None) -> None:
-        self._root, self._find, self._wanted, self._encoding = root, find, wanted, encoding
+    def __init__(self, root: Path, find: Find, wanted: str, options: ReadOptions) -> None:
+        self._root, self._find, self._wanted, self._options = root, find, wanted, options
 
     def read(self, file: Path, report: Report) -> list[str]:
         """The files that a list names, in its order."""
-        rows = self.rows(file, report)
+        rows = self.rows(file)
         found = self._look_up(rows.values(), file)
         for (number, row), name in zip(rows.items(), found, strict=True):
             if name is None:
-                report.error(
-                    f"{file}, line {number}",
-                    f"there is no {self._wanted} {row[:200]!r}; add it, or remove the line",
-                )
+                problem = f"there is no {self._wanted} {row[:200]!r}; add it, remove the line"
+                kind, where = "listed files that are missing, left out", f"{file}, line {number}"
+                unmatched(report, self._options.skip_unmatched, where, problem, kind)
         return [name for name in found if name is not None]
 
-    def rows(self, file: Path, report: Report) -> dict[int, str]:
+    def rows(self, file: Path) -> dict[int, str]:
         """The lines that are not blank, by their numbers."""
-        lines = read_text(file, encoding=self._encoding).split("\n")
+        lines = read_text(file, encoding=self._options.encoding).split("\n")
         return {number: row for number, line in enumerate(lines, 1) if (row := line.strip())}
 
     def belongs(self, file: Path) -> bool:
@@ -91,7 +92,7 @@ class SplitLists:
 
     def _first_rows(self, file: Path) -> list[str]:
         with suppress(DataError):
-            return list(self.rows(file, Report(collect=True)).values())[:_TRIED_ROWS]
+            return list(self.rows(file).values())[:_TRIED_ROWS]
         return []
 
     def _look_up(self, rows: Iterable[str], file: Path) -> list[str | None]:

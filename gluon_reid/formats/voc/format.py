@@ -1,31 +1,32 @@
 """Pascal VOC's entry in the table of formats."""
 
-from functools import partial
+import re
 from pathlib import Path
 from typing import Any
 
 from gluon_reid.core.errors import Report
-from gluon_reid.formats.common.finding import glance
-from gluon_reid.formats.format import ENCODING, Evidence, Format, Source, Splits
+from gluon_reid.formats.common.paths import glance
+from gluon_reid.formats.detection.options import ANGLE_UNIT, COMMON_OPTIONS, ReadOptions
+from gluon_reid.formats.format import Evidence, Format, Source, Splits
 
-_GLANCE_FILES = 50
+_TRIED_FILES = 50
 
 
 def _recognise(source: Source) -> Evidence:
-    for file in source.files(".xml")[:_GLANCE_FILES]:
-        if file.parent.name.lower() == "annotations" or b"<annotation" in glance(file).lower():
+    for file in source.files(".xml")[:_TRIED_FILES]:
+        # CVAT's own format, which it may export beside any other, has <annotations>.
+        if (
+            re.search(rb"(?i)<(\w+:)?annotation\b", glance(file))
+            or file.parent.name == "Annotations"
+        ):
             return Evidence.MARKED
     return Evidence.NONE
 
 
-def _open(path: Path, report: Report, encoding: str | None = None) -> Splits:
-    from gluon_reid.formats.detection.dataset import splits_and_whole
-    from gluon_reid.formats.voc.dataset import VocDetection
-    from gluon_reid.formats.voc.tree import VocTree
+def _open(path: Path, report: Report, **options: Any) -> Splits:
+    from gluon_reid.formats.voc.dataset import open_splits
 
-    whole = VocDetection(path, encoding=encoding, report=report)
-    opener = partial(VocDetection, path, classes=whole.classes, encoding=encoding)
-    return splits_and_whole(whole, VocTree(path, encoding).splits, opener, report)
+    return open_splits(path, report, ReadOptions(**options))
 
 
 def _write(*arguments: Any) -> dict[str, str]:
@@ -34,4 +35,4 @@ def _write(*arguments: Any) -> dict[str, str]:
     return write(*arguments)
 
 
-FORMAT = Format("voc", _recognise, _open, (ENCODING,), _write)
+FORMAT = Format("voc", _recognise, _open, (*COMMON_OPTIONS, ANGLE_UNIT), _write)

@@ -8,21 +8,20 @@ from pathlib import Path
 
 from gluon_reid.core.errors import DataError, Report, shown
 from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, distinct_files, list_files
-from gluon_reid.formats.common.finding import Spellings, base_name, is_image, loose_key, stem
 from gluon_reid.formats.common.image_listing import report_other_pictures
-from gluon_reid.formats.detection.boxes import (
-    existing_folder,
-    pick_split,
-    split_folder,
-    standard_split,
-)
+from gluon_reid.formats.common.options import unmatched
+from gluon_reid.formats.common.paths import Spellings, base_name, is_image, loose_key, stem
+from gluon_reid.formats.common.splits import pick_split, split_folder, standard_split
+from gluon_reid.formats.detection.boxes import existing_folder
+from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
 from gluon_reid.formats.detection.split_lists import SplitLists, image_and_more, lists_over_folders
 
 
 class VocTree:
     """The XML files, images and splits under ``root``, by their names relative to it."""
 
-    def __init__(self, root: PathLike, encoding: str | None = None) -> None:
+    def __init__(self, root: PathLike, options: ReadOptions = DEFAULTS) -> None:
+        self.options = options
         self.root = existing_folder(root, "the images and their XML files")
         self._others: list[str] = []
         suffixes = (".xml", ".txt", *IMAGE_SUFFIXES)
@@ -31,7 +30,7 @@ class VocTree:
         self.images = list(filter(is_image, names))
         self._documents_by_stem = Spellings(self.documents, stem)
         self._images_by_stem = Spellings(self.images, stem)
-        self._reader = SplitLists(self.root, self._find_document, "XML file for", encoding)
+        self._reader = SplitLists(self.root, self._find_document, "XML file for", options)
 
         self._lists = self._reader.in_image_sets(names)
         self._by_class: dict[str, list[Path]] = {}
@@ -60,7 +59,7 @@ class VocTree:
             return self._merged(split, report)
         return distinct_files(self.root, _inside(self.documents, split), report)
 
-    def image_of(self, document: str, filename: str) -> str:
+    def image_of(self, document: str, filename: str) -> str | None:
         """The image named like the XML file. ``<filename>`` is often stale, so it comes last."""
         listed = self._listed_images.get(document, "")
         written, own = base_name(listed or filename), stem(document)
@@ -68,11 +67,7 @@ class VocTree:
             if found := self._images_by_stem.get(each):
                 break
         else:
-            raise DataError(
-                f"{self.root / document}: found no image named {own}.jpg (or .png, ...) under "
-                f"{self.root}; add the image, remove this file, or give as root the folder that "
-                "holds both the images and the XML"
-            )
+            return None
         found = _nearest(found, listed or document)
         # Masks carry their images' names, in SegmentationClass/ and the like.
         found = [n for n in found if re.search(r"(?i)(^|/)(jpeg|png)?images?/", n)] or found
@@ -85,21 +80,26 @@ class VocTree:
             )
         return found[0]
 
-    def count_left_out(self, split: str | None, used: set[str], report: Report) -> None:
-        """Count the pictures that are not among ``used``, unless a list chose those."""
+    def is_listed(self, split: str | None) -> bool:
+        """Whether lists say what a split holds, and not a folder."""
         split = self._pick(split)
-        if split in self._lists or split in self._by_class:
+        return split in self._lists or split in self._by_class
+
+    def check_unused_images(self, split: str | None, used: set[str], report: Report) -> None:
+        """An image with no XML file may be a background or unlabelled, unless lists omit it."""
+        if self.is_listed(split):
             return
-        images, others = _inside(self.images, split), _inside(sorted(self._others), split)
-        folders = set(map(posixpath.dirname, used))
-        for name in images:
-            if name in used:
-                continue
-            if posixpath.dirname(name) in folders:
-                report.repaired("images with no usable XML file, left out", self.root / name)
-            else:
-                report.note("pictures in folders that no XML file describes", self.root / name)
-        report_other_pictures(self.root, others, images, report)
+        split, skip = self._pick(split), self.options.skip_unmatched
+        folders = set() if self._lists else set(map(posixpath.dirname, used))
+        images = _inside(self.images, split)
+        others = [name for name in self._others if posixpath.dirname(name) in folders]
+        for name in images + report_other_pictures(self.root, others, images, report, skip):
+            if name not in used and posixpath.dirname(name) in folders:
+                problem = "has no XML file; add one (with no objects, for a background)"
+                kind = "images with no XML file, left out"
+                unmatched(report, skip, self.root / name, problem, kind)
+            elif name not in used:
+                report.note("pictures that no list or XML file names", self.root / name)
 
     def _pick(self, split: str | None) -> str | None:
         """The list of one class is no split, but it can be asked for by its name."""
@@ -120,7 +120,10 @@ class VocTree:
             theirs = Report(collect=True)
             train = (self._reader.read(file, theirs) for file in self._by_class["train"])
             for name in sorted(merged.keys() & set().union(*train)):
-                report.repaired(f"images in both train and {split}, kept", self.root / name)
+                problem = f"is in lists of both train and {split}; remove it from one of them"
+                kind = f"images of train, left out of {split}"
+                unmatched(report, self.options.skip_unmatched, self.root / name, problem, kind)
+                del merged[name]
         return list(merged)
 
     def _find_document(self, row: str, file: Path) -> str | None:
@@ -133,11 +136,13 @@ class VocTree:
         if len(found) > 1:
             here = file.relative_to(self.root).as_posix()
             found = _nearest(found, "/".join([here, *written.replace("\\", "/").split("/")]))
+        if len(found) > 1:
+            raise DataError(f"{file}: {row[:200]!r} could mean any of {shown(found)}; keep one")
         return found[0] if found else None
 
     def _remember_images(self, file: Path) -> None:
         """PaddleDetection's rows pair each XML file with an image, whatever the two are called."""
-        for row in self._reader.rows(file, Report(collect=True)).values():
+        for row in self._reader.rows(file).values():
             image, more = image_and_more(row)
             if more.lower().endswith(".xml") and (document := self._find_document(row, file)):
                 self._listed_images[document] = image.replace("\\", "/")

@@ -11,10 +11,10 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from gluon_reid.core.errors import Report
-from gluon_reid.formats.common.finding import stem
+from gluon_reid.core.errors import DataError, Report
+from gluon_reid.formats.common.paths import stem
 from gluon_reid.formats.detection.contents import Contents, Objects, Picture
-from gluon_reid.formats.detection.losses import count_lost_ids, count_lost_shapes
+from gluon_reid.formats.voc.reader import CLASSES_FILE
 
 _ROUNDING = 0.01  # pixels: a box that moves less was whole but for YOLO's decimals
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0a-\x1f\ud800-\udfff\ufffe\uffff]")  # nor on one line
@@ -22,19 +22,14 @@ _NOT_IN_XML = re.compile(r"[\x00-\x08\x0a-\x1f\ud800-\udfff\ufffe\uffff]")  # no
 
 def write(contents: Contents, folder: Path, report: Report) -> dict[str, str]:
     """Write the set into `folder`, and return the name that each split has there."""
+    names = _class_names(contents, report)
     pictures = contents.write_images(lambda _: folder / "JPEGImages")
-    names = _class_names(contents.classes, report)
     (folder / "Annotations").mkdir()
-    used: set[int] = set()
     for own, split, index in contents.each_once():
         picture, objects = pictures[own][index], split.objects(index)
         boxes = _whole_pixels(objects.boxes, picture)
         if moved := int((np.abs(boxes - objects.boxes) > _ROUNDING).any(axis=1).sum()):
             report.repaired("boxes rounded to whole pixels", split.dataset.describe(index), moved)
-        if flagged := sum(objects.ignore):
-            kind = "boxes to ignore, written as difficult"
-            report.note(kind, split.dataset.describe(index), flagged)
-        used.update(objects.labels)
         document = _document(picture, objects._replace(boxes=boxes), names)
         (folder / f"Annotations/{stem(picture.file)}.xml").write_bytes(document)
 
@@ -42,38 +37,31 @@ def write(contents: Contents, folder: Path, report: Report) -> dict[str, str]:
     for name, listed in pictures.items():
         rows = "".join(f"{stem(picture.file)}\n" for picture in listed)
         (folder / f"ImageSets/Main/{name}.txt").write_bytes(rows.encode())
-    (folder / "labels.txt").write_bytes("".join(f"{name}\n" for name in names).encode())
-    _count_lost_classes(names, used, report)
-    count_lost_ids(contents, report)
-    for field, what in ("outlines", "masks"), ("keypoints", "keypoints"):
-        kind = f"splits whose {what} are left out, as VOC's XML holds only boxes"
-        count_lost_shapes(contents, report, field, kind)
+    (folder / CLASSES_FILE).write_bytes("".join(f"{name}\n" for name in names).encode())
+    if not contents.options.drop_ignored:
+        contents.count_ignored(report.note, "boxes to ignore, written as difficult")
+    contents.note_lost_ids()
+    for what, held in ("masks", contents.has_masks), ("keypoints", contents.keypoint_count):
+        if held:
+            report.repaired(f"sets whose {what} are left out, as VOC's XML holds only boxes", what)
     return {name: name for name in contents.splits}
 
 
-def _class_names(classes: Sequence[str], report: Report) -> list[str]:
+def _class_names(contents: Contents, report: Report) -> list[str]:
     names = []
-    for label, own in enumerate(classes):
+    for label, own in enumerate(contents.classes):
         names.append(_NOT_IN_XML.sub("_", own.strip()) or str(label))
         if names[-1] != own:
-            report.repaired(
-                "class names that XML cannot hold, changed", f"{own!r} to {names[-1]!r}"
+            kind = "class names that XML cannot hold, changed"
+            report.repaired(kind, f"{own!r} to {names[-1]!r}")
+    used = np.unique(np.concatenate([split.labels.values for split in contents.splits.values()]))
+    for name, count in Counter(names[label] for label in used).items():
+        if count > 1:
+            raise DataError(
+                f"convert: two classes are called {name!r}, and VOC knows a class only by its "
+                "name; rename one in the source, or list it once in classes= (--classes) to merge"
             )
     return names
-
-
-def _count_lost_classes(names: list[str], used: set[int], report: Report) -> None:
-    """VOC has a name on each box, and no list of classes."""
-    kept = [names[label] for label in sorted(used)]
-    for name, count in Counter(kept).items():
-        if count > 1:
-            report.repaired("classes that share a name, merged", repr(name))
-    if unused := [name for label, name in enumerate(names) if label not in used]:
-        kind = "classes with no box, which only labels.txt keeps"
-        report.repaired(kind, repr(unused[0]), len(unused))
-    if kept != sorted(kept):
-        kind = "orders of classes that only labels.txt keeps (give it as classes= or --classes)"
-        report.repaired(kind, f"{kept[0]!r} and the rest")
 
 
 def _whole_pixels(boxes: np.ndarray, picture: Picture) -> np.ndarray:

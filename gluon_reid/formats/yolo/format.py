@@ -1,21 +1,20 @@
 """YOLO's entry in the table of formats."""
 
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from gluon_reid.core.errors import Report
 from gluon_reid.core.files import IMAGE_SUFFIXES
-from gluon_reid.formats.common.finding import Folders, glance
-from gluon_reid.formats.detection.options import KEYPOINTS, MASKS
-from gluon_reid.formats.format import ENCODING, Evidence, Format, Source, Splits
+from gluon_reid.formats.common.paths import Folders, glance
+from gluon_reid.formats.detection.options import COMMON_OPTIONS, SHAPE_OPTIONS, ReadOptions
+from gluon_reid.formats.format import Evidence, Format, Source, Splits
 
-_GLANCE_FILES = 50
+_TRIED_FILES = 50
 
 
 def _recognise(source: Source) -> Evidence:
-    from gluon_reid.formats.yolo.leftovers import holds_rows
+    from gluon_reid.formats.yolo.pairing import holds_rows
     from gluon_reid.formats.yolo.settings import find_settings
     from gluon_reid.formats.yolo.tree import label_file
 
@@ -25,20 +24,15 @@ def _recognise(source: Source) -> Evidence:
         folders = Folders()
         labels = (label_file(image.as_posix(), folders) for image in source.files(*IMAGE_SUFFIXES))
         # Backgrounds have empty files, and may come first.
-        written = islice((file for file in labels if file and glance(file).strip()), _GLANCE_FILES)
+        written = islice((file for file in labels if file and glance(file).strip()), _TRIED_FILES)
         is_marked = bool(find_settings(source.path)) or any(map(holds_rows, written))
     return Evidence.MARKED if is_marked else Evidence.NONE
 
 
-def _open(path: Path, report: Report, encoding: str | None = None, **options: Any) -> Splits:
-    from gluon_reid.formats.detection.dataset import splits_and_whole
-    from gluon_reid.formats.yolo.dataset import YoloDetection
-    from gluon_reid.formats.yolo.tree import YoloTree
+def _open(path: Path, report: Report, **options: Any) -> Splits:
+    from gluon_reid.formats.yolo.dataset import open_splits
 
-    opener = partial(YoloDetection, path, encoding=encoding, **options)
-    whole = opener(report=report)
-    names = YoloTree(path, Report(), encoding).present_splits(Report())
-    return splits_and_whole(whole, names, opener, report)
+    return open_splits(path, report, ReadOptions(**options))
 
 
 def _write(*arguments: Any) -> dict[str, str]:
@@ -47,4 +41,4 @@ def _write(*arguments: Any) -> dict[str, str]:
     return write(*arguments)
 
 
-FORMAT = Format("yolo", _recognise, _open, (ENCODING, MASKS, KEYPOINTS), _write)
+FORMAT = Format("yolo", _recognise, _open, (*COMMON_OPTIONS, *SHAPE_OPTIONS), _write)

@@ -16,7 +16,7 @@ import numpy as np
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.text import read_text
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION
-from gluon_reid.formats.detection.shapes import BOXES_ONLY, ShapeOptions
+from gluon_reid.formats.detection.options import ReadOptions
 from gluon_reid.formats.yolo.settings import MAX_CLASSES, Settings
 
 MAX_BYTES = 64 << 20
@@ -28,13 +28,7 @@ _KEYPOINTS = "if keypoints follow the box, give their kpt_shape in a data.yaml"
 
 
 class Row(NamedTuple):
-    line: int
-    label: int
-    corners: tuple[float, float, float, float]
-
-
-class ShapedRow(NamedTuple):
-    """A row that has kept its polygon, or the keypoints after its box."""
+    """One object. ``points`` are its polygon or its keypoints, if those were asked for."""
 
     line: int
     label: int
@@ -46,24 +40,20 @@ class ShapedRow(NamedTuple):
 class RowReader:
     """Reads the label ``files`` of one set, which together show what a long row means."""
 
-    def __init__(
-        self, files: Iterable[str], settings: Settings, wanted: ShapeOptions = BOXES_ONLY
-    ) -> None:
-        self._wanted = wanted
-        self._files = list(files)
-        self._encoding = settings.encoding
-        self._pose_length = settings.pose_length()
+    def __init__(self, files: Iterable[str], settings: Settings, options: ReadOptions) -> None:
+        self._files, self._options = list(files), options
+        self._shape = settings.keypoint_shape()
         self._task = settings.text("task")
 
-    def read(self, file: str, class_count: int | None, report: Report) -> list[Row | ShapedRow]:
-        rows: list[Row | ShapedRow] = []
+    def read(self, file: str, class_count: int | None, report: Report) -> list[Row]:
+        rows: list[Row] = []
         seen = set()
         with report.attempt():
-            for number, fields in self._lines(file, report):
+            for number, fields in self._lines(file):
                 where = f"{file}, line {number}"
                 try:
                     label, values = _label(fields[0], class_count), _numbers(fields[1:])
-                    is_pose = len(values) > 4 and self._is_pose(values, where, report)
+                    is_pose = len(values) > 4 and self._is_pose(values)
                     corners = _corners(values[:4] if is_pose else values)
                 except DataError as error:
                     report.error(where, str(error))
@@ -72,52 +62,63 @@ class RowReader:
                     report.repaired("rows that repeat another, left out", where)
                     continue
                 seen.add((label, values))
-                if len(values) > 4 and (self._wanted.keypoints if is_pose else self._wanted.masks):
+                points: Sequence[float] = ()
+                if len(values) > 4 and (
+                    self._options.keypoints if is_pose else self._options.masks
+                ):
                     points = array("d", values[4:] if is_pose else values)
-                    rows.append(ShapedRow(number, label, corners, points, is_pose))
-                else:
-                    rows.append(Row(number, label, corners))
+                rows.append(Row(number, label, corners, points, is_pose))
         return rows
 
     def labels_in(self, files: Iterable[str]) -> set[int]:
         """The labels that files use. Their faults are for `read` to report."""
         return {row.label for file in files for row in self.read(file, None, Report(collect=True))}
 
-    def _lines(self, file: str, report: Report) -> Iterator[tuple[int, list[str]]]:
-        lines = read_text(file, MAX_BYTES, self._encoding).split("\n")
+    def _lines(self, file: str) -> Iterator[tuple[int, list[str]]]:
+        lines = read_text(file, MAX_BYTES, self._options.encoding).split("\n")
         return ((n, fields) for n, line in enumerate(lines, 1) if (fields := _fields(line)))
 
-    def _is_pose(self, values: tuple[float, ...], where: str, report: Report) -> bool:
-        if self._pose_length is not None:
-            if len(values) != self._pose_length and not self._wanted.keypoints:
-                report.repaired("rows that do not fit kpt_shape, read as a box and more", where)
+    def _is_pose(self, values: tuple[float, ...]) -> bool:
+        """Whether a long row is a box and keypoints, and not a polygon."""
+        if self._shape:
+            if len(values) != 4 + math.prod(self._shape):
+                raise DataError(
+                    f"found {len(values) - 4} numbers after the box, where kpt_shape is "
+                    f"{list(self._shape)}; correct the row, or data.yaml"
+                )
             return True
         if self._task in ("pose", "segment", "obb"):
             return self._task == "pose"
         if _has_marks(values):
-            if not self._wanted.keypoints:
-                report.note("rows with keypoints, which are skipped", where)
             return True
-        if self._pose_lengths and (len(values) in self._pose_lengths or _fits_pose(values)):
-            report.repaired(
-                "rows taken for a box and keypoints (say kpt_shape in a data.yaml, or "
-                "'task: segment' if they are polygons)",
-                where,
+        if (self._options.masks is True) != (self._options.keypoints is True):
+            return self._options.keypoints is True
+        if len(values) not in self._marked_lengths and self._may_be_poses:
+            raise DataError(
+                "the row may be a polygon, or a box and keypoints; give keypoints=True "
+                "(--keypoints) or masks=True (--masks), or write kpt_shape or 'task: segment' in "
+                "a data.yaml"
             )
-            return True
-        return False
+        return len(values) in self._marked_lengths
 
     @cached_property
-    def _pose_lengths(self) -> set[int]:
-        """A few polygons pass for a box and keypoints, so the first long rows vote."""
-        rows = list(islice(self._long_rows(), _SAMPLED_ROWS))
-        poses = [len(row) for row in rows if _has_marks(row) or _fits_pose(row)]
-        return set(poses) if 2 * len(poses) > len(rows) else set()
+    def _first_rows(self) -> list[tuple[float, ...]]:
+        return list(islice(self._long_rows(), _SAMPLED_ROWS))
+
+    @cached_property
+    def _marked_lengths(self) -> set[int]:
+        """All rows of a set with keypoints have one length, which some rows' marks may show."""
+        return {len(row) for row in self._first_rows if _has_marks(row)}
+
+    @cached_property
+    def _may_be_poses(self) -> bool:
+        """A few polygons look like a box and keypoints, but not most of a set's."""
+        return 2 * sum(map(_fits_pose, self._first_rows)) > len(self._first_rows)
 
     def _long_rows(self) -> Iterator[tuple[float, ...]]:
         for file in self._files:
             with suppress(DataError):
-                lines = self._lines(file, Report(collect=True))
+                lines = self._lines(file)
                 yield from (_numbers(fields[1:]) for _, fields in lines if len(fields) > 6)
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gluon_reid.core.errors import DataError, Report, shown
+from gluon_reid.core.errors import DataError, shown
 from gluon_reid.core.files import is_litter, list_files
 from gluon_reid.core.text import read_text
-from gluon_reid.formats.common.finding import glance
+from gluon_reid.formats.common.paths import glance
+from gluon_reid.formats.common.splits import SPLITS, standard_split
 from gluon_reid.formats.common.yaml_files import MAX_BYTES, read_yaml
-from gluon_reid.formats.detection.boxes import SPLITS, standard_split
+from gluon_reid.formats.detection.shapes import MAX_KEYPOINTS
 
 MAX_CLASSES = 100_000
 
@@ -47,16 +47,17 @@ class Settings:
     def class_count(self) -> int | None:
         return whole_number(self.values["nc"], f"{self.file}, nc") if "nc" in self.values else None
 
-    def pose_length(self) -> int | None:
-        """How many numbers follow a row's class, by ``kpt_shape``."""
-        if "kpt_shape" not in self.values:
+    def keypoint_shape(self) -> tuple[int, int] | None:
+        """The count of keypoints and of the numbers of each, if ``kpt_shape`` gives them."""
+        if (written := self.values.get("kpt_shape")) is None:
             return None
-        return 4 + math.prod(self.pose_shape())
-
-    def pose_shape(self) -> list[int]:
-        """The numbers in ``kpt_shape``: of keypoints, and of the values of each."""
-        sides = re.findall(r"\d{1,9}(?:\.\d*)?", str(self.values["kpt_shape"]))[:2]
-        return [int(float(side)) for side in sides]
+        sides = [int(float(side)) for side in re.findall(r"\d{1,9}(?:\.\d*)?", str(written))]
+        if len(sides) != 2 or sides[1] not in (2, 3) or not 0 < sides[0] <= MAX_KEYPOINTS:
+            raise DataError(
+                f"{self.file}, kpt_shape: found {written!r:.60}; write the number of keypoints, up "
+                f"to {MAX_KEYPOINTS:,}, and then 2 or 3, as in 'kpt_shape: [17, 3]'"
+            )
+        return sides[0], sides[1]
 
 
 def find_settings(folder: Path) -> Path | None:
@@ -88,8 +89,8 @@ def _has_key(file: Path, keys: bytes) -> bool:
     return bool(re.search(rb"(?i)(^|[\r\n])(%b)\s*:" % keys, glance(file)))
 
 
-def read_data_yaml(file: Path, encoding: str | None, report: Report) -> Settings:
-    document = read_yaml(file, as_typed=True, encoding=encoding, report=report)
+def read_data_yaml(file: Path, encoding: str | None) -> Settings:
+    document = read_yaml(file, as_typed=True, encoding=encoding)
     keys = {key.lower() for key in document} if isinstance(document, dict) else set()
     if not keys & {"names", "nc"} and not any(standard_split(key) in SPLITS for key in keys):
         raise DataError(
@@ -105,8 +106,8 @@ def is_darknet_data(file: Path) -> bool:
     return bool(re.search(rb"(?i)(^|[\r\n])\s*(train|names)\s*=", glance(file)))
 
 
-def read_darknet_data(file: Path, encoding: str | None, report: Report) -> Settings:
-    """Its ``key = value`` lines."""
+def read_darknet_data(file: Path, encoding: str | None) -> Settings:
+    """The ``key = value`` lines of Darknet's obj.data."""
     pairs = (line.partition("=") for line in read_text(file, MAX_BYTES, encoding).split("\n"))
     values = {
         key.strip().lower(): value.strip(" \t'\"") for key, _, value in pairs if value.strip()

@@ -11,68 +11,57 @@ import numpy as np
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.detection import Shapes
 from gluon_reid.datasets.outlines import Outline
-from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, Annotations
+from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, Candidates
 from gluon_reid.formats.detection.shapes import (
-    MAX_KEYPOINTS,
     VISIBLE,
-    Locate,
-    ShapeOptions,
     keypoint_column,
     mirrored_pairs,
     outline_column,
+    pairs_in_flip_idx,
 )
-from gluon_reid.formats.yolo.rows import Row, ShapedRow, in_threes
+from gluon_reid.formats.yolo.rows import Row, in_threes
 from gluon_reid.formats.yolo.settings import Settings
+from gluon_reid.formats.yolo.tree import YoloTree
 
 _DECLARE = "as in 'kpt_shape: [17, 3]' in data.yaml"
 
 
-def read_shapes(
-    rows: Sequence[Row | ShapedRow],
-    settings: Settings,
-    wanted: ShapeOptions,
-    locate: Locate,
-    report: Report,
-    sources: np.ndarray,
-    found: Annotations,
-) -> Shapes:
-    """The shapes of the boxes in ``found``, which came from the rows at ``sources``."""
-    own = [rows[source] for source in sources]
+def read_shapes(rows: Sequence[Row], tree: YoloTree, report: Report, objects: Candidates) -> Shapes:
+    """The outlines and keypoints that the tree's options ask for."""
+    own, options, settings = (
+        [rows[source] for source in objects.sources],
+        tree.options,
+        tree.settings,
+    )
 
-    def place(box: int) -> str:
-        return locate(sources[box])
-
-    def outline_of(box: int, height: int, width: int) -> Outline:
-        if not isinstance(row := own[box], ShapedRow) or row.is_pose:
+    def outline_of(number: int, height: int, width: int) -> Outline:
+        if (row := own[number]).is_pose or not row.points:
             return Outline()
         return Outline([(np.reshape(row.points, (-1, 2)) * (width, height)).ravel().tolist()])
 
-    outlines = outline_column(found, outline_of, place, report) if wanted.masks else None
-    if not wanted.keypoints:
-        return Shapes(outlines)
-    poses = [row.points if isinstance(row, ShapedRow) and row.is_pose else () for row in own]
-    shape = _declared_shape(settings) or _shape_of([pose for pose in poses if pose])
-    points = keypoint_column(
-        found, lambda box, *size: _points(poses[box], shape, *size), shape[0], place, report
-    )
-    names = _names(settings, shape[0])
-    return Shapes(outlines, points, names, _pairs(settings, shape[0]) or mirrored_pairs(names))
-
-
-def _declared_shape(settings: Settings) -> tuple[int, int] | None:
-    if "kpt_shape" not in settings.values:
-        return None
-    sides = settings.pose_shape()
-    if len(sides) != 2 or sides[1] not in (2, 3) or not 0 < sides[0] <= MAX_KEYPOINTS:
-        raise DataError(
-            f"{settings.file}, kpt_shape: found {settings.values['kpt_shape']!r:.60}; write the "
-            f"number of keypoints, up to {MAX_KEYPOINTS:,}, and then 2 or 3, {_DECLARE}"
+    outlines = points = None
+    if options.keypoints:
+        poses = [row.points if row.is_pose else () for row in own]
+        shape = settings.keypoint_shape() or _shape_of([pose for pose in poses if pose])
+        points = keypoint_column(
+            objects, lambda n, *size: _points(poses[n], shape, *size), shape[0], options, report
         )
-    return sides[0], sides[1]
+    if options.masks:
+        outlines = outline_column(objects, outline_of, options, report)
+    for name, column, what in ("masks", outlines, "a polygon"), ("keypoints", points, "keypoints"):
+        if getattr(options, name) is True and column is None:
+            report.error(
+                tree.root, f"none of its boxes has {what}; open it without asking for {name}"
+            )
+    if points is None:
+        return Shapes(outlines)
+    names = _names(settings, count := points.shape[1])
+    pairs = pairs_in_flip_idx(settings.values.get("flip_idx"), count, str(settings.file))
+    return Shapes(outlines, objects.column(points), names, pairs or mirrored_pairs(names))
 
 
 def _shape_of(poses: Sequence[Sequence[float]]) -> tuple[int, int]:
-    """That of most rows."""
+    """The shape of most rows, so that the errors name the others."""
     shapes = Counter(
         (len(pose) // 3, 3) if in_threes((0, 0, 0, 0, *pose)) else (len(pose) // 2, 2)
         for pose in poses
@@ -110,16 +99,3 @@ def _names(settings: Settings, count: int) -> tuple[str, ...]:
     lists: list[Any] = list(written.values()) if isinstance(written, dict) else [written]
     agree = lists and all(isinstance(each, list) and each == lists[0] for each in lists)
     return tuple(map(str, lists[0])) if agree and len(lists[0]) == count else ()
-
-
-def _pairs(settings: Settings, count: int) -> tuple[tuple[int, int], ...]:
-    if not count or not (written := settings.values.get("flip_idx")):
-        return ()
-    number_of = {str(number): number for number in range(count)}
-    twins = [number_of.get(str(each), -1) for each in written]
-    if len(twins) != count or any(twin < 0 or twins[twin] != n for n, twin in enumerate(twins)):
-        raise DataError(
-            f"{settings.file}, flip_idx: found {written!r:.60}; for each of the {count} keypoints, "
-            "list the number from 0 of the one that a flip swaps it with, or its own"
-        )
-    return tuple((n, twin) for n, twin in enumerate(twins) if n < twin)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, distinct_files, expand, list_files, list_images
-from gluon_reid.formats.common.finding import Folders, Spellings, is_image, path_parts, stem
 from gluon_reid.formats.common.links import report_linked
-from gluon_reid.formats.detection.boxes import existing_folder, pick_split, split_folder
+from gluon_reid.formats.common.paths import Folders, Spellings, is_image, path_parts, stem
+from gluon_reid.formats.common.splits import pick_split, split_folder
+from gluon_reid.formats.detection.boxes import existing_folder
+from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
 from gluon_reid.formats.detection.split_lists import SplitLists, image_and_more, lists_over_folders
 from gluon_reid.formats.yolo.settings import (
     Settings,
@@ -28,20 +31,20 @@ class YoloTree:
     Otherwise the set is all that lies under ``root``, which is ``files``.
     """
 
-    def __init__(self, source: PathLike, report: Report, encoding: str | None = None) -> None:
-        path = expand(source)
+    def __init__(self, source: PathLike, report: Report, options: ReadOptions = DEFAULTS) -> None:
+        path, encoding = expand(source), options.encoding
         path = path.resolve() if ".." in path.parts else path
-        self.folders = Folders()
+        self.options, self.folders = options, Folders()
         self.settings = self.darknet = Settings(encoding)
         file = path if os.path.isfile(path) else None
         file = file or find_settings(existing_folder(path, "the images and labels"))
         self.root = file.parent if file else path
         if file and file.suffix.lower() == ".data":
-            self.darknet = read_darknet_data(file, encoding, report)
+            self.darknet = read_darknet_data(file, encoding)
         elif file:
-            self.settings = read_data_yaml(file, encoding, report)
+            self.settings = read_data_yaml(file, encoding)
 
-        self._reader = SplitLists(self.root, self._find_image, "image", encoding)
+        self._reader = SplitLists(self.root, self._find_image, "image", options)
         self._lists: dict[str, list[Path]] = {}
         self._images_by_stem = Spellings(())
         self.files: list[str] = []
@@ -53,7 +56,7 @@ class YoloTree:
             # One split's folder was given: its names are still those of the whole set.
             beside = self.root.parent / "data.yaml"
             if os.path.isfile(beside):
-                self.settings = read_data_yaml(beside, encoding, report)
+                self.settings = read_data_yaml(beside, encoding)
 
     def images_of(self, split: str | None, report: Report) -> list[str]:
         """A split's images. With None, each image of the set once."""
@@ -62,7 +65,7 @@ class YoloTree:
         if self.is_listed and "train" in self.splits and split != "train":
             report_linked(self.whole_folders("train"), self.whole_folders(split), report)
         if self.is_listed and split is None:
-            splits = (self._listed_images(name, report) for name in self.present_splits(report))
+            splits = (self._listed_images(name, report) for name in self.present_splits())
             return list(dict.fromkeys(image for images in splits for image in images))
         if split is not None and self.is_listed:
             return self._listed_images(split, report)
@@ -71,11 +74,17 @@ class YoloTree:
         chosen = [name for name in self._images if split is None or split_folder(name) == split]
         return list(map(self._absolute, distinct_files(self.root, chosen, report)))
 
+    def readable_images(self, split: str | None) -> list[str]:
+        """`images_of`, for a look at splits whose faults are for their own readers to report."""
+        with suppress(DataError):
+            return self.images_of(split, Report(collect=True))
+        return []
+
     def pick(self, split: str) -> str:
         """The set's own name for a split."""
         return pick_split(split, self.splits, self.settings.file if self.is_listed else self.root)
 
-    def present_splits(self, report: Report) -> list[str]:
+    def present_splits(self) -> list[str]:
         """The splits that are on disk: exports list ``test`` whether they have one or not."""
         if not self.is_listed:
             return self.splits
@@ -83,10 +92,6 @@ class YoloTree:
         present = [name for name in self.splits if any(map(self.locate, entries(name)))]
         if not present:
             raise self._not_found(self.splits[0], entries(self.splits[0])[0])
-        for name in self.splits:
-            if name not in present:
-                where = f"{self.settings.file}, {name}"
-                report.repaired("splits that are listed but absent", where)
         return present
 
     def whole_folders(self, split: str | None) -> list[str]:
@@ -127,7 +132,7 @@ class YoloTree:
         data = [self.root / name for name in self.files if name.lower().endswith(".data")]
         data = [file for file in data if file.name.lower() == "obj.data"] or data
         if self.darknet.file is None and len(data) == 1 and is_darknet_data(data[0]):
-            self.darknet = read_darknet_data(data[0], self.settings.encoding, report)
+            self.darknet = read_darknet_data(data[0], self.settings.encoding)
         lists = {}
         for split in self.darknet.splits:
             file = self.locate_for_darknet(self.darknet.values[split])
@@ -150,10 +155,14 @@ class YoloTree:
         images = []
         for entry in self.settings.entries(split):
             path = self.locate(entry)
-            if path is None:
+            if path is None and not self.options.skip_unmatched:
                 raise self._not_found(split, entry)
-            if path.is_dir():
+            if path is None:
+                report.note("listed files that are missing, left out", entry)
+            elif path.is_dir():
                 images += [f"{path.as_posix()}/{name}" for name in list_images(path, True, report)]
+            elif is_image(path.name):
+                images.append(path.as_posix())
             else:
                 images += self._reader.read(path, report)
         return images
@@ -191,7 +200,8 @@ class YoloTree:
     def _not_found(self, split: str, entry: str) -> DataError:
         return DataError(
             f"{self.settings.file}, {split}: found no {entry!r}, nor its last folders under "
-            f"{self.root}; write the path relative to this file"
+            f"{self.root}; write the path relative to this file, or pass skip_unmatched=True "
+            "(--skip-unmatched) to go on without"
         )
 
 

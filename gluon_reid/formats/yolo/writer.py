@@ -7,19 +7,28 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import yaml
 
-from gluon_reid.core.errors import Report
-from gluon_reid.formats.common.finding import stem
-from gluon_reid.formats.detection.boxes import SPLITS, standard_split
-from gluon_reid.formats.detection.contents import Contents, ignored_boxes
-from gluon_reid.formats.detection.losses import count_lost_ids, count_lost_shapes
-from gluon_reid.formats.yolo.row_writer import rows_of
+from gluon_reid.core.errors import DataError, Report
+from gluon_reid.datasets.outlines import Outline
+from gluon_reid.formats.common.paths import stem
+from gluon_reid.formats.common.splits import SPLITS, standard_split
+from gluon_reid.formats.detection.boxes import LARGEST_FRACTION
+from gluon_reid.formats.detection.contents import Contents, Picture, Split
+from gluon_reid.formats.detection.shapes import flip_idx_of
+from gluon_reid.formats.yolo.polygons import one_polygon, snapped
+
+_DECIMALS = 4  # of a pixel
 
 
 def write(contents: Contents, folder: Path, report: Report) -> dict[str, str]:
     """Write the set into `folder`, and return the name that each split has there."""
-    names = _split_names(list(contents.splits), report)
+    names, task = _split_names(list(contents.splits), report), _task(contents)
+    if contents.options.drop_ignored is None:  # YOLO has no flag for them
+        contents.drop_ignored(report.repaired)
+    elif not contents.options.drop_ignored:
+        contents.count_ignored(report.note, "crowd or difficult boxes written as ordinary ones")
     is_shared = contents.splits_overlap  # then each split is a list, of images in one folder
     inner = {own: "" if is_shared else name for own, name in names.items()}
     pictures = contents.write_images(lambda own: folder / "images" / inner[own])
@@ -27,7 +36,7 @@ def write(contents: Contents, folder: Path, report: Report) -> dict[str, str]:
         (folder / "labels" / each).mkdir(parents=True, exist_ok=True)
     for own, split, index in contents.each_once():
         picture = pictures[own][index]
-        rows = rows_of(contents, split, index, picture, report)
+        rows = _rows(contents, task, split, index, picture, report)
         if repeats := len(rows) - len(set(rows)):
             kind = "boxes that repeat another, which YOLO's readers leave out"
             report.repaired(kind, split.dataset.describe(index), repeats)
@@ -41,22 +50,68 @@ def write(contents: Contents, folder: Path, report: Report) -> dict[str, str]:
             settings.append(f"{name}: {name}.txt" if is_shared else f"{name}: images/{name}")
     settings += [f"nc: {len(contents.classes)}", "names:" if contents.classes else "names: []"]
     settings += [f"  {label}: {_quoted(name)}" for label, name in enumerate(contents.classes)]
-    if contents.keypoint_count:
+    if task == "pose":
         settings += _keypoint_settings(contents)
-        kind = "splits whose masks are left out, as a YOLO row with keypoints has no polygon"
-        count_lost_shapes(contents, report, "outlines", kind)
-    elif contents.has_masks:
+    elif task == "segment":
         settings.append("task: segment")
     _write_lines(folder / "data.yaml", settings)
-
-    count_lost_ids(contents, report)
-    if not any(split.drop_ignored for split in contents.splits.values()):
-        kind = (
-            "crowd or difficult boxes written as ordinary ones, since YOLO has no flag to ignore "
-            "them (drop_ignored= or --drop-ignored leaves them out)"
-        )
-        contents.count_boxes(report.repaired, kind, ignored_boxes)
+    contents.note_lost_ids()
     return names
+
+
+def _task(contents: Contents) -> str:
+    """What the rows hold, in Ultralytics' words. They cannot hold both polygons and keypoints."""
+    if not (contents.has_masks and contents.keypoint_count):
+        return "pose" if contents.keypoint_count else "segment" if contents.has_masks else "detect"
+    if contents.options.masks == contents.options.keypoints:
+        raise DataError(
+            "convert: the set has masks and keypoints, but a YOLO row holds only one of them; "
+            "give masks=False (--no-masks) or keypoints=False (--no-keypoints)"
+        )
+    return "pose" if contents.options.keypoints else "segment"
+
+
+def _rows(
+    contents: Contents, task: str, split: Split, index: int, picture: Picture, report: Report
+) -> list[str]:
+    objects, where = split.objects(index), split.dataset.describe(index)
+    sides = picture.width, picture.height
+    decimals = _DECIMALS + len(str(max(sides)))
+
+    def text(numbers: Iterable[float]) -> str:
+        return " ".join(f"{number:.{decimals}f}" for number in numbers)
+
+    low, high = objects.boxes[:, :2] / sides, objects.boxes[:, 2:] / sides
+    rows = list(map(text, np.hstack([(low + high) / 2, (high - low).clip(10**-decimals)]).tolist()))
+    if task == "pose":
+        points = split.keypoints(index, objects.rows, contents.keypoint_count) / (*sides, 1)
+        if (far := (np.abs(points[..., :2]) > LARGEST_FRACTION).any(axis=2)).any():
+            report.repaired("keypoints far outside the image, left out", where, int(far.sum()))
+            points[far] = 0
+        rows = [
+            " ".join([row, *(f"{text((x, y))} {mark:g}" for x, y, mark in own)])
+            for row, own in zip(rows, points.tolist(), strict=True)
+        ]
+    elif task == "segment":
+        pairs = zip(split.outlines(index, objects.rows, picture), objects.boxes, strict=True)
+        rows = [text((_polygon(*pair, picture, where, report) / sides).flat) for pair in pairs]
+    return [f"{label} {row}" for label, row in zip(objects.labels, rows, strict=True)]
+
+
+def _polygon(
+    outline: Outline, box: np.ndarray, picture: Picture, where: str, report: Report
+) -> np.ndarray:
+    polygon = one_polygon(outline, picture.size)
+    if polygon is None and any(outline) and (box[2:] - box[:2]).min() < 2:
+        return box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)  # a sliver between pixels' centres
+    if polygon is None:  # Ultralytics drops every polygon of a set that also has boxes
+        raise DataError(
+            f"{where}: has a box with no mask, and a YOLO set has polygons for all or for none; "
+            "draw its outline, or give masks=False (--no-masks) to write boxes"
+        )
+    if np.abs(np.concatenate([polygon.min(axis=0), polygon.max(axis=0)]) - box).max() > 1:
+        report.repaired("boxes that become the one around their polygon", where)
+    return snapped(polygon, box)
 
 
 def _split_names(splits: list[str], report: Report) -> dict[str, str]:
@@ -80,8 +135,7 @@ def _split_names(splits: list[str], report: Report) -> dict[str, str]:
 def _keypoint_settings(contents: Contents) -> list[str]:
     settings = [f"kpt_shape: [{contents.keypoint_count}, 3]"]
     if pairs := contents.keypoint_pairs:
-        twins = dict(pairs) | {right: left for left, right in pairs}
-        settings.append(f"flip_idx: {[twins.get(n, n) for n in range(contents.keypoint_count)]}")
+        settings.append(f"flip_idx: {flip_idx_of(pairs, contents.keypoint_count)}")
     if names := ", ".join(map(_quoted, contents.keypoint_names)):
         settings += ["kpt_names:", *(f"  {n}: [{names}]" for n in range(len(contents.classes)))]
     return settings

@@ -11,11 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gluon_reid.core.errors import DataError, Report
-from gluon_reid.formats.coco.reader import read_coco
+from gluon_reid import CocoDetection, DataError, VocDetection, YoloDetection
+from gluon_reid.core.errors import Report
 from gluon_reid.formats.detection.boxes import RawBoxes, assemble
-from gluon_reid.formats.voc.reader import read_voc
-from gluon_reid.formats.yolo.reader import read_yolo
 from tests.formats.detection.sets import (
     CLASSES,
     PICTURES,
@@ -27,6 +25,8 @@ from tests.formats.detection.sets import (
     write_voc,
     write_yolo,
 )
+
+pytestmark = pytest.mark.filterwarnings("ignore::gluon_reid.DataWarning")
 
 COCO_FILE = "coco/annotations/instances_val.json"
 FILES = [
@@ -47,12 +47,13 @@ def write_all(root, *pictures):
     return root
 
 
-def read(root, file, report, classes=None, encoding=None):
+def read(root, file, report, classes=None, **options):
     if file.startswith("coco"):
-        return read_coco(root / COCO_FILE, root / "coco/val", report, classes, encoding).annotations
+        paths = root / COCO_FILE, root / "coco/val"
+        return CocoDetection(*paths, classes=classes, report=report, **options)
     if file.startswith("voc"):
-        return read_voc(root / "voc", "train", classes, report, encoding)
-    return read_yolo(root / "yolo", "train", report, encoding)
+        return VocDetection(root / "voc", "train", classes=classes, report=report, **options)
+    return YoloDetection(root / "yolo", "train", report=report, **options)
 
 
 @st.composite
@@ -78,7 +79,7 @@ def test_the_same_boxes_in_three_formats_read_the_same(drawn):
 
 
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_encodings_and_line_ends(tmp_path, encoding, line_end):
     write_all(tmp_path)
     for file in FILES:
@@ -98,13 +99,23 @@ def rewrite(root, change):
 
 
 @FORMATS
-def test_a_code_page_is_named_by_the_user_or_reported(tmp_path, kind):
+def test_a_code_page_is_named_by_the_user(tmp_path, kind):
     rewrite(write_all(tmp_path), lambda text: text.replace("zébra", "斑马").encode("gbk"))
     report = Report()
     assert read(tmp_path, kind, report, encoding="gbk").classes == ("Cat", "bird", "斑马")
     assert not report.counts
-    read(tmp_path, kind, report)
-    assert ["Windows-1252" in message for message in report.counts] == [True]
+    with pytest.raises(DataError, match=r"line \d+: .*--encoding"):
+        read(tmp_path, kind, report)
+
+
+@FORMATS
+@pytest.mark.parametrize("names", [("Cat", "cat"), ("007", "7")])
+def test_classes_that_are_spelled_alike_are_not_silently_two(tmp_path, kind, names):
+    first, second = names
+    rewrite(write_all(tmp_path), lambda t: t.replace("Cat", first).replace("bird", second).encode())
+    with pytest.raises(DataError, match=r"almost alike.*exact_names=True"):
+        read(tmp_path, kind, Report())
+    assert read(tmp_path, kind, Report(), exact_names=True).classes[:2] == names
 
 
 @FORMATS

@@ -1,12 +1,12 @@
 """Detection sets through `open_any`."""
 
 import json
-import warnings
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
 import gluon_reid as gr
-from gluon_reid.core.errors import Report
 from tests.formats.detection.sets import (
     CLASSES,
     coco_document,
@@ -39,13 +39,27 @@ def test_coco_splits_get_one_order_of_classes(tmp_path):
     assert splits["val"].category_ids == (6, None, 0, 3)
 
 
-def test_json_files_that_are_not_opened_are_counted(tmp_path):
-    file, report = write_coco(tmp_path)[0], Report(collect=True)
+def test_every_coco_file_is_a_split_but_those_of_other_tasks(tmp_path):
+    file = write_coco(tmp_path)[0]
     for name in ("captions_val.json", "extra.json"):
         save_text(file.with_name(name), file.read_text("utf-8"))
-    assert list(gr.open_any(tmp_path, report)) == ["val"]
-    assert [problem.where for problem in report.problems] == [str(file.with_name("extra.json"))]
-    assert report.counts["JSON files that hold no COCO boxes"] == 1
+    assert list(gr.open_any(tmp_path)) == ["extra", "val"]
+
+
+def test_coco_splits_that_spell_a_class_differently(tmp_path):
+    train = json.loads(json.dumps(coco_document()).replace("Cat", "cat"))
+    with pytest.raises(gr.DataError, match="'Cat' and 'cat' are spelled almost alike"):
+        gr.open_any(two_coco_files(tmp_path, train))
+
+
+def test_one_of_two_folders_of_images_is_not_picked_by_chance(tmp_path):
+    file, images = write_coco(tmp_path)
+    images.rename(tmp_path / "photos")
+    save_image(tmp_path / "masks/a.png")
+    with pytest.raises(gr.DataError, match=r"could be those in .*masks.*photos.*--images"):
+        gr.open_any(file)
+    (tmp_path / "photos").rename(tmp_path / "images")
+    assert gr.open_any(file)["val"].paths[0].endswith("images/a.png")
 
 
 def voc_with_lists(root):
@@ -57,17 +71,13 @@ def voc_with_lists(root):
 @pytest.mark.parametrize(
     "write", [lambda root: two_coco_files(root, coco_document()), voc_with_lists, write_yolo]
 )
-def test_an_encoding_is_passed_on_and_a_guess_reported_once(tmp_path, write):
+def test_an_encoding_is_passed_on(tmp_path, write):
     for file in write(tmp_path).rglob("*"):
         if file.suffix in (".json", ".xml", ".yaml"):
             file.write_bytes(file.read_text("utf-8").replace("zébra", "Кот").encode("cp1251"))
     assert all(
         "Кот" in split.classes for split in gr.open_any(tmp_path, encoding="cp1251").values()
     )
-    with warnings.catch_warnings(record=True) as seen:
-        warnings.simplefilter("always")
-        gr.open_any(tmp_path)
-    assert [str(warning.message).count("Windows-1252") for warning in seen] == [1]
 
 
 def test_what_only_a_list_shows_is_reported(tmp_path):
@@ -87,3 +97,19 @@ def test_darknet_s_folder_is_recognised_behind_many_backgrounds(tmp_path, encodi
         file.write_bytes(file.read_text().encode(encoding))
     splits = gr.open_any(tmp_path)
     assert (rows_of(splits["train"]), len(splits["all"])) == (expected_rows(), 63)
+
+
+@pytest.mark.parametrize(
+    "write", [lambda root: two_coco_files(root, coco_document()), voc_with_lists, write_yolo]
+)
+def test_converting_reads_each_file_of_annotations_once(tmp_path, monkeypatch, write):
+    source, opened = write(tmp_path / "set"), Counter()
+
+    def counting(path, *arguments, **options):
+        opened[Path(path)] += 1
+        return open(path, *arguments, **options)
+
+    monkeypatch.setattr("gluon_reid.core.files.open", counting, raising=False)
+    gr.convert(source, tmp_path / "out", "coco")
+    files = [*source.rglob("*.json"), *source.rglob("*.xml"), *source.rglob("labels/*.txt")]
+    assert {opened[file] for file in files} == {1}

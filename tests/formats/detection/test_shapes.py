@@ -79,9 +79,10 @@ def yolo(root, rows, settings="", **options):
     return gr.YoloDetection(root, "train", **options)
 
 
-def assert_in_step(sample):
+def assert_in_step(sample, has_keypoints=True):
     assert np.array_equal(sample.masks, filled(sample.image.shape[:2], sample.boxes))
-    assert sample.keypoints.tolist() == [points_in(*box) for box in sample.boxes.tolist()]
+    if has_keypoints:
+        assert sample.keypoints.tolist() == [points_in(*box) for box in sample.boxes.tolist()]
 
 
 def test_every_kind_of_outline_is_read_beside_its_box(tmp_path):
@@ -101,7 +102,9 @@ def test_each_option_adds_only_its_own_field(tmp_path):
     assert type(coco(tmp_path, first=broken, masks=False)[0]) is gr.DetectionSample
 
 
-@pytest.mark.parametrize("first", [{"bbox": [4, 6, 0, 0]}, {"category_id": 77}])
+@pytest.mark.parametrize(
+    "first", [{"bbox": [4, 6, 0, 0], "segmentation": [], "keypoints": []}, {"category_id": 77}]
+)
 def test_a_box_that_is_left_out_takes_its_shapes_along(tmp_path, first):
     options = {"report": Report(collect=True), "classes": ["zébra", "bird", "Cat"]}
     dataset = coco(tmp_path, first=first, **BOTH, **options)
@@ -131,6 +134,8 @@ RUNS = {"size": [48, 64], "counts": [198, *[24, 24] * 15, 24, 2130]}
         {"segmentation": [PAIRS]},
         {"segmentation": [[], list(map(str, ring(4, 6, 20, 30)))]},
         {"segmentation": [RUNS]},
+        {"segmentation": [[4, 6, 20, 30], ring(4, 6, 20, 30)]},
+        {"segmentation": [ring(4 / 64, 6 / 48, 20 / 64, 30 / 48)]},
         {"segmentation": {"size": [48.0, 64.0], "counts": list(map(float, RUNS["counts"]))}},
         {"keypoints": points_in(4, 6, 20, 30)},
         {"keypoints": [None, float("nan"), 0, 5, 8, 2, 19, 28, 1]},
@@ -142,19 +147,43 @@ def test_other_spellings_read_as_the_usual_one(tmp_path, first):
 
 
 @pytest.mark.parametrize(
-    ("first", "warning", "area"),
-    [
-        ({"segmentation": []}, "no outline, given an empty mask: 1", 0),
-        ({"segmentation": None}, "no outline", 0),
-        ({"segmentation": [[4, 6, 20, 30], ring(4, 6, 20, 30)]}, "fewer than three points", 384),
-        ({"segmentation": [ring(4 / 64, 6 / 48, 20 / 64, 30 / 48)]}, "fractions", 384),
-        ({"segmentation": [ring(40, 40, 44, 44)]}, "far from their box", 16),
-        ({"keypoints": [70, 5, 2] * 3}, "outside the image", 384),
-    ],
+    "bbox", [[4, 6, 0, 9], [0, 0, 0, 0], [], None, [0, 0, 64, 48], [5, 7, 3, 3]]
 )
-def test_repairs_are_reported(tmp_path, first, warning, area):
-    with pytest.warns(gr.DataWarning, match=rf"{warning}.*annotations\[2\]"):
-        assert coco(tmp_path, first=first)[0].masks[0].sum() == area
+@pytest.mark.parametrize("outline", [[ring(4, 6, 20, 30)], RUNS])
+def test_an_object_is_kept_and_boxed_by_its_mask(tmp_path, bbox, outline):
+    with pytest.warns(gr.DataWarning, match=r"that of their mask: 1 .*annotations\[2\]"):
+        assert_in_step(
+            coco(tmp_path, first={"bbox": bbox, "segmentation": outline}, masks=True)[0], False
+        )
+
+
+def test_an_empty_box_is_mended_also_without_masks_and_by_keypoints(tmp_path):
+    with pytest.warns(gr.DataWarning, match="that of their mask"):
+        boxes = coco(tmp_path, first={"bbox": [0] * 4}, masks=False).boxes[0]
+    assert boxes[0].tolist() == [4, 6, 20, 30]
+    with pytest.warns(gr.DataWarning, match="that of their keypoints"):
+        boxes = coco(
+            tmp_path, first={"bbox": [0] * 4, "segmentation": []}, **BOTH, skip_unmatched=True
+        ).boxes[0]
+    assert boxes[0].tolist() == [4.5, 7.5, 19.5, 28.5]
+
+
+@pytest.mark.parametrize("outline", [[], None, [[4, 6, 20, 30]], RUNS | {"counts": [48 * 64]}])
+def test_a_box_without_an_outline_is_no_empty_target(tmp_path, outline):
+    first = {"segmentation": outline}
+    with pytest.raises(gr.DataError, match=r"annotations\[2\]: .*no outline.*skip_unmatched"):
+        coco(tmp_path, first=first)
+    for options in {"first": first, "skip_unmatched": True}, {"first": first | {"iscrowd": 1}}:
+        assert coco(tmp_path, **options, **BOTH)[0].ignore.tolist() == [True, False]
+
+
+def test_a_category_may_name_more_keypoints_than_any_record_has(tmp_path):
+    document = shaped_document()
+    for category in document["categories"]:
+        category["keypoints"] = [*NAMES, "left_toe", "right_toe"]
+    dataset = gr.CocoDetection(*write_coco(tmp_path, PICTURES, document), **BOTH)
+    assert (dataset.keypoint_names, dataset.keypoint_pairs) == (tuple(NAMES), ((1, 2),))
+    assert_in_step(dataset[0])
 
 
 @pytest.mark.parametrize(
@@ -162,6 +191,7 @@ def test_repairs_are_reported(tmp_path, first, warning, area):
     [
         ({"segmentation": [[1, 2, 3, 4, 5, 6, 7]]}, "7 numbers"),
         ({"segmentation": [ring(4, 6, 20, 1e300)]}, "far outside"),
+        ({"segmentation": [ring(40, 40, 44, 44)]}, "do not meet"),
         ({"segmentation": "[[1, 2]]"}, "write polygons as"),
         ({"segmentation": RUNS | {"size": [64, 48]}}, r"height and width are \[48, 64\]"),
         ({"segmentation": RUNS | {"counts": [5, 5]}}, "not run lengths"),
@@ -201,13 +231,19 @@ def test_a_set_of_boxes_says_that_it_has_neither(tmp_path, option):
 def test_left_and_right_are_paired_however_they_are_spelled():
     names = ["RKnee", "Left Ear 1", "lip", "LKnee", "rip", "right ear 1", "paw_l", "paw_r", "left"]
     assert sorted(mirrored_pairs(names)) == [(0, 3), (1, 5), (6, 7)]
+    assert mirrored_pairs(["rhip", "lhip", "lefteye", "righteye", "lsho", "rsho"]) == (
+        (0, 1),
+        (2, 3),
+        (4, 5),
+    )
 
 
 def test_yolo_polygons_among_boxes_and_repeats(tmp_path):
     square = "1 0.1 0.2 0.5 0.2 0.5 0.8 0.1 0.8"
     rows = [square, "0 0.5 0.5 0.2 0.2", square, "0 0.6 0 1 0 1 1 0.6 1"]
-    with pytest.warns(gr.DataWarning, match=r"no outline, given an empty mask: 1 .*line 2"):
-        (sample,) = yolo(tmp_path, rows, masks=True)
+    with pytest.warns(gr.DataWarning, match="rows that repeat another"):
+        (sample,) = yolo(tmp_path, rows, masks=True, skip_unmatched=True)
+    assert sample.ignore.tolist() == [False, True, False]
     expected = filled((50, 100), [(10, 10, 50, 40), (0, 0, 0, 0), (60, 0, 100, 50)])
     assert np.array_equal(sample.masks, expected)
 
@@ -232,6 +268,12 @@ def test_yolo_names_give_the_pairs(tmp_path):
     settings = f"kpt_shape: [3, 2]\nkpt_names: {{0: {json.dumps(NAMES)}}}"
     dataset = yolo(tmp_path, ["0" + " 0.5" * 10], settings, keypoints=True)
     assert (dataset.keypoint_names, dataset.keypoint_pairs) == (tuple(NAMES), ((1, 2),))
+
+
+def test_a_flip_idx_that_swaps_nothing_lets_a_flip_go_on(tmp_path):
+    rows, settings = ["0 .5 .5 .8 .8 .2 .5 2 .6 .5 2"], "kpt_shape: [2, 3]\nflip_idx: [0, 1]"
+    flipped = yolo(tmp_path, rows, settings, keypoints=True, transform=transforms.RandomFlip(p=1))
+    assert flipped[0].keypoints[0, :, 0].round().tolist() == [80, 40]
 
 
 @pytest.mark.parametrize(

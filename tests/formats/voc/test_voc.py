@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from gluon_reid.core.errors import DataError, Report
-from gluon_reid.formats.voc.reader import read_voc
-from gluon_reid.formats.voc.tree import VocTree
+from gluon_reid import DataError, VocDetection, open_any
+from gluon_reid.core.errors import Report
 from tests.formats.detection.sets import (
     CLASSES,
     PICTURES,
@@ -18,18 +17,20 @@ from tests.formats.detection.sets import (
     write_voc,
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore::gluon_reid.DataWarning")
+
 CAT = voc_object("cat", (5, 7, 20, 30))
 CVAT = "<attributes><attribute><name>{}</name><value>{}</value></attribute></attributes>"
 
 
-def read(root, split=None, classes=None, report=None):
-    return read_voc(root, split, classes, report or Report())
+def read(root, split=None, **options):
+    return VocDetection(root, split, **options)
 
 
-def read_one(tmp_path, text, report=None):
+def read_one(tmp_path, text, report=None, **options):
     save_image(tmp_path / "a.jpg")
     save_text(tmp_path / "a.xml", text)
-    return read(tmp_path, report=report)
+    return read(tmp_path, report=report, **options)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +81,7 @@ def test_masks_are_not_taken_for_the_images(tmp_path):
 )
 def test_ways_to_write_one_box(tmp_path, text):
     save_image(tmp_path / "other.jpg", (8, 8))
-    columns = read_one(tmp_path, text)
+    columns = read_one(tmp_path, text, skip_unmatched=True)
     assert (rows_of(columns), columns.classes) == ([[[0, 4, 6, 20, 30]]], ("cat",))
     assert (columns.sizes.tolist(), columns.ignore[0].tolist()) == ([[48, 64]], [False])
 
@@ -102,11 +103,11 @@ def test_ways_to_flag_an_object(tmp_path, extra):
     assert read_one(tmp_path, text).ignore[0].tolist() == [False, True]
 
 
-def test_an_angle_in_an_unknown_unit_is_reported(tmp_path):
-    report = Report()
-    objects = (voc_object("cat", [5 + n] * 4, f"<angle>{n}.0</angle>") for n in (0, 30))
-    read_one(tmp_path, voc_document("".join(objects)), report)
-    assert report.counts == {"boxes with an angle in an unknown unit, read as upright": 1}
+def test_a_bare_angle_needs_its_unit(tmp_path):
+    text = voc_document(voc_object("cat", (1, 11, 24, 26), "<angle>90</angle>"))
+    with pytest.raises(DataError, match=r"a\.xml, object 1: .*angle_unit='degrees'"):
+        read_one(tmp_path, text)
+    assert rows_of(read_one(tmp_path, text, angle_unit="degrees")) == [[[0, 4, 6, 20, 30]]]
 
 
 @pytest.mark.parametrize(
@@ -117,6 +118,8 @@ def test_an_angle_in_an_unknown_unit_is_reported(tmp_path):
         ("GB2312", "gbk", "cp1251", "汽车"),
         ("utf-8", "utf-8", "gbk", "汽车"),
         ("GBK", "utf-8", "utf-8", "汽车"),
+        ("utf-8", "gbk", "gbk", "汽车"),
+        ("ANSI", "cp1252", "cp1252", "zébra"),
         ("ISO-2022-JP", "iso2022_jp", None, "車両"),
         ("ANSI", "ascii", None, "cat"),
         ("utf-16", "utf-8", None, "zébra"),
@@ -129,7 +132,16 @@ def test_a_declared_encoding_wins(tmp_path, declared, saved, given, name):
     save_image(tmp_path / "a.jpg")
     (tmp_path / "a.xml").write_bytes(text.encode(saved))
     report = Report()
-    assert (read_voc(tmp_path, None, None, report, given).classes, report.counts) == ((name,), {})
+    assert (read(tmp_path, encoding=given, report=report).classes, report.counts) == ((name,), {})
+
+
+@pytest.mark.parametrize(("declared", "saved"), [("ISO-8859-1", "utf-8"), ("UTF-8", "cp1252")])
+def test_a_declaration_that_the_bytes_do_not_bear_out(tmp_path, declared, saved):
+    text = f'<?xml version="1.0" encoding="{declared}"?>' + voc_document(CAT.replace("cat", "é"))
+    save_image(tmp_path / "a.jpg")
+    (tmp_path / "a.xml").write_bytes(text.encode(saved))
+    with pytest.raises(DataError, match=f"--encoding {saved}"):
+        read(tmp_path)
 
 
 def test_filename_finds_an_image_that_is_named_otherwise(tmp_path):
@@ -150,7 +162,7 @@ def test_split_lists_keep_their_order_and_all_the_classes(tmp_path):
     save_text(lists / "train.txt", "\nc \n\nJPEGImages\\b.png\n")
     save_text(lists / "val.txt", "a")
     save_text(lists / "Cat_val.txt", "a 1")
-    assert VocTree(tmp_path).splits == ["train", "val"]
+    assert [name for name in open_any(tmp_path) if name != "all"] == ["train", "val"]
     assert [Path(path).stem for path in read(tmp_path, "train").paths] == ["c", "b"]
     assert read(tmp_path, "val").classes == CLASSES
     assert rows_of(read(tmp_path, "val")) == expected_rows()[:1]
@@ -178,17 +190,36 @@ def test_given_classes(tmp_path):
         read(tmp_path, classes=CLASSES[:2])
 
 
-def test_nothing_is_left_out_in_silence(tmp_path):
-    report = Report()
-    save_image(tmp_path / "unlabelled.jpg")
+def test_labels_txt_orders_the_classes_if_it_names_them_all(tmp_path):
+    save_text(write_voc(tmp_path) / "labels.txt", "zébra\nyak\n\nCat\nbird\n")
+    assert (read(tmp_path).classes[:2], read(tmp_path).labels[0].tolist()) == (
+        ("zébra", "yak"),
+        [2, 0],
+    )
+    save_text(tmp_path / "labels.txt", "a.png 1")
+    assert read(tmp_path).classes == CLASSES
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (["d.jpg"], r"d\.jpg: has no XML file"),
+        (["d.xml"], r"d\.xml: found no image named d"),
+        (["d.jpg", "d.xml"], r"d\.xml: is not VOC's XML"),
+        (["d.psd"], r"d\.psd: .*cannot be decoded"),
+    ],
+)
+def test_files_are_left_out_only_on_request(tmp_path, files, message):
+    write_voc(tmp_path, images=".", documents=".")
     save_text(tmp_path / "project.xml", "<project/>")
-    columns = read_one(tmp_path, voc_document(CAT + CAT.replace("cat", "Cat")), report)
-    assert columns.classes == ("Cat", "cat")
-    assert report.counts == {
-        "XML files that are not VOC's, skipped": 1,
-        "images with no usable XML file, left out": 1,
-        "class names that differ only in case, kept apart": 1,
-    }
+    save_image(tmp_path / "masks/a.png")
+    assert rows_of(read(tmp_path)) == expected_rows()
+    for name in files:
+        text = "<image/>" if len(files) > 1 else voc_document(CAT.replace("cat", "Cat"))
+        save_image(tmp_path / name) if name.endswith("jpg") else save_text(tmp_path / name, text)
+    with pytest.raises(DataError, match=message + ".*skip_unmatched=True"):
+        read(tmp_path)
+    assert rows_of(read(tmp_path, skip_unmatched=True)) == expected_rows()
 
 
 @pytest.mark.parametrize(
@@ -225,15 +256,16 @@ def test_vott_s_lists_of_each_class_make_the_splits(tmp_path):
     for name, flag in (("Cat", 1), ("big_bird", -1)):
         save_text(lists / f"{name}_train.txt", f"a.png {flag}\na 1.png -1")
         save_text(lists / f"{name}_val.txt", "c.png 1")
-    assert VocTree(tmp_path).splits == ["train", "val"]
+    assert [name for name in open_any(tmp_path) if name != "all"] == ["train", "val"]
     assert stems(read(tmp_path, "train", report=report)) == ["a", "a 1"]
     assert (
         stems(read(tmp_path, "valid", report=report)) == stems(read(tmp_path, "Cat_val")) == ["c"]
     )
     assert not report.counts
     save_text(lists / "Cat_val.txt", "c  1\na  1")
-    assert stems(read(tmp_path, "val", report=report)) == ["c", "a"]
-    assert report.counts == {"images in both train and val, kept": 1}
+    with pytest.raises(DataError, match=r"a\.xml: is in lists of both train and val"):
+        read(tmp_path, "val")
+    assert stems(read(tmp_path, "val", skip_unmatched=True)) == ["c"]
 
 
 def test_paddle_s_lists_pair_each_image_with_its_xml(tmp_path):
@@ -242,7 +274,7 @@ def test_paddle_s_lists_pair_each_image_with_its_xml(tmp_path):
     save_text(tmp_path / "train.txt", "./images/b.png ./annotations/b.xml\n")
     save_text(tmp_path / "val_list.txt", "images/road 3.png annotations/c.xml\n")
     save_text(tmp_path / "test.txt", "notes on how to test\n")
-    assert VocTree(tmp_path).splits == ["train", "val"]
+    assert [name for name in open_any(tmp_path) if name != "all"] == ["train", "val"]
     assert (stems(read(tmp_path, "train")), stems(read(tmp_path, "val"))) == (["b"], ["road 3"])
     assert rows_of(read(tmp_path)) == expected_rows()
 
@@ -260,19 +292,10 @@ def test_suffixes_and_names_in_another_case(tmp_path):
     assert rows_of(read(tmp_path, "train")) == expected_rows()
 
 
-@pytest.mark.parametrize("split", [None, "train"])
-def test_pictures_without_xml_are_counted_whatever_their_suffix(tmp_path, split):
-    report = Report()
-    write_voc(tmp_path, images="train", documents="train")
-    save_image(tmp_path / "train/new.jpg")
-    save_image(tmp_path / "train/masks/a.png")
-    save_text(tmp_path / "train/phone.HEIC", "")
-    assert len(read(tmp_path, split, report=report).paths) == 3
-    assert report.counts == {
-        "images with no usable XML file, left out": 1,
-        "pictures in folders that no XML file describes": 1,
-        "pictures skipped (convert them to JPEG or PNG)": 1,
-    }
+def test_lists_may_leave_out_images_that_have_no_xml(tmp_path):
+    save_text(write_voc(tmp_path) / "ImageSets/Main/train.txt", "a\nb\nc")
+    save_image(tmp_path / "JPEGImages/of_the_test_server.jpg")
+    assert rows_of(open_any(tmp_path)["train"]) == rows_of(read(tmp_path)) == expected_rows()
 
 
 def test_a_crowd_flag_from_a_coco_conversion(tmp_path):

@@ -3,9 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gluon_reid.core.errors import DataError, DataWarning, Report
-from gluon_reid.formats.yolo.reader import read_yolo
-from gluon_reid.formats.yolo.tree import YoloTree
+from gluon_reid import DataError, DataWarning, YoloDetection, open_any
+from gluon_reid.core.errors import Report
 from tests.formats.detection.sets import (
     CLASSES,
     PICTURES,
@@ -16,17 +15,19 @@ from tests.formats.detection.sets import (
     write_yolo,
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore::gluon_reid.DataWarning")
+
 NAMES = f"names: [{', '.join(CLASSES)}]\n"
 
 
-def read(root, split=None, report=None):
-    return read_yolo(root, split, report or Report())
+def read(root, split=None, report=None, **options):
+    return YoloDetection(root, split, report=report, **options)
 
 
-def read_rows(tmp_path, text, report=None):
+def read_rows(tmp_path, text, report=None, **options):
     save_image(tmp_path / "a.jpg", (100, 200))
     save_text(tmp_path / "a.txt", text)
-    return rows_of(read(tmp_path, report=report))[0]
+    return rows_of(read(tmp_path, report=report, **options))[0]
 
 
 @pytest.mark.parametrize(
@@ -56,6 +57,7 @@ def test_layouts_with_classes_txt_among_the_labels(tmp_path, images, labels):
         "path: ../datasets/gone\ntrain: train/images\n" + NAMES,
         "path: train\ntrain: [images]\n" + NAMES,
         "train: train.txt\n" + NAMES,
+        "train: [train/images/a.png, /x/train/images/b.png, train/images/c.png]\n" + NAMES,
         "train: train\nnames:\n  2: zébra\n  0: Cat\n  '1': bird\n",
         "Training: Train/Images\nNC: 3.0\n" + NAMES.replace("names", "Names"),
         NAMES,
@@ -82,7 +84,7 @@ def test_pictures_beside_the_images_folder_are_not_backgrounds(tmp_path):
     report = Report()
     save_image(write_yolo(tmp_path, yaml=False) / "runs/results.png")
     assert rows_of(read(tmp_path, report=report)) == expected_rows()
-    assert report.counts == {"unlabelled pictures outside images/": 1}
+    assert report.counts == {"unlabelled pictures that are in no split": 1}
 
 
 def test_names_stay_as_typed(tmp_path):
@@ -135,14 +137,37 @@ def test_keypoints_are_no_polygon(tmp_path):
     assert read_rows(tmp_path, "0 0.5 0.25 0.2 0.1 0.9 0.9") == [[0, 80, 20, 120, 30]]
 
 
-def test_unpaired_files_are_counted(tmp_path):
-    report, labels = Report(), write_yolo(tmp_path) / "train/labels"
-    (labels / "a.txt").rename(labels / "gone.txt")
-    assert rows_of(read(tmp_path, report=report)) == [[], *expected_rows()[1:]]
-    assert report.counts == {
-        "images with no label file": 1,
-        "label files with no image, skipped": 1,
-    }
+@pytest.mark.parametrize(
+    "new_name", ["train/labels/gone.txt", "train/labels/0a.txt", "val/labels/a.txt"]
+)
+@pytest.mark.parametrize("split", [None, "train"])
+def test_an_image_is_no_background_while_a_label_file_has_no_image(tmp_path, split, new_name):
+    write_yolo(tmp_path, {"d": PICTURES["c"]}, "val/images", "val/labels")
+    (write_yolo(tmp_path) / "train/labels/a.txt").rename(tmp_path / new_name)
+    save_text(tmp_path / "data.yaml", "train: train/images\nval: val/images\n" + NAMES)
+    with pytest.raises(DataError, match=r"a\.png: has no label file, and .* has no image.*skip_un"):
+        read(tmp_path, split)
+    assert rows_of(read(tmp_path, split, skip_unmatched=True))[:3] == [[], *expected_rows()[1:]]
+    (tmp_path / new_name).unlink()
+    assert rows_of(read(tmp_path, split))[:3] == [[], *expected_rows()[1:]]
+
+
+def test_only_a_test_split_may_have_no_labels(tmp_path):
+    save_image(write_yolo(tmp_path, yaml=False) / "test/images/a.png")
+    save_text(tmp_path / "classes.txt", "\n".join(CLASSES))
+    assert rows_of(read(tmp_path, "test")) == rows_of(open_any(tmp_path)["test"]) == [[]]
+    with pytest.raises(DataError, match="the split 'test' has no label file"):
+        read(tmp_path)
+    save_image(tmp_path / "val/images/z.png")
+    with pytest.raises(DataError, match=r"'val' has no label file, such as .*val/labels/z\.txt"):
+        open_any(tmp_path)
+
+
+def test_a_split_whose_path_is_wrong_is_not_passed_over(tmp_path):
+    write_yolo(write_yolo(tmp_path), images="valid/images", labels="valid/labels")
+    save_text(tmp_path / "data.yaml", "train: train/images\nval: val/images\n" + NAMES)
+    with pytest.raises(DataError, match=r"valid/images/a\.png: is in no split"):
+        open_any(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +225,7 @@ def test_darknet_s_lists_are_the_splits(tmp_path, folder, row):
     write_yolo(tmp_path, images=f"{folder}obj", labels=f"{folder}obj", yaml=False)
     save_text(tmp_path / folder / "train.txt", f"{row.format('c')}\n\n{row.format('a')}\n")
     save_text(tmp_path / folder / "test.txt", row.format("b"))
-    assert YoloTree(tmp_path, Report()).splits == ["test", "train"]
+    assert list(open_any(tmp_path)) == ["test", "train"]
 
     save_text(tmp_path / folder / "my.list", "\n".join(CLASSES))
     data = "classes= 3\ntrain  = data/train.txt\nvalid = 'data/test.txt'\nnames = data/my.list\n"
@@ -234,25 +259,27 @@ def test_a_list_s_repeats_are_counted_and_its_gaps_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("names", "labels", "stated", "classes", "is_told"),
+    ("names", "labels", "stated", "classes"),
     [
-        ("dog\n\nfrog\npig", [3], "", ("dog", "1", "frog", "pig"), False),
-        ("dog\n\nfrog\npig", [2], "", ("dog", "1", "frog", "pig"), True),
-        ("dog\n\nfrog\npig", [2], "classes = 4", ("dog", "1", "frog", "pig"), False),
-        ("dog\n\nfrog\npig", [2], "classes = 3", ("dog", "frog", "pig"), False),
-        ("dog\n\nfrog\npig", [2, 1], "", ("dog", "frog", "pig"), False),
-        ("\ndog\r\r\nfrog\r\r\n", [1, 0], "", ("dog", "frog"), False),
+        ("dog\n\nfrog\npig", [3], "", ("dog", "1", "frog", "pig")),
+        ("dog\n\nfrog\npig", [2], "", None),
+        ("dog\n\nfrog\npig", [2], "classes = 4", ("dog", "1", "frog", "pig")),
+        ("dog\n\nfrog\npig", [2], "classes = 3", ("dog", "frog", "pig")),
+        ("dog\n\nfrog\npig", [2, 1], "", ("dog", "frog", "pig")),
+        ("\ndog\r\r\nfrog\r\r\n", [1, 0], "", ("dog", "frog")),
     ],
 )
-def test_blank_lines_among_the_names(tmp_path, names, labels, stated, classes, is_told):
+def test_blank_lines_among_the_names(tmp_path, names, labels, stated, classes):
     for split, label in zip(("train", "val"), labels, strict=False):
         save_image(tmp_path / split / "a.jpg")
         save_text(tmp_path / split / "a.txt", f"{label} .5 .5 .2 .2")
     (tmp_path / "obj.names").write_bytes(names.encode())
     save_text(tmp_path / "obj.data", f"{stated}\nnames = obj.names")
-    report = Report()
-    assert read(tmp_path, "train", report).classes == classes
-    assert ["blank lines" in kind for kind in report.counts] == [True] * is_told
+    if classes:
+        assert read(tmp_path, "train").classes == classes
+    else:
+        with pytest.raises(DataError, match=r"obj\.names, line 2: is blank"):
+            read(tmp_path, "train")
 
 
 @pytest.mark.parametrize("name", ["Classes.TXT", "labels.txt", "pets.names"])
@@ -274,21 +301,18 @@ def test_no_file_beside_the_images_is_passed_over(tmp_path, split, listed):
     folder = write_yolo(tmp_path, images="train", labels="train", yaml=False) / "train"
     save_text(folder / "b_1.txt", "0 .5 .5 .2 .2")
     save_text(folder / "README.txt", "Taken in 2024.")
-    save_text(folder / "phone.heic", "")
+    save_text(folder / "scan.psd", "")
     save_image(folder / "c.jpg", (40, 40))
     save_image(folder / "d.jpg")
-    save_text(folder / "d.xml", "<annotation/>")
+    save_text(folder / "d.xml", "<annotation><object/></annotation>")
     if listed:
         save_text(tmp_path / "train.txt", "\n".join(map(str, folder.glob("*.*g"))))
         save_text(tmp_path / "data.yaml", f"train: {listed}\n{NAMES}")
-    report = Report()
+    report = Report(collect=True)
     assert len(read(tmp_path, split, report).paths) == 5
-    assert report.counts == {
-        "label files with no image, skipped": 1,
-        "pictures skipped (convert them to JPEG or PNG)": 1,
-        "images that share one label file": 2,
-        "images whose labels are XML, read as having no boxes": 1,
-    }
+    errors = {Path(each.where).name for each in report.problems if each.severity == "error"}
+    assert errors == {"scan.psd", "c.jpg", "c.png", "d.jpg"}
+    assert len(read(tmp_path, split, skip_unmatched=True).paths) == 5
 
 
 @pytest.mark.parametrize("given", [".", "train", "train/images"])
@@ -301,24 +325,25 @@ def test_labels_whose_images_are_missing(tmp_path, given):
 
 
 @pytest.mark.parametrize(
-    ("points", "counted"),
+    "points", [".45 .25 2 .55 .25 2", "0 0 0 .55 .25 1 .5 .3 1", "-1 -1 -1 -1"]
+)
+def test_keypoints_are_known_by_their_marks(tmp_path, points):
+    assert read_rows(tmp_path, f"0 .5 .25 .2 .1 {points}") == [[0, 80, 20, 120, 30]]
+
+
+@pytest.mark.parametrize(
+    ("row", "box"),
     [
-        (".45 .25 2 .55 .25 2", "rows with keypoints"),
-        ("0 0 0 .55 .25 1 .5 .3 1", "rows with keypoints"),
-        ("-1 -1 -1 -1", "rows with keypoints"),
-        (".45 .22 .55 .22 .45 .28 .55 .28", "rows taken for a box and keypoints"),
-        (".45 .25 1 0 0 0", "rows taken for a box and keypoints"),
+        (".5 .25 .2 .1 .45 .22 .55 .22 .45 .28 .55 .28", [80, 20, 120, 30]),
+        (".5 .25 .2 .1 .45 .25 1 0 0 0", [80, 20, 120, 30]),
+        (".5 .5 .6 .8 .4 .4 .6 .4 .5 .55 .42 .7 .58 .7", [40, 10, 160, 90]),
     ],
 )
-def test_keypoints_without_kpt_shape(tmp_path, points, counted):
-    report = Report()
-    assert read_rows(tmp_path, f"0 .5 .25 .2 .1 {points}", report) == [[0, 80, 20, 120, 30]]
-    assert [kind.startswith(counted) for kind in report.counts] == [True]
-
-
-def test_the_landmarks_of_a_face_that_fills_the_image(tmp_path):
-    row = "0 .5 .5 .6 .8 .4 .4 .6 .4 .5 .55 .42 .7 .58 .7"
-    assert read_rows(tmp_path, row) == [[0, 40, 10, 160, 90]]
+def test_rows_that_may_be_keypoints_or_polygons_are_refused(tmp_path, row, box):
+    with pytest.raises(DataError, match=r"line 1: the row may be a polygon.*keypoints=True"):
+        read_rows(tmp_path, f"0 {row}")
+    assert read_rows(tmp_path, f"0 {row}", keypoints=True) == [[0, *box]]
+    assert read_rows(tmp_path, f"0 {row}", masks=True) != [[0, *box]]
 
 
 def test_the_settings_decide_what_a_long_row_is(tmp_path):
@@ -326,8 +351,8 @@ def test_the_settings_decide_what_a_long_row_is(tmp_path):
     save_text(tmp_path / "data.yaml", "names: [a]\ntask: segment")
     assert (read_rows(tmp_path, row, report), report.counts) == ([[0, 40, 10, 110, 28]], {})
     save_text(tmp_path / "data.yaml", "names: [a]\nkpt_shape: [17, 3]")
-    assert read_rows(tmp_path, row, report) == [[0, 80, 20, 120, 30]]
-    assert report.counts == {"rows that do not fit kpt_shape, read as a box and more": 1}
+    with pytest.raises(DataError, match=r"found 4 numbers after the box, where kpt_shape is"):
+        read_rows(tmp_path, row)
     (tmp_path / "data.yaml").unlink()
     with pytest.raises(DataError, match=r"found 7 numbers.*kpt_shape"):
         read_rows(tmp_path, "0 .5 .25 .2 .1 .45 .22 0.93")
@@ -346,14 +371,14 @@ def test_polygons_are_not_taken_for_keypoints(tmp_path, corners):
     assert not report.counts
 
 
-@pytest.mark.parametrize(("names", "count"), [("dog\ncat", 1), ("cat", 0), ("cat\ndog\nox", 0)])
-def test_splits_that_number_their_classes_differently_are_reported(tmp_path, names, count):
+@pytest.mark.parametrize(("names", "label"), [("dog\ncat", 1), ("cat", 0), ("ox\ncat", 2)])
+def test_splits_with_their_own_lists_are_matched_by_name(tmp_path, names, label):
     for split, text in (("train", "cat\ndog"), ("val", names)):
         save_text(save_image(tmp_path / split / "a.png").with_suffix(".txt"), "0 .5 .5 .2 .2")
         save_text(tmp_path / split / "classes.txt", text)
-    report = Report()
-    assert read(tmp_path, "train", report).classes == ("cat", "dog")
-    assert report.counts.total() == count
+    train, val, both = (read(tmp_path, split) for split in ("train", "val", None))
+    assert train.classes == val.classes == both.classes and train.classes[:2] == ("cat", "dog")
+    assert (val.labels.values.tolist(), both.labels.values.tolist()) == ([label], [0, label])
 
 
 @pytest.mark.parametrize("slash", ["/", "\\"])

@@ -1,0 +1,200 @@
+"""The boxes, flags and angles in the ``annotations`` of a COCO file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gluon_reid.core.errors import DataError, Report, shown
+from gluon_reid.formats.coco.records import FLAGS, Attributes, Category, Section
+from gluon_reid.formats.coco.shapes import box_of_outline, read_shapes
+from gluon_reid.formats.detection.boxes import (
+    LARGEST_FRACTION,
+    RawBoxes,
+    angle_in_radians,
+    flag_value,
+    look_like_fractions,
+)
+from gluon_reid.formats.detection.options import ReadOptions
+
+Locate = Callable[[int], str]
+
+_UNDECLARED = -2
+# Detectron2's BoxMode, by number or by name.
+_MODES = {"0": "xyxy", "xyxy_abs": "xyxy", "xyxy": "xyxy"}
+_MODES |= {"1": "xywh", "xywh_abs": "xywh", "xywh": "xywh"}
+# COCO's own training file has a few specks among its 860,000 boxes.
+_USUAL_SHARE_OF_SPECKS = 1e-4
+# The fewest overhanging boxes that raise a doubt. Any small box fits as a centre and a size.
+_OTHER_FORMATS = {"xyxy": (1, "two corners"), "cxcywh": (5, "a centre and a size")}
+
+
+def has_empty_boxes(section: Section) -> bool:
+    """Whether it is worth parsing the outlines, to box the objects whose ``bbox`` is empty."""
+    count = sum(1 for a in section.records if not (a.bbox.width and a.bbox.height))
+    return count > _USUAL_SHARE_OF_SPECKS * len(section.records)
+
+
+def read_annotations(
+    file: Path,
+    section: Section,
+    index_of: dict[str, int],
+    sizes: np.ndarray,
+    categories: list[Category],
+    options: ReadOptions,
+    report: Report,
+) -> RawBoxes:
+    """The sound annotations. ``index_of`` leads from an image's id to its row in ``sizes``."""
+    records, positions = section.records, section.positions
+    label_of = {str(category.id): label for label, category in enumerate(categories)}
+    owners = _look_up([a.image_id for a in records], index_of)
+    labels = _look_up([a.category_id for a in records], label_of)
+
+    def locate(record: int) -> str:
+        return f"{file}, annotations[{positions[record]}]"
+
+    valid_ids = shown(category.id for category in categories) or "none"
+    for record in np.flatnonzero(labels == _UNDECLARED):
+        report.error(
+            locate(record),
+            f"category_id {records[record].category_id!r} is not declared (valid ids: "
+            f"{valid_ids}); add it to 'categories', or correct the annotation",
+        )
+    for record in np.flatnonzero(owners == _UNDECLARED):
+        report.error(
+            locate(record),
+            f"image_id {records[record].image_id!r} is not among the 'images'; add the image, "
+            "or remove the annotation",
+        )
+
+    is_sound = (owners >= 0) & (labels >= 0)
+    unusual = {
+        record: a
+        for record, a in enumerate(records)
+        if a.attributes or a.rotation or a.angle or a.bbox_mode is not None
+    }
+    written = np.empty((len(records), 4))
+    for column, name in enumerate(("bbox.x", "bbox.y", "bbox.width", "bbox.height")):
+        written[:, column] = np.fromiter(map(attrgetter(name), records), float, len(records))
+    has_modes = any(a.bbox_mode is not None for a in unusual.values())
+    if options.box_format is None and not has_modes and is_sound.any():
+        _refuse_other_formats(file, written[is_sound], sizes[owners[is_sound], ::-1])
+    corners, angles = _corners(written, options.box_format or "xywh"), np.zeros(len(records))
+    for record, a in unusual.items():
+        try:
+            if a.bbox_mode is not None:
+                corners[record] = _corners(written[record], _format_of(a.bbox_mode))
+            angles[record] = _angle(a, options)
+        except DataError as error:
+            report.error(locate(record), str(error))
+            is_sound[record] = False
+    if not options.masks and records and hasattr(records[0], "segmentation"):
+        for record in np.flatnonzero(is_sound & (corners[:, :2] == corners[:, 2:]).any(axis=1)):
+            if around := box_of_outline(records[record], sizes[owners[record]].tolist()):
+                corners[record] = around
+                report.repaired("boxes replaced by that of their mask", locate(record))
+
+    ignore = _ignored(records, unusual, locate, options, report)
+    shapes = partial(read_shapes, file, records, categories, options, report)
+    raw = RawBoxes(owners, corners, labels, ignore, locate, may_be_fractions=True)
+    return raw._replace(
+        angles=angles if angles.any() else None,
+        read_shapes=shapes if options.wants_shapes else None,
+    ).select(is_sound)
+
+
+def _look_up(ids: list[int | str], table: dict[str, int]) -> np.ndarray:
+    """Ids are matched as text, since tools write 7 in one list and "7" in the other."""
+    found = {each: table.get(str(each), _UNDECLARED) for each in set(ids)}
+    return np.fromiter(map(found.__getitem__, ids), np.int64, len(ids))
+
+
+def _corners(written: np.ndarray, box_format: str) -> np.ndarray:
+    corners = written.copy()
+    with np.errstate(all="ignore"):  # what is not finite is refused afterwards
+        if box_format == "cxcywh":
+            corners[..., :2] -= written[..., 2:] / 2
+        if box_format != "xyxy":
+            corners[..., 2:] += corners[..., :2]
+    return corners
+
+
+def _refuse_other_formats(file: Path, written: np.ndarray, limits: np.ndarray) -> None:
+    """Converters write corners or centres into ``bbox``. Then many boxes overhang their images."""
+    if written.max() <= LARGEST_FRACTION < limits.max() and look_like_fractions(written).any():
+        raise DataError(
+            f"{file}: its boxes are in fractions of the image, as YOLO's are; give "
+            "box_format='cxcywh' (--box-format cxcywh) if each is a centre and a size, 'xywh' for "
+            "a corner and a size, or 'xyxy' for two corners"
+        )
+    count = np.count_nonzero((_corners(written, "xywh")[:, 2:] > limits + 1).any(axis=1))
+    for name, (fewest, meaning) in _OTHER_FORMATS.items():
+        if count < max(fewest, len(written) / 5):
+            continue
+        low, high = np.hsplit(_corners(written, name), 2)
+        if ((low >= -1) & (low <= high) & (high <= limits + 1)).all(axis=1).mean() >= 0.95:
+            raise DataError(
+                f"{file}: {count:,} of its {len(written):,} boxes overhang their images, but fit "
+                f"if bbox is {meaning}; give box_format={name!r} (--box-format {name}) if it is, "
+                "or 'xywh' if it is COCO's corner and size"
+            )
+
+
+def _format_of(mode: int | str) -> str:
+    if box_format := _MODES.get(str(mode).lower().removeprefix("boxmode.")):
+        return box_format
+    raise DataError(
+        f"bbox_mode is {mode!r}; write the box in pixels, with the mode 0 for "
+        "[x1, y1, x2, y2] or 1 for [x, y, width, height]"
+    )
+
+
+def _angle(record: Any, options: ReadOptions) -> float:
+    """CVAT's is in degrees. Its users' own attribute of that name may hold anything."""
+    with suppress(AttributeError, TypeError, ValueError, OverflowError):
+        if degrees := float(record.attributes.rotation):
+            return math.radians(degrees)
+    return angle_in_radians((record.rotation, record.angle), options)
+
+
+def _ignored(
+    records: list[Any],
+    unusual: dict[int, Any],
+    locate: Locate,
+    options: ReadOptions,
+    report: Report,
+) -> np.ndarray:
+    crowds, ignore = np.zeros((2, len(records)), bool)
+    for flag in FLAGS:
+        flagged = crowds if "crowd" in flag.lower() else ignore
+        flagged |= _flags(list(map(attrgetter(flag), records)), flag, locate, report)
+    doubtful = [0] if len(records) > 2 and crowds.all() else []
+    for record, a in unusual.items():
+        if type(extra := a.attributes) is Attributes:
+            ignore[record] |= bool(flag_value(extra.ignore) or flag_value(extra.difficult))
+            doubtful += [record] if crowds[record] and extra.occluded is not None else []
+    if doubtful and options.crowds is None:
+        report.error(
+            locate(doubtful[0]),
+            "is flagged as a crowd, as CVAT and other tools flag every painted mask; give "
+            "crowds='objects' (--crowds objects) if such masks are single objects, or 'ignore'",
+        )
+    return ignore if options.crowds == "objects" else ignore | crowds
+
+
+def _flags(written: list[Any], field: str, locate: Locate, report: Report) -> np.ndarray:
+    meanings = {value: flag_value(value) for value in set(written)}
+    if None in meanings.values():
+        for record, value in enumerate(written):
+            if meanings[value] is None:
+                report.error(locate(record), f"{field} is {value!r}; write 0 or 1")
+    if not any(meanings.values()):
+        return np.zeros(len(written), bool)
+    return np.fromiter(map(meanings.__getitem__, written), bool, len(written))
