@@ -10,17 +10,21 @@ Its arrays are NDArrays where MXNet is installed, and else NumPy's. `to` chooses
 """
 
 from gluon_reid.batchify.auto import Auto
-from gluon_reid.batchify.clips import ClipBatch, PadClips
 from gluon_reid.batchify.containers import Dict, List, Tuple
+from gluon_reid.batchify.detection_targets import DetectionTargets
 from gluon_reid.batchify.images import (
+    ClipBatch,
     DetectionBatch,
     ImageBatch,
     KeypointBatch,
     MaskBatch,
     MaskKeypointBatch,
+    PadClips,
     PadDetections,
     PadImages,
+    PadSegmentations,
     PadTexts,
+    SegmentationBatch,
     TextBatch,
 )
 from gluon_reid.batchify.pad import Pad
@@ -31,6 +35,7 @@ __all__ = [
     "Auto",
     "ClipBatch",
     "DetectionBatch",
+    "DetectionTargets",
     "Dict",
     "ImageBatch",
     "KeypointBatch",
@@ -41,7 +46,9 @@ __all__ = [
     "PadClips",
     "PadDetections",
     "PadImages",
+    "PadSegmentations",
     "PadTexts",
+    "SegmentationBatch",
     "Stack",
     "TextBatch",
     "Tuple",

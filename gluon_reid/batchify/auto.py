@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.batchify.base import Batchify, Stacked
-from gluon_reid.batchify.clips import PadClips
 from gluon_reid.batchify.containers import Dict, List, Tuple
-from gluon_reid.batchify.images import PadDetections, PadTexts
+from gluon_reid.batchify.images import PadClips, PadDetections, PadTexts
 from gluon_reid.batchify.stack import Stack
 from gluon_reid.core.samples import ClipSample, TextSample, is_detection
 
 
 @dataclass(frozen=True, repr=False)
-class Auto(Batchify):
+class Auto(Batchify[Any]):
     """Stacks numbers and arrays, lists other values, and keeps tuples and dicts around them.
 
     Detection, text and clip samples are padded. Any other ragged field is an error that suggests
@@ -43,7 +42,7 @@ class Auto(Batchify):
         numeric = not telling or any(map(_is_numeric, telling))
         return Stack()(samples) if numeric else List()(samples)
 
-    def for_tuple(self, sample: Sequence[Any]) -> Batchify:
+    def for_tuple(self, sample: Sequence[Any]) -> Batchify[Any]:
         """The function for samples with the fields of this one."""
         if is_detection(sample):
             return PadDetections()

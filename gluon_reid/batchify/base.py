@@ -5,34 +5,41 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gluon_reid.backend import MAX_ELEMENTS, backend_named, use_backend
-from gluon_reid.backend.arrays import current_backend
+from gluon_reid.backend.arrays import _backend, current_backend
 from gluon_reid.backend.nesting import children
 from gluon_reid.core.dtypes import as_array, common_dtype, convert, mxnet_dtype
 from gluon_reid.core.errors import DataError
 
 BatchifyFn = Callable[[Sequence[Any]], Any]
+Arrays = Literal["mxnet", "numpy", "torch"]
+Batch = TypeVar("Batch", covariant=True)
 
 
 @dataclass(frozen=True, repr=False)
-class Batchify(ABC):
-    """A list of samples in, a batch out. Its repr is the code that makes it."""
+class Batchify(ABC, Generic[Batch]):
+    """The base of batchify functions: a list of samples in, a `Batch` out."""
 
-    def __call__(self, samples: Sequence[Any]) -> Any:
+    # The kind of arrays that it gives if nobody has chosen one. None is the package's default.
+    default_arrays: ClassVar[Arrays | None] = None
+
+    def __call__(self, samples: Sequence[Any]) -> Batch:
         if not len(samples):
             raise DataError("the batch has no samples; check the sampler and the batch size")
+        if self.default_arrays and _backend.get() is None:
+            return self.to(self.default_arrays)(samples)
         return self._combine(samples)
 
     @abstractmethod
-    def _combine(self, samples: Sequence[Any]) -> Any: ...
+    def _combine(self, samples: Sequence[Any]) -> Batch: ...
 
-    def to(self, arrays: str | None) -> "Batchify":
-        """The same function, giving "mxnet", "numpy" or "torch" arrays: PyTorch's `collate_fn`."""
+    def to(self, arrays: Arrays | None) -> "Batchify[Batch]":
+        """The same function, giving that kind of arrays. With "torch" it is a `collate_fn`."""
         return WithArrays(self, backend_named(arrays).name)
 
     def __repr__(self) -> str:
@@ -42,10 +49,10 @@ class Batchify(ABC):
 
 
 @dataclass(frozen=True, repr=False)
-class WithArrays(Batchify):
+class WithArrays(Batchify[Batch]):
     """What `Batchify.to` returns."""
 
-    function: Batchify
+    function: Batchify[Batch]
     arrays: str
 
     suits_threads = True
@@ -53,21 +60,21 @@ class WithArrays(Batchify):
     def _callees(self) -> Sequence[BatchifyFn]:
         return [self.function]
 
-    def _combine(self, samples: Sequence[Any]) -> Any:
+    def _combine(self, samples: Sequence[Any]) -> Batch:
         with use_backend(backend_named(self.arrays)):
             return self.function(samples)
 
-    def to(self, arrays: str | None) -> Batchify:
+    def to(self, arrays: Arrays | None) -> Batchify[Batch]:
         return self.function.to(arrays)
 
     def __repr__(self) -> str:
         return f"{self.function!r}.to({self.arrays!r})"
 
 
-class FieldBatchify(Batchify):
+class FieldBatchify(Batchify[Batch]):
     """For tuple samples, which are combined field by field."""
 
-    def _combine(self, samples: Sequence[Any]) -> Any:
+    def _combine(self, samples: Sequence[Any]) -> Batch:
         count = self.field_count_for(samples[0])
         for index, sample in enumerate(samples):
             if not isinstance(sample, tuple | list) or len(sample) != count:
@@ -86,7 +93,7 @@ class FieldBatchify(Batchify):
         return self.field_count()
 
     @abstractmethod
-    def from_fields(self, columns: Sequence[Any], example: Any) -> Any:
+    def from_fields(self, columns: Sequence[Any], example: Any) -> Batch:
         """The batch from each field's values. `example` is a sample, and gives the container."""
 
 

@@ -23,7 +23,7 @@ def _check_functions(functions: Mapping[Any, Any]) -> None:
 
 
 @dataclass(frozen=True, repr=False)
-class List(Batchify):
+class List(Batchify[list[Any]]):
     """The values as they are, in a list: for names and other things that are not numbers.
 
     >>> batchify.List()(["a.jpg", "b.jpg"])
@@ -39,8 +39,12 @@ class List(Batchify):
 
 
 @dataclass(frozen=True, repr=False, init=False)
-class Tuple(FieldBatchify):
+class Tuple(FieldBatchify[Any]):
     """Applies one function to each field. A named tuple comes back as the same type.
+
+    Args:
+        fn: The first field's function, or a list with one for each field.
+        args: Those of the other fields.
 
     >>> ids, names = batchify.Tuple(batchify.Pad(), batchify.List())([([1, 2], "a"), ([3], "b")])
     """
@@ -70,8 +74,12 @@ class Tuple(FieldBatchify):
 
 
 @dataclass(frozen=True, repr=False, init=False)
-class Dict(Batchify):
+class Dict(Batchify[Mapping[Any, Any]]):
     """One function for each key of dict samples: `Dict({"ids": Pad()})` or `Dict(ids=Pad())`.
+
+    Args:
+        functions: The function for each key.
+        named: Further ones, for keys that are names.
 
     >>> batchify.Dict(ids=batchify.Pad())([{"ids": [1, 2]}, {"ids": [3]}])["ids"].shape
     (2, 2)

@@ -1,18 +1,25 @@
-"""Batches of images of mixed sizes, alone or with boxes or text, that say what is padding."""
+"""Batches of images of mixed sizes, alone or with boxes, masks or text, and of clips."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
 from gluon_reid.backend import to_batch_array
 from gluon_reid.batchify.base import Batchify, FieldBatchify, in_field, stacked_batch
 from gluon_reid.batchify.pad import Pad
+from gluon_reid.batchify.stack import Stack
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.samples import spatial_axes
+from gluon_reid.core.samples import (
+    DetectionSample,
+    KeypointSample,
+    MaskKeypointSample,
+    MaskSample,
+    spatial_axes,
+)
 
 
 class ImageBatch(NamedTuple):
@@ -85,6 +92,13 @@ class TextBatch(NamedTuple):
     lengths: Any
 
 
+class SegmentationBatch(NamedTuple):
+    """Named as a sample's fields are. `mask` is int64, and its padding is the class `ignore`."""
+
+    image: Any
+    mask: Any
+
+
 class PaddedImages(Sequence[np.ndarray]):
     """Images of `sizes` that are written straight into `batch`. This zeroes the rest of it."""
 
@@ -103,8 +117,12 @@ class PaddedImages(Sequence[np.ndarray]):
 
 
 @dataclass(frozen=True, repr=False)
-class PadImages(Batchify):
-    """Pads images below and to the right: to the largest, rounded up to a multiple `round_to`.
+class PadImages(Batchify[ImageBatch]):
+    """Pads images below and to the right, to the largest of them.
+
+    Args:
+        round_to: Round the height and width up to a multiple of this.
+        pad_val: The value to pad with.
 
     >>> batchify.PadImages(round_to=32)([image, image[:50]]).images.shape
     (2, 128, 160, 3)
@@ -135,10 +153,14 @@ class PadImages(Batchify):
 
 
 @dataclass(frozen=True, repr=False)
-class PadDetections(FieldBatchify):
-    """`DetectionSample`s to a `DetectionBatch`. `max_boxes` fixes the number of rows.
+class PadDetections(FieldBatchify[Any]):
+    """`DetectionSample`s to a `DetectionBatch`, with padded images and boxes.
 
     Samples with `masks` or `keypoints` after those four fields give a batch that ends in them.
+
+    Args:
+        round_to: Round the images' height and width up to a multiple of this.
+        max_boxes: Pad to this many rows. A sample with more boxes is an error.
 
     >>> batchify.PadDetections(max_boxes=5)([sample, sample]).boxes.shape
     (2, 5, 4)
@@ -151,6 +173,20 @@ class PadDetections(FieldBatchify):
 
     def __post_init__(self) -> None:
         Pad(round_to=self.round_to, max_length=self.max_boxes)  # checks the arguments
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __call__(self, samples: Sequence[MaskSample]) -> MaskBatch: ...
+        @overload
+        def __call__(self, samples: Sequence[KeypointSample]) -> KeypointBatch: ...
+        @overload
+        def __call__(self, samples: Sequence[MaskKeypointSample]) -> MaskKeypointBatch: ...
+        @overload
+        def __call__(self, samples: Sequence[DetectionSample]) -> DetectionBatch: ...
+        @overload
+        def __call__(self, samples: Sequence[Any]) -> Any: ...
+        def __call__(self, samples: Sequence[Any]) -> Any: ...
 
     def field_count(self) -> int:
         return 4
@@ -220,8 +256,12 @@ def _size_of(image: np.ndarray) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, repr=False)
-class PadTexts(FieldBatchify):
-    """`TextSample`s to a `TextBatch`. Targets are padded with `pad_val`, by default the blank.
+class PadTexts(FieldBatchify[TextBatch]):
+    """`TextSample`s to a `TextBatch`, with padded images and targets.
+
+    Args:
+        round_to: Round the images' height and width up to a multiple of this.
+        pad_val: What targets are padded with: by default, CTC's blank.
 
     >>> words = [gr.TextSample(image, np.int32([1, 2])), gr.TextSample(image, np.int32([3]))]
     >>> batchify.PadTexts().to("numpy")(words).targets.tolist()
@@ -244,3 +284,77 @@ class PadTexts(FieldBatchify):
         pad_targets = Pad(pad_val=self.pad_val, ret_length=True)
         targets, lengths = in_field("target", pad_targets, columns[1])
         return TextBatch(padded.images, targets, padded.sizes, lengths)
+
+
+@dataclass(frozen=True, repr=False)
+class PadSegmentations(FieldBatchify[SegmentationBatch]):
+    """`SegmentationSample`s to a `SegmentationBatch`, padded below and to the right.
+
+    Args:
+        round_to: Round the height and width up to a multiple of this.
+        ignore: The class of the masks' padding.
+    """
+
+    round_to: int | None = None
+    ignore: int = 255
+
+    suits_threads = True
+
+    def __post_init__(self) -> None:
+        Pad(pad_val=self.ignore, round_to=self.round_to)  # checks the arguments
+
+    def field_count(self) -> int:
+        return 2
+
+    def from_fields(self, columns: Sequence[Any], example: Any) -> SegmentationBatch:
+        images = in_field("image", PadImages(self.round_to), columns[0]).images
+        pad = Pad(axis=(0, 1), pad_val=self.ignore, dtype="int64", round_to=self.round_to)
+        return SegmentationBatch(images, in_field("mask", pad, columns[1]))
+
+
+class ClipBatch(NamedTuple):
+    """`frames` has the axes clip and time, then an image's. `lengths` counts each one's frames."""
+
+    frames: Any
+    labels: Any
+    cameras: Any
+    lengths: Any
+
+
+@dataclass(frozen=True, repr=False)
+class PadClips(FieldBatchify[ClipBatch]):
+    """`ClipSample`s to a `ClipBatch`, with frames of zeros up to the longest, or to `length`.
+
+    Args:
+        length: The frames in every clip of the batch. A longer clip is an error.
+
+    Example::
+
+        frames, labels, cameras, lengths = PadClips()([clips[0], clips[1]])
+    """
+
+    length: int | None = None
+
+    suits_threads = True
+
+    def __post_init__(self) -> None:
+        Pad(max_length=self.length)  # checks the argument
+
+    def field_count(self) -> int:
+        return 3
+
+    def from_fields(self, columns: Sequence[Any], example: Any) -> ClipBatch:
+        pad = Pad(ret_length=True, max_length=self.length)
+        frames, lengths = in_field("frames", pad, columns[0])
+        return _clip_batch(frames, columns[1], columns[2], lengths)
+
+
+def clip_batch(frames: Any, labels: Any, cameras: Any, lengths: np.ndarray) -> ClipBatch:
+    """The batch around frames that were written straight into their padded array."""
+    return _clip_batch(frames, labels, cameras, to_batch_array(lengths.astype(np.int32)))
+
+
+def _clip_batch(frames: Any, labels: Any, cameras: Any, lengths: Any) -> ClipBatch:
+    return ClipBatch(
+        frames, in_field("label", Stack(), labels), in_field("camera", Stack(), cameras), lengths
+    )

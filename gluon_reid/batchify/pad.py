@@ -18,7 +18,7 @@ _SMALL_BATCH_BYTES = 1 << 18
 
 
 @dataclass(frozen=True, repr=False)
-class Pad(Batchify):
+class Pad(Batchify[Any]):
     """Pads samples at the end of one or several axes, and stacks them.
 
     Args:

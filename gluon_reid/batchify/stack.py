@@ -21,8 +21,11 @@ from gluon_reid.core.errors import DataError
 
 
 @dataclass(frozen=True, repr=False)
-class Stack(Batchify):
-    """Stacks samples of one shape along a new first axis, as `dtype` if one is given.
+class Stack(Batchify[Any]):
+    """Stacks samples of one shape along a new first axis.
+
+    Args:
+        dtype: The batch's dtype, instead of the samples' own.
 
     >>> batchify.Stack().to("numpy")([[1, 2], [3, 4]]).tolist()
     [[1, 2], [3, 4]]
@@ -56,8 +59,12 @@ class Stack(Batchify):
 
 
 @dataclass(frozen=True, repr=False)
-class Append(Batchify):
-    """A list with one array for each sample. `expand` adds an axis of length 1 at `batch_axis`.
+class Append(Batchify[list[Any]]):
+    """A list with one array for each sample.
+
+    Args:
+        expand: Whether each array gets a new axis of length 1.
+        batch_axis: Where that axis goes.
 
     >>> [array.shape for array in batchify.Append()([[1, 2], [3]])]
     [(1, 2), (1, 1)]

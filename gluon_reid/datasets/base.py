@@ -13,7 +13,7 @@ import numpy as np
 
 from gluon_reid.backend import gluon_bases, map_arrays
 from gluon_reid.batchify import Auto
-from gluon_reid.batchify.base import BatchifyFn, BatchTooLarge
+from gluon_reid.batchify.base import Batchify, BatchTooLarge
 from gluon_reid.core.columns import frozen
 from gluon_reid.core.declarations import declares, inherits, suits_threads
 from gluon_reid.core.errors import DataError, require_int
@@ -111,7 +111,7 @@ class Dataset(_GluonDataset, Generic[Sample]):
         paths = getattr(self, "paths", None)
         return f"sample {index}" if paths is None else str(paths[index])
 
-    def batchify(self) -> BatchifyFn:
+    def batchify(self) -> Batchify[Any]:
         """The batchify function that suits this dataset and its transform."""
         return Auto()
 
@@ -348,7 +348,7 @@ class Delegate(Dataset[Sample]):
     def describe(self, index: int) -> str:
         return self._inner.describe(self._inner_index(index))
 
-    def batchify(self, *arguments: Any, **options: Any) -> BatchifyFn:
+    def batchify(self, *arguments: Any, **options: Any) -> Batchify[Any]:
         return self._inner.batchify(*arguments, **options)
 
     def source_files(self) -> Iterable[PathLike]:
@@ -494,7 +494,7 @@ class Mapped(Delegate[Sample]):
         view._inner = self._inner.sample(sampler)
         return view
 
-    def batchify(self, *arguments: Any, **options: Any) -> BatchifyFn:
+    def batchify(self, *arguments: Any, **options: Any) -> Batchify[Any]:
         return Auto() if self._pipeline is None else super().batchify(*arguments, **options)
 
     def restore_boxes(self, key: int, boxes: Any) -> NoReturn:

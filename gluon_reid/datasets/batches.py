@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gluon_reid.batchify import Auto, PadDetections, PadImages, PadTexts
+from gluon_reid.batchify import Auto, PadDetections, PadImages, PadSegmentations, PadTexts
 from gluon_reid.batchify.base import Batchify, BatchifyFn, FieldBatchify
 from gluon_reid.core.declarations import suits_threads
 from gluon_reid.core.seeding import KeyArray, key_array
@@ -66,7 +66,7 @@ def _write_images(
         if dataset._samples_at_once is None and chain.at_size(0).output_size is None:
             groups = list(groups)  # which tells every size, before any pixel is decoded
             pad = _for_sample(batchify_fn, groups[0].samples[0])
-            if isinstance(pad, PadDetections | PadTexts) or (
+            if isinstance(pad, PadDetections | PadSegmentations | PadTexts) or (
                 isinstance(pad, PadImages) and not pad.pad_val
             ):
                 writer.pad_for(groups, rows, pad.round_to)
@@ -87,7 +87,7 @@ def _for_sample(batchify_fn: BatchifyFn, sample: Any) -> BatchifyFn:
     return batchify_fn
 
 
-def _by_field(batchify_fn: BatchifyFn, sample: Any) -> FieldBatchify | None:
+def _by_field(batchify_fn: BatchifyFn, sample: Any) -> FieldBatchify[Any] | None:
     """The function as one that takes columns, if it does so for tuples like this one."""
     function = _for_sample(batchify_fn, sample)
     if isinstance(function, FieldBatchify) and isinstance(sample, tuple):

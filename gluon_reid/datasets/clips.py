@@ -10,7 +10,7 @@ import numpy as np
 from gluon_reid.backend import allocate
 from gluon_reid.batchify import Auto
 from gluon_reid.batchify.base import BatchifyFn
-from gluon_reid.batchify.clips import ClipBatch, PadClips, padded_batch
+from gluon_reid.batchify.images import ClipBatch, PadClips, clip_batch
 from gluon_reid.core.columns import Ragged, frozen, offsets_of
 from gluon_reid.core.declarations import inherits
 from gluon_reid.core.errors import DataError, require_int
@@ -121,7 +121,7 @@ class Clips(Dataset[ClipSample]):
         view.__dict__.update({name: getattr(chosen, name) for name in self.columns})
         return view
 
-    def batchify(self) -> BatchifyFn:
+    def batchify(self) -> PadClips:
         """Pads every batch to `length` frames, or without one to its longest clip."""
         return PadClips(self.length)
 
@@ -196,9 +196,7 @@ class Clips(Dataset[ClipSample]):
             longest = int(self.lengths[rows].max())
             if longest <= (length := pad.length or longest):
                 frames = self._write(arrays, length, allocate)
-                return padded_batch(
-                    frames, self.labels[rows], self.cameras[rows], self.lengths[rows]
-                )
+                return clip_batch(frames, self.labels[rows], self.cameras[rows], self.lengths[rows])
         return pad([self[key] for key in keys])
 
     @property

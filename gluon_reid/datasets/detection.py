@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gluon_reid.batchify import PadDetections
-from gluon_reid.batchify.base import BatchifyFn
 from gluon_reid.core.columns import Ragged, frozen
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.samples import DETECTION_SAMPLES
@@ -103,7 +102,7 @@ class DetectionDataset(ImageDataset[Sample]):
             **further,
         )
 
-    def batchify(self, round_to: int | None = None, max_boxes: int | None = None) -> BatchifyFn:
+    def batchify(self, round_to: int | None = None, max_boxes: int | None = None) -> PadDetections:
         """Pads images to the batch's largest, or up to a multiple of `round_to`, and pads boxes."""
         return PadDetections(round_to, max_boxes)
 

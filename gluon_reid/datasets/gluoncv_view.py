@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.batchify import Pad, Tuple
-from gluon_reid.batchify.base import BatchifyFn
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.base import Dataset, Delegate
 from gluon_reid.datasets.steps import as_gluon_input
@@ -36,6 +35,10 @@ class GluonCVView(Delegate[tuple[Any, np.ndarray]]):
     pixel wide or high is left out, and counted in ``report``. Boxes flagged ``ignore`` are left out
     too; with ``difficult=True`` they stay, and a sixth column holds the flag. An image with no
     boxes has one row of class -1.
+
+    Args:
+        dataset: A detection set, a view or a pack of one.
+        difficult: Whether to keep the boxes that are flagged ``ignore``.
 
     Example::
 
@@ -97,7 +100,7 @@ class GluonCVView(Delegate[tuple[Any, np.ndarray]]):
     def _layers(self) -> int:
         return super()._layers + 1
 
-    def batchify(self, **options: Any) -> BatchifyFn:
+    def batchify(self, **options: Any) -> Tuple:
         """Pads images with 0 and labels with -1. ``options`` are for the labels' `Pad`."""
         return Tuple(Pad(axis=(0, 1, 2)), Pad(pad_val=-1, **options))
 

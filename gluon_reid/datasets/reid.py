@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gluon_reid.batchify import Auto, Stack, Tuple
-from gluon_reid.batchify.base import BatchifyFn
+from gluon_reid.batchify.base import Batchify
 from gluon_reid.core.columns import frozen
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.samples import ReidSample
@@ -67,7 +67,7 @@ class ReidDataset(ImageDataset[ReidSample]):
     def sample_columns(self) -> SampleColumns:
         return SampleColumns(ReidSample, self.labels, self.cameras)
 
-    def batchify(self) -> BatchifyFn:
+    def batchify(self) -> Batchify[Any]:
         # A user's subclass or step may give samples other fields.
         is_known = self.follows_columns and (not self._pipeline or self._pipeline.gives_arrays)
         return Tuple(Stack(), Stack(), Stack()) if is_known else Auto()

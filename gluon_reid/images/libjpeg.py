@@ -6,17 +6,16 @@ complaint of the library, even a warning, only ends the attempt: simplejpeg then
 
 import ctypes
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import llvmlite.binding
-import numba
 import numpy as np
 import simplejpeg
 from numba import types
 from PIL import Image
 
-from gluon_reid.core.jit import bare_kernel, cached, inner_kernel
+from gluon_reid.core.jit import bare_kernel, callback, inner_kernel
 from gluon_reid.images import huffman, native, scanning, windows
 from gluon_reid.images.native import ADDRESS, INT, pointer_to
 
@@ -289,4 +288,4 @@ def _escape(struct: int) -> None:
 @cache
 def _callback(function: Callable[..., Any], signature: Any) -> Any:
     """A function that the library can call. It lasts as long as this cache."""
-    return cached(partial(numba.cfunc, signature, error_model="numpy"), function)
+    return callback(signature, function)

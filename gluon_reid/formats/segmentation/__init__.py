@@ -1,0 +1,1 @@
+"""Semantic segmentation: a folder of images and a folder of masks."""
