@@ -90,7 +90,7 @@ class SegmentationFolders(ImageDataset[SegmentationSample]):
         return SegmentationSample(image, mask)
 
     def batchify(self, round_to: int | None = None) -> PadSegmentations:
-        """Pads to the batch's largest image, or a multiple of `round_to`, and masks with `ignore`."""
+        """Pads to the largest image, or a multiple of `round_to`, and masks with `ignore`."""
         return PadSegmentations(round_to, self.ignore)
 
     def source_files(self) -> Iterable[PathLike]:
@@ -154,7 +154,7 @@ def _keyings(names: list[str]) -> list[list[str]]:
 
 def _shared_words(names: list[list[str]]) -> int:
     """How many words and separators all names start with. A number is never just a label."""
-    shared = list(os.path.commonprefix(names))[:6]
+    shared = list(os.path.commonprefix(names))[:6]  # noqa: RUF071 (these are lists of words)
     return next((place for place, word in enumerate(shared) if word.isdecimal()), len(shared))
 
 

@@ -59,7 +59,7 @@ def is_black_and_white(paths: Sequence[str]) -> bool:
 
 
 def _stored(path: str, as_colours: bool) -> tuple[np.ndarray, str]:
-    """A mask's upright values, with a channel axis only if they are colours, and how it is stored."""
+    """A mask's upright values, with a channel axis only if they are colours, and its mode."""
     data = read_bytes(path, MAX_IMAGE_BYTES)
     encoded_size(data, path)  # refuses what is too large, or no image
     with Image.open(io.BytesIO(data)) as image:
