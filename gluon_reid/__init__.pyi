@@ -38,6 +38,7 @@ from .formats.recordio.dataset import RecordIODataset as RecordIODataset
 from .formats.reid.dataset import Market1501 as Market1501
 from .formats.reid.dataset import join_reid as join_reid
 from .formats.reid.synthetic import make_synthetic_market as make_synthetic_market
+from .formats.segmentation.dataset import SegmentationFolders as SegmentationFolders
 from .formats.shards.dataset import open_shards as open_shards
 from .formats.text.dataset import TextImages as TextImages
 from .formats.text.synthetic import make_synthetic_words as make_synthetic_words

@@ -25,4 +25,6 @@ def test_encode_gives_the_networks_features_whichever_copy_it_runs(way, tmp_path
         found = model.encode(IMAGES[:count])
         np.testing.assert_allclose(found, expected[:count], atol=1e-4 * np.abs(expected).max())
     kinds = {"onnxruntime": "OnnxNetwork", "fused": "SymbolBlock"}
-    assert type(model._encoder.network).__name__ == kinds.get(way, type(model.network).__name__)
+    assert type(model.inference_runner.network).__name__ == kinds.get(
+        way, type(model.network).__name__
+    )
