@@ -3,6 +3,7 @@
 import difflib
 import errno
 import re
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -52,6 +53,14 @@ class DataError(ValueError):
 
 class DataWarning(UserWarning):
     """Something was skipped, clipped or repaired."""
+
+
+def warn(message: str) -> None:
+    """Give a `DataWarning` that points at the user's line, however deep our own calls go."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("gluon_reid."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DataWarning, stacklevel=level)
 
 
 class Problem(NamedTuple):
@@ -116,7 +125,7 @@ class Report:
                 f"{kind}: {self.counts[kind]} (first: {where})"
                 for kind, where in self._first_repairs.items()
             )
-            warnings.warn(f"{source}: {repairs}", DataWarning, stacklevel=3)
+            warn(f"{source}: {repairs}")
 
     @contextmanager
     def holding_warnings(self) -> Iterator[None]:

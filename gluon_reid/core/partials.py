@@ -101,6 +101,7 @@ def _tidying_on_signals() -> Iterator[None]:
 
 
 def _tidy_and_end(number: int, _frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a closing terminal may send it twice
     for partial, writer in list(_writers.items()):
         if writer == os.getpid():
             _remove(partial)
