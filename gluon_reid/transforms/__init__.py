@@ -8,6 +8,7 @@
 
 from gluon_reid.transforms.base import OnImage, OnSample, RandomSource, Transform
 from gluon_reid.transforms.compose import Compose
+from gluon_reid.transforms.conversion import from_torchvision
 from gluon_reid.transforms.presets import (
     classification_test,
     classification_train,
@@ -17,7 +18,7 @@ from gluon_reid.transforms.presets import (
     reid_train,
 )
 from gluon_reid.transforms.steps.affine import RandomAffine
-from gluon_reid.transforms.steps.blur import RandomBlur
+from gluon_reid.transforms.steps.choice import RandomApply, RandomChoice
 from gluon_reid.transforms.steps.colour import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -25,6 +26,7 @@ from gluon_reid.transforms.steps.colour import (
     ColorJitter,
     Grayscale,
     Normalize,
+    RandomBlur,
     RandomErasing,
     RandomGrayscale,
     RandomHSV,
@@ -34,6 +36,7 @@ from gluon_reid.transforms.steps.geometry import (
     COCO_KEYPOINT_PAIRS,
     CenterCrop,
     Letterbox,
+    Pad,
     PadCrop,
     RandomCrop,
     RandomFlip,
@@ -41,8 +44,8 @@ from gluon_reid.transforms.steps.geometry import (
     Resize,
     ResizeShort,
 )
-from gluon_reid.transforms.steps.mixing import MixUp, Mosaic
-from gluon_reid.transforms.steps.policies import AutoAugment, RandAugment
+from gluon_reid.transforms.steps.mixing import CutMix, MixUp, Mosaic
+from gluon_reid.transforms.steps.policies import AutoAugment, RandAugment, TrivialAugmentWide
 from gluon_reid.transforms.steps.sizing import RandomSize, TiedBatches
 
 __all__ = [
@@ -54,6 +57,7 @@ __all__ = [
     "ChannelsFirst",
     "ColorJitter",
     "Compose",
+    "CutMix",
     "Grayscale",
     "Letterbox",
     "MixUp",
@@ -61,10 +65,13 @@ __all__ = [
     "Normalize",
     "OnImage",
     "OnSample",
+    "Pad",
     "PadCrop",
     "RandAugment",
     "RandomAffine",
+    "RandomApply",
     "RandomBlur",
+    "RandomChoice",
     "RandomCrop",
     "RandomErasing",
     "RandomFlip",
@@ -79,10 +86,12 @@ __all__ = [
     "ResizeShort",
     "TiedBatches",
     "Transform",
+    "TrivialAugmentWide",
     "classification_test",
     "classification_train",
     "detection_test",
     "detection_train",
+    "from_torchvision",
     "reid_test",
     "reid_train",
 ]

@@ -1,4 +1,4 @@
-"""The one transform API, and the wrappers that give it to users' own functions."""
+"""`Transform`, the base of all transforms, and the wrappers for users' own functions."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,33 +6,48 @@ from typing import Any
 
 import numpy as np
 
-from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.errors import DataError
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import DetectionSample, spatial_axes
-from gluon_reid.core.seeding import SampleKey, child_seed, derive, fresh_seed
-from gluon_reid.transforms.targets import has_moving_fields, image_of, with_image
+from gluon_reid.core.seeding import SampleKey, child_seed, derive, seed_of
+from gluon_reid.transforms.generators import sample_seeds
+from gluon_reid.transforms.targets import (
+    has_moving_fields,
+    image_of,
+    is_annotated,
+    must_move,
+    with_image,
+)
 
-# Far above real use, and low enough for no count of an image's bytes to overflow in a kernel.
-_MAX_LENGTH = 1 << 24
+_UNSEEDED_CALL = 7  # sets such a call's seed apart from others that follow from the same key
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True)
 class RandomSource:
-    """The randomness for one transform of one sample."""
+    """The randomness for one transform of one sample.
+
+    Args:
+        seed: The number from which all of it follows.
+    """
 
     seed: int
 
     @classmethod
     def of(cls, rng: "Seed") -> "RandomSource":
+        """The source for an `rng=` argument. None follows a loader's seed, or else is fresh."""
         if isinstance(rng, RandomSource):
             return rng
-        if isinstance(rng, SampleKey):
-            return cls(rng.seed)
+        if rng is None and (seeds := sample_seeds.get()) is not None:
+            return cls(derive(next(seeds), _UNSEEDED_CALL))
+        if rng is None or isinstance(rng, SampleKey):
+            return cls(seed_of(rng))
         if isinstance(rng, np.random.Generator):
             return cls(int(rng.integers(1 << 63)))
-        return cls(fresh_seed() if rng is None else derive(rng))
+        return cls(derive(rng))
 
     def child(self, position: int) -> "RandomSource":
-        """An independent source, for one of several steps."""
+        """An independent source, for the step at `position`."""
         return RandomSource(child_seed(self.seed, position))
 
     def generator(self) -> np.random.Generator:
@@ -43,6 +58,7 @@ class RandomSource:
 Seed = RandomSource | np.random.Generator | int | None
 
 
+@public("gluon_reid.transforms")
 class Transform:
     """Base of all transforms. A subclass writes `apply`, or `apply_sample` if it moves boxes.
 
@@ -54,58 +70,62 @@ class Transform:
     """
 
     def __call__(self, sample: Any, rng: Seed = None) -> Any:
-        """Transform an image, or a tuple or a dict that holds one.
+        """Transform one sample.
 
-        `rng` is a seed, a sampler's key or a NumPy generator. None draws fresh entropy.
+        Args:
+            sample: An image, or a tuple or a dict that holds one.
+            rng: A seed, a sampler's key or a NumPy generator. None follows the seed of the sample
+                that our loader is fetching, and elsewhere takes fresh entropy.
         """
         return self.apply_sample(sample, RandomSource.of(rng))
 
     def apply(self, image: np.ndarray, source: RandomSource) -> Any:
-        """The new image. The given one must stay as it is."""
+        """Return the new image, with any randomness from `source`. `image` must stay as it is."""
         raise NotImplementedError(f"{type(self).__name__} must define apply(image, source)")
 
     def apply_sample(self, sample: Any, source: RandomSource) -> Any:
-        """The new sample. By default only its image changes."""
+        """Return the new sample. By default only its image changes, and a dict goes to `apply`."""
         if isinstance(sample, Mapping):  # which may be anything that the step knows how to read
-            return self._checked(self.apply(sample, source))  # type: ignore[arg-type]
-        return self._change_image(sample, source)
-
-    def _change_image(self, sample: Any, source: RandomSource) -> Any:
-        image = image_of(sample)
-        result = self._checked(self.apply(image, source))
-        if result is not image and has_moving_fields(sample) and size_of(result) != size_of(image):
-            raise DataError(
-                f"{name_of(self)} changed the image's size from {size_of(image)} to "
-                f"{size_of(result)} and left its boxes behind; use transforms.Resize or Letterbox, "
-                "or move the boxes too in a function wrapped in transforms.OnSample"
-            )
-        return with_image(sample, result)
-
-    def _checked(self, result: Any) -> Any:
-        if result is None:
-            raise DataError(f"{name_of(self)} returned None; a transform must return the new image")
-        return result
+            return checked_result(self, self.apply(sample, source))  # type: ignore[arg-type]
+        return apply_to_image(self, sample, source)
 
 
 @dataclass(frozen=True)
-class OnImage(Transform):
-    """`function(image)`, or `function(image, generator)` if `random`. Any callable gets this.
-
-    >>> transforms.OnImage(np.invert)(sample).image[0, 0].tolist()
-    [55, 155, 205]
-    """
-
+class _OnFunction(Transform):
     function: Callable[..., Any]
     random: bool = False
 
     suits_threads = True  # if the function says so too
 
+    @property
+    def is_random(self) -> bool:
+        return self.random
+
     def _callees(self) -> tuple[Any, ...]:
         return (self.function,)
 
+    def _call(self, value: Any, source: RandomSource) -> Any:
+        return self.function(value, source.generator()) if self.random else self.function(value)
+
+
+@public("gluon_reid.transforms")
+@dataclass(frozen=True)
+class OnImage(_OnFunction):
+    """Calls a function on the image. It must not move pixels away from boxes, masks or keypoints.
+
+    Args:
+        function: Takes the image and returns the new one.
+        random: Whether it also takes a NumPy generator, which follows the sample's seed.
+
+    >>> transforms.OnImage(np.invert)(sample).image[0, 0].tolist()
+    [55, 155, 205]
+    """
+
+    suits_threads = True
+
     def apply(self, image: np.ndarray, source: RandomSource) -> Any:
         try:
-            return self.function(image, source.generator()) if self.random else self.function(image)
+            return self._call(image, source)
         except AttributeError as error:
             if error.obj is image and error.name in (*DetectionSample._fields, "_replace"):
                 raise DataError(
@@ -115,24 +135,60 @@ class OnImage(Transform):
             raise
 
 
+class BareFunction(OnImage):
+    """A callable that came without a wrapper, so nobody has said that it moves no pixels."""
+
+    may_move_pixels = True
+
+
+@public("gluon_reid.transforms")
 @dataclass(frozen=True)
-class OnSample(Transform):
-    """`function(sample)`, or `function(sample, generator)` if `random`: the whole sample.
+class OnSample(_OnFunction):
+    """Calls a function on the whole sample.
+
+    Args:
+        function: Takes the sample and returns the new one.
+        random: Whether it also takes a NumPy generator, which follows the sample's seed.
 
     >>> transforms.OnSample(lambda one: one._replace(labels=one.labels + 1))(sample).labels.tolist()
     [1]
     """
 
-    function: Callable[..., Any]
-    random: bool = False
-
-    suits_threads = True  # if the function says so too
-
-    def _callees(self) -> tuple[Any, ...]:
-        return (self.function,)
+    suits_threads = True
 
     def apply_sample(self, sample: Any, source: RandomSource) -> Any:
-        return self.function(sample, source.generator()) if self.random else self.function(sample)
+        return self._call(sample, source)
+
+
+def apply_to_image(step: Transform, sample: Any, source: RandomSource) -> Any:
+    """`sample` with `step.apply` run on its image, unless that could leave its boxes behind."""
+    image, name = image_of(sample), name_of(step)
+    is_bare = getattr(step, "may_move_pixels", False)
+    if is_bare and is_annotated(sample) and must_move(sample, size_of(image), name):
+        raise DataError(
+            f"{name} gets only the image, and may move it away from the sample's boxes, masks or "
+            f"keypoints; write transforms.OnImage({name}) if it moves no pixels, or else move "
+            "them too in a function wrapped in transforms.OnSample"
+        )
+    result = checked_result(step, step.apply(image, source))
+    if result is not image and has_moving_fields(sample) and not _have_one_size(image, result):
+        raise DataError(
+            f"{name} changed the image's size from {size_of(image)} to {size_of(result)} and left "
+            "its boxes behind; use transforms.Resize or Letterbox, or move the boxes too in a "
+            "function wrapped in transforms.OnSample"
+        )
+    return with_image(sample, result)
+
+
+def _have_one_size(first: Any, second: Any) -> bool:
+    return np.shape(first) == np.shape(second) or size_of(first) == size_of(second)
+
+
+def checked_result(step: Transform, result: Any) -> Any:
+    """Refuse the None of a function that forgot to return."""
+    if result is None:
+        raise DataError(f"{name_of(step)} returned None; a transform must return the new image")
+    return result
 
 
 def name_of(step: Transform) -> str:
@@ -145,30 +201,3 @@ def size_of(image: Any) -> tuple[int, ...]:
     """The height and width of an image in either layout."""
     array = image if hasattr(image, "shape") else np.asarray(image)
     return tuple(array.shape[axis] for axis in spatial_axes(array)) if array.ndim > 1 else ()
-
-
-def require_range(name: str, value: float, low: float, high: float) -> None:
-    if not isinstance(value, int | float | np.number) or not low <= value <= high:
-        raise DataError(f"{name} must be a number from {low} to {high}, not {value!r}")
-
-
-def require_length(name: str, value: Any, minimum: int = 1) -> None:
-    require_int(name, value, minimum)
-    if value > _MAX_LENGTH:
-        raise DataError(f"{name} must be at most {_MAX_LENGTH:,} pixels, not {value!r}")
-
-
-def checked_bounds(name: str, bounds: Any, lowest: float, highest: float) -> tuple[float, float]:
-    if np.shape(bounds) != (2,):
-        raise DataError(f"{name} must be a pair of the least and the most, not {bounds!r}")
-    require_range(f"{name}[0]", bounds[0], lowest, highest)
-    require_range(f"{name}[1]", bounds[1], bounds[0], highest)
-    return bounds[0], bounds[1]
-
-
-def checked_colour(fill: int | tuple[int, int, int]) -> tuple[int, ...]:
-    """One grey level or three, as an RGB tuple."""
-    levels = tuple(fill) if isinstance(fill, tuple | list) else (fill,) * 3
-    if len(levels) != 3 or any(level not in range(256) for level in levels):
-        raise DataError(f"fill must be one or three whole numbers from 0 to 255, not {fill!r}")
-    return tuple(map(int, levels))

@@ -1,16 +1,14 @@
-"""The usual chains.
+"""The usual chains for re-ID, detection and classification."""
 
-With `normalize=False` they give uint8 with channels first, for `gr.normalize` on the device.
-"""
-
+from gluon_reid.core.public import public
 from gluon_reid.transforms.base import Transform
 from gluon_reid.transforms.compose import Compose
 from gluon_reid.transforms.steps.affine import RandomAffine
-from gluon_reid.transforms.steps.blur import RandomBlur
 from gluon_reid.transforms.steps.colour import (
     ChannelsFirst,
     ColorJitter,
     Normalize,
+    RandomBlur,
     RandomErasing,
     RandomGrayscale,
     RandomHSV,
@@ -31,6 +29,7 @@ from gluon_reid.transforms.steps.policies import AutoAugment
 _CROPPED_SHARE = 224 / 256
 
 
+@public("gluon_reid.transforms")
 def reid_train(
     *,
     height: int = 256,
@@ -45,11 +44,18 @@ def reid_train(
     auto_augment: float = 0.0,
     strong: bool = False,
 ) -> Compose:
-    """Resize, flip, pad and crop, erase with probability `erasing`, and normalise.
+    """Resize, flip, pad and crop, erase, and normalise.
 
-    `jitter` is the strength for brightness, contrast and saturation. Hue is left alone, since the
-    colour of clothing is much of an identity. `rotation` is in degrees either way. `grayscale`,
-    `blur` and `auto_augment` are probabilities. `strong` turns on each of these five that is 0.
+    Args:
+        height, width: The size of the result.
+        padding: The pixels that are padded and cropped again.
+        erasing: The probability of random erasing.
+        jitter: The strength for brightness, contrast and saturation. Hue is left alone, since the
+            colour of clothing is much of an identity.
+        normalize: False gives uint8 with channels first, for `gr.normalize` on the device.
+        rotation: The most degrees either way.
+        grayscale, blur, auto_augment: The probabilities of these steps.
+        strong: Turns on `jitter`, `rotation` and those three, where they are 0.
 
     >>> transforms.reid_train(strong=True)(image, rng=0).shape
     (3, 256, 128)
@@ -73,8 +79,13 @@ def reid_train(
     )
 
 
+@public("gluon_reid.transforms")
 def reid_test(*, height: int = 256, width: int = 128, normalize: bool = True) -> Compose:
     """Resize and normalise.
+
+    Args:
+        height, width: The size of the result.
+        normalize: False gives uint8 with channels first, for `gr.normalize` on the device.
 
     >>> transforms.reid_test(height=128, width=64)(image).shape
     (3, 128, 64)
@@ -82,18 +93,23 @@ def reid_test(*, height: int = 256, width: int = 128, normalize: bool = True) ->
     return Compose(Resize(height=height, width=width), _last_step(normalize))
 
 
+@public("gluon_reid.transforms")
 def detection_train(
     *,
     height: int = 512,
     width: int = 512,
     normalize: bool = True,
     strong: bool = False,
-    pairs: tuple[tuple[int, int], ...] = (),
+    pairs: tuple[tuple[int, int], ...] | None = None,
 ) -> Compose:
-    """Letterbox, flip and normalise. A flip swaps the keypoints in `pairs`.
+    """Letterbox, flip and normalise.
 
-    `strong` is YOLO's recipe in place of the letterbox: mosaic, scaling and translation, mixup for
-    one sample in ten, and HSV. It needs a dataset to draw other samples from.
+    Args:
+        height, width: The size of the result.
+        normalize: False gives uint8 with channels first, for `gr.normalize` on the device.
+        strong: YOLO's recipe in place of the letterbox: mosaic, scaling and translation, mixup for
+            one sample in ten, and HSV. It needs a dataset to draw other samples from.
+        pairs: The keypoints that a flip swaps. None takes the dataset's `keypoint_pairs`.
 
     >>> transforms.detection_train(height=320, width=320)(sample, rng=0).image.shape
     (3, 320, 320)
@@ -109,8 +125,13 @@ def detection_train(
     return Compose(steps, RandomFlip(pairs=pairs), _last_step(normalize))
 
 
+@public("gluon_reid.transforms")
 def detection_test(*, height: int = 512, width: int = 512, normalize: bool = True) -> Compose:
     """Letterbox and normalise.
+
+    Args:
+        height, width: The size of the result.
+        normalize: False gives uint8 with channels first, for `gr.normalize` on the device.
 
     >>> transforms.detection_test(height=320, width=320)(sample).boxes.tolist()
     [[20.0, 80.0, 100.0, 200.0]]
@@ -118,8 +139,13 @@ def detection_test(*, height: int = 512, width: int = 512, normalize: bool = Tru
     return Compose(Letterbox(height=height, width=width), _last_step(normalize))
 
 
+@public("gluon_reid.transforms")
 def classification_train(*, height: int = 224, width: int = 224, normalize: bool = True) -> Compose:
     """Random resized crop, flip and normalise.
+
+    Args:
+        height, width: The size of the result.
+        normalize: False gives uint8 with channels first, for `gr.normalize` on the device.
 
     >>> transforms.classification_train()(image, rng=0).shape
     (3, 224, 224)
@@ -128,8 +154,13 @@ def classification_train(*, height: int = 224, width: int = 224, normalize: bool
     return Compose(crop, RandomFlip(), _last_step(normalize))
 
 
+@public("gluon_reid.transforms")
 def classification_test(*, height: int = 224, width: int = 224, normalize: bool = True) -> Compose:
     """Resize the short side to 8/7 of the crop's longer one, crop the middle, and normalise.
+
+    Args:
+        height, width: The size of the result.
+        normalize: False gives uint8 with channels first, for `gr.normalize` on the device.
 
     >>> transforms.classification_test()(image).shape
     (3, 224, 224)

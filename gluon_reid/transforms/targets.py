@@ -1,47 +1,55 @@
-"""Finds the image, boxes, masks and keypoints among a sample's fields, and moves them together."""
+"""Finds the image, boxes, masks and keypoints among the fields of a tuple or a dict."""
 
 import copy
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gluon_reid.core.errors import DataError
-from gluon_reid.transforms.lookalikes import is_in_fractions, looks_like
-
-if TYPE_CHECKING:
-    from gluon_reid.transforms.engine.moves import Move
 
 MOVING = frozenset({"boxes", "masks", "mask", "keypoints"})
 # Fields that describe the whole image, even where their length happens to be the boxes'.
 _OF_THE_IMAGE = re.compile(r"^(image|img)|size$|shape$|^(label|scale_factor)$")
+# Keys under which COCO's, VOC's and LabelMe's records hold coordinates, in forms of their own.
+_RECORD_KEYS = frozenset({"bbox", "bndbox", "segmentation", "polygon", "polygons", "points"})
+# torchvision's `tv_tensors` say what they are, whatever their field is called.
+_ROLES_BY_TYPE = {"BoundingBoxes": "boxes", "Mask": "masks", "KeyPoints": "keypoints"}
 _SCALARS = (int, float, str, bytes, np.generic, type(None))
 
 
-class Told(NamedTuple):
-    """What a chain was told of its samples: a role by position or by name, and what is per box."""
+class Schema(NamedTuple):
+    """What a chain knows of its samples, from `Compose`'s arguments and from the dataset."""
 
-    roles: tuple[tuple[int | str, str | None], ...] = ()
+    roles: tuple[tuple[int | str, str | None], ...] | None = None  # by position or by name
     per_box: tuple[str, ...] | None = None
+    keypoint_pairs: tuple[tuple[int, int], ...] | None = None
+    ignore: int | None = None
+    channels_first: bool | None = None
+
+    def with_defaults(self, other: "Schema") -> "Schema":
+        """This schema, with `other`'s values where it has none."""
+        return Schema._make(b if a is None else a for a, b in zip(self, other, strict=True))
 
 
+NO_SCHEMA = Schema()
 # Set while a chain runs, so that it also reaches a subclass's call of `super().apply_sample`.
-told: ContextVar[Told] = ContextVar("told", default=Told())  # noqa: B039 (it is immutable)
+current_schema: ContextVar[Schema] = ContextVar("current_schema", default=NO_SCHEMA)
 
 
-class Field(NamedTuple):
-    """`key` is where it is in its sample. `role` is its name, or what the chain was told."""
+class Target(NamedTuple):
+    """One field of a sample. `role` is its name, unless the schema gives it one (`is_named`)."""
 
     key: Any
     role: str | None
     value: Any
-    is_told: bool
+    is_named: bool
 
 
-def fields_of(sample: Any) -> list[Field]:
+def fields_of(sample: Any) -> list[Target]:
     """The fields of a tuple or a dict. A bare image has none."""
     if isinstance(sample, tuple):
         names, values = getattr(sample, "_fields", None) or range(len(sample)), sample
@@ -49,20 +57,31 @@ def fields_of(sample: Any) -> list[Field]:
         names, values = tuple(sample), tuple(sample.values())
     else:
         return []
-    roles, are_told = _roles_of(names, told.get().roles)
-    return list(map(_as_field, zip(names, roles, values, are_told, strict=True)))
+    roles, are_named = _roles_of(names, tuple(map(type, values)), current_schema.get().roles)
+    return list(map(_as_target, zip(names, roles, values, are_named, strict=True)))
 
 
-_as_field = partial(tuple.__new__, Field)  # several times quicker than calling the class
+_as_target = partial(tuple.__new__, Target)  # several times quicker than calling the class
 
 
 @lru_cache(256)
-def _roles_of(names: Sequence[Any], pairs: Any) -> tuple[list[str | None], list[bool]]:
-    given = dict(pairs)
+def _roles_of(
+    names: Sequence[Any], types: Sequence[type], pairs: Any
+) -> tuple[list[str | None], list[bool]]:
+    given = dict(pairs or ())
     if 0 in given and len(given) != len(names):
         given = {}  # they are for another kind of sample, as before a step that adds a field
-    roles = [given.get(name, name if isinstance(name, str) else None) for name in names]
+    roles = []
+    for name, kind in zip(names, types, strict=True):
+        role = name if isinstance(name, str) else None
+        if role not in MOVING and is_tv_tensor(kind):
+            role = _ROLES_BY_TYPE.get(kind.__name__, role)
+        roles.append(given.get(name, role))
     return roles, [name in given for name in names]
+
+
+def is_tv_tensor(kind: type) -> bool:
+    return kind.__module__.startswith("torchvision.tv_tensors")
 
 
 def rebuilt(sample: Any, values: Sequence[Any]) -> Any:
@@ -78,7 +97,7 @@ def rebuilt(sample: Any, values: Sequence[Any]) -> Any:
 
 def image_position(sample: Any) -> int:
     """Which field of a tuple or a dict is the image."""
-    if isinstance(sample, tuple) and not told.get().roles:
+    if isinstance(sample, tuple) and not current_schema.get().roles:
         names: tuple[str, ...] = getattr(sample, "_fields", ())
         return names.index("image") if "image" in names else 0
     roles = [field.role for field in fields_of(sample)]
@@ -91,198 +110,197 @@ def image_position(sample: Any) -> int:
 
 
 def image_of(sample: Any) -> Any:
+    """The image of a tuple or a dict. Anything else is taken for an image itself."""
     if isinstance(sample, tuple):
         return sample[image_position(sample)]
-    return list(sample.values())[image_position(sample)] if isinstance(sample, Mapping) else sample
+    return list(sample.values())[image_position(sample)] if _is_mapping(sample) else sample
 
 
 def with_image(sample: Any, image: Any) -> Any:
-    if not isinstance(sample, tuple | Mapping):
+    """A copy of `sample` with another image."""
+    if not isinstance(sample, tuple) and not _is_mapping(sample):
         return image
     values = list(sample if isinstance(sample, tuple) else sample.values())
     values[image_position(sample)] = image
     return rebuilt(sample, values)
 
 
-def _is_record(value: Any) -> bool:
-    return type(value) is not np.ndarray and (
-        isinstance(value, Mapping) or hasattr(value, "_fields")
-    )
+def _is_mapping(value: Any) -> bool:
+    return type(value) is not np.ndarray and isinstance(value, Mapping)  # the latter is slow
 
 
-def annotations_of(sample: Any, nested: bool = False) -> Iterator[Field]:
-    """The fields beside the image, with those of records among them, as in `(image, target)`."""
+def is_record(value: Any) -> bool:
+    """Whether a field has named fields of its own, as the second of `(image, target)` has."""
+    return _is_mapping(value) or hasattr(value, "_fields")
+
+
+def is_annotated(sample: Any) -> bool:
+    """A quick test of whether a sample may hold more than an image, numbers and text."""
+    if not isinstance(sample, tuple):
+        return _is_mapping(sample)
+    return sum(not isinstance(value, _SCALARS) for value in sample[1:]) > 0
+
+
+def annotations_of(sample: Any, nested: bool = False) -> Iterator[Target]:
+    """The fields beside the image, with those of records among them."""
     fields = fields_of(sample)
     if fields and not nested:
         del fields[image_position(sample)]
     for field in fields:
-        if _is_record(field.value):
+        if is_record(field.value) and not _has_coordinates(field):
             yield from annotations_of(field.value, nested=True)
         elif field.value is not None:
             yield field
 
 
-def boxes_of(sample: Any) -> np.ndarray | None:
-    found = (field.value for field in annotations_of(sample) if field.role == "boxes")
-    return next((_as_boxes(value)[:, :4] for value in found), None)
-
-
 def has_moving_fields(sample: Any) -> bool:
-    return any(field.role in MOVING for field in annotations_of(sample))
+    """Whether it has fields that are known to be boxes, masks or keypoints."""
+    return is_annotated(sample) and any(field.role in MOVING for field in annotations_of(sample))
 
 
-def must_move(sample: Any, size: tuple[int, int], step: str, only_scales: bool = False) -> bool:
-    """Whether it has boxes, masks or keypoints. What only looks like them is refused."""
+def must_move(sample: Any, size: tuple[int, ...], step: str, only_scales: bool = False) -> bool:
+    """Whether a sample has boxes, masks or keypoints. What only looks like them is refused.
+
+    Args:
+        sample: The sample.
+        size: The height and width of its image.
+        step: The name of the step that would move the image.
+        only_scales: Whether that step leaves fractions of the image's size as they are.
+    """
+    if not is_annotated(sample):
+        return False
     fields = list(annotations_of(sample))
     moves = any(field.role in MOVING for field in fields)
-    for key, role, value, is_told in fields:
-        if role in MOVING or is_told or isinstance(value, _SCALARS):
+    for field in fields:
+        key, role, value, is_named = field
+        if role in MOVING or is_named or isinstance(value, _SCALARS):
             continue
-        kind = looks_like(value, size) if getattr(value, "ndim", 2) > 1 else None
-        # Beside boxes, any table may be a fact about each. Fractions of the size survive scaling.
-        if kind == "masks" or (kind and not moves and not (only_scales and is_in_fractions(value))):
+        table = _as_table(value) if getattr(value, "ndim", 2) > 1 else None
+        kind = None if table is None else _looks_like(table, size)
+        if table is not None and kind not in (None, "masks"):
+            # Beside boxes, any table may be a fact about each. Fractions survive scaling.
+            kind = None if moves or (only_scales and (table[..., -4:] <= 1).all()) else kind
+        if kind:
             raise DataError(
-                f"{step} would move the image and leave field {key!r} behind, which looks like "
+                f"{step} may move the image and leave field {key!r} behind, which looks like "
                 f"{kind}; name the fields, as in transforms.Compose(steps, fields="
                 f"{_example(sample, key, kind)}), with None for one that must stay as it is"
+            )
+        if table is None and (_has_coordinates(field) or _lists_coordinates(value)):
+            raise DataError(
+                f"{step} may move the image and leave the coordinates in field {key!r} behind, "
+                "as records such as COCO's are not moved; read the files with gr.CocoDetection or "
+                "gr.VocDetection, or give fields named boxes (x1, y1, x2, y2), masks or keypoints. "
+                f"If it must stay as it is, pass fields={_example(sample, key, None)} to Compose"
             )
     return moves
 
 
-def _example(sample: Any, key: Any, kind: str) -> Any:
+def _has_coordinates(field: Target) -> bool:
+    """Whether its name says so, as with `{"bbox": [x, y, width, height]}`."""
+    return field.role in _RECORD_KEYS and not field.is_named
+
+
+def _lists_coordinates(value: Any) -> bool:
+    """Whether it is a list of records that hold coordinates."""
+    records = filter(is_record, value if isinstance(value, list | tuple) else ())
+    return any(
+        field.role in MOVING or _has_coordinates(field) or _lists_coordinates(field.value)
+        for record in records
+        for field in annotations_of(record, nested=True)
+    )
+
+
+def _example(sample: Any, key: Any, kind: str | None) -> Any:
     if isinstance(key, str):
         return {key: kind}
     return ("image", *(kind if at == key else f"field_{at}" for at in range(1, len(sample))))
 
 
-def moved(sample: Any, move: "Move", nested: bool = False) -> Any:
-    """`sample` with all but its image moved. A box that is dropped takes its rows along."""
-    fields = fields_of(sample)
-    values = [field.value for field in fields]
-    image = -1 if nested else image_position(sample)
-    rows, count = None, 0
-    for at, field in enumerate(fields):
-        if field.role == "boxes" and field.value is not None:
-            boxes = _as_boxes(field.value)
-            corners, kept = move.move_boxes(boxes[:, :4])
-            rows, count = None if kept is None or kept.all() else kept.nonzero()[0], len(boxes)
-            values[at] = boxes.astype(np.float32)
-            values[at][:, :4] = corners
-    for at, field in enumerate(fields):
-        value = values[at]
-        if at == image or value is None:
-            continue
-        if rows is not None and (field.role == "boxes" or _is_per_box(field, count)):
-            value = [value[row] for row in rows] if isinstance(value, list | tuple) else value[rows]
-        if field.role in ("masks", "mask"):
-            value = _moved_masks(value, move, field.key)
-        elif field.role == "keypoints":
-            value = _moved_keypoints(value, move, field.key)
-        elif _is_record(value):
-            value = moved(value, move, nested=True)
-        values[at] = value
-    return rebuilt(sample, values)
+def _looks_like(table: np.ndarray, size: tuple[int, ...]) -> str | None:
+    """One of "boxes", "masks" and "keypoints", or None for an ordinary label."""
+    if size in (table.shape[:2], table.shape[-2:]):
+        return "masks"
+    if table.size and ((table == 0) | (table == 1)).all():  # one-hot rows, or attributes
+        return None
+    if table.ndim == 2 and table.shape[1] in (4, 5, 6):  # GluonCV adds a class and a flag
+        return "boxes"
+    is_picture = table.ndim == 3 and table.dtype == np.uint8
+    return "keypoints" if table.ndim < 4 and table.shape[-1] in (2, 3) and not is_picture else None
 
 
-def _is_per_box(field: Field, count: int) -> bool:
-    value, named = field.value, told.get().per_box
+def _as_table(value: Any) -> np.ndarray | None:
+    """`value` as numbers on two or more axes, if it is that."""
+    try:
+        array = as_numpy(_if_even(value))
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return array if array.ndim > 1 and array.dtype.kind in "biuf" else None
+
+
+def _if_even(value: Any) -> Any:
+    """Of ragged rows, such as polygons, only the first: NumPy 1 would warn of them."""
+    if isinstance(value, list | tuple):
+        rows = [_if_even(row) for row in value]
+        return rows if len({np.shape(row) for row in rows}) < 2 else rows[:1]
+    return value
+
+
+def is_per_box(field: Target, count: int) -> bool:
+    """Whether a field has a row for each of `count` boxes."""
+    value, named = field.value, current_schema.get().per_box
     if field.role in ("labels", "ignore"):
         return hasattr(value, "__len__") and len(value) == count
     if not (isinstance(value, list) or getattr(value, "ndim", 0) > 0) or len(value) != count:
         return False
     if field.role in MOVING:
-        return field.role != "mask" and _as_array(value).ndim == 3
+        return field.role != "mask" and as_numpy(value).ndim == 3
     if named is not None:
         return field.role in named or field.key in named
     return field.role is not None and not _OF_THE_IMAGE.search(field.role)
 
 
-def _as_array(value: Any) -> np.ndarray:
+def as_numpy(value: Any) -> np.ndarray:
     return value.asnumpy() if hasattr(value, "asnumpy") else np.asarray(value)
 
 
-def _as_boxes(value: Any) -> np.ndarray:
-    boxes = _as_array(value)
+def boxes_of(sample: Any) -> np.ndarray | None:
+    """The corners of a sample's boxes, if it has such a field."""
+    found = (field.value for field in annotations_of(sample) if field.role == "boxes")
+    return next((as_corners(value)[:, :4] for value in found), None)
+
+
+def as_corners(value: Any) -> np.ndarray:
+    """Boxes as (x1, y1, x2, y2) and any further columns, also from a torchvision format."""
+    boxes, form = as_numpy(value), _format_of(value)
     if boxes.shape in ((0,), (4,)):
-        return boxes.reshape(-1, 4)
+        boxes = boxes.reshape(-1, 4)
     if boxes.ndim != 2 or boxes.shape[1] < 4 or boxes.dtype.kind not in "iuf":
         raise DataError(
             f"boxes must be numbers of shape (N, 4), not {boxes.dtype} of shape {boxes.shape}; "
             "give each as (x1, y1, x2, y2) in pixels"
         )
-    return boxes
+    if form == "XYXY":
+        return boxes
+    if form not in ("XYWH", "CXCYWH"):
+        raise DataError(f"boxes of format {form} cannot be moved; use XYXY, XYWH or CXCYWH")
+    low = boxes[:, :2] - (boxes[:, 2:] / 2 if form == "CXCYWH" else 0)
+    return np.hstack([low, low + boxes[:, 2:]])
 
 
-def _moved_masks(value: Any, move: "Move", key: Any) -> np.ndarray:
-    masks = _as_array(value)
-    if masks.shape == (0,):
-        return masks.reshape(0, *move.canvas)
-    if masks.shape[-2:] == move.source:
-        return move.move_masks(masks)
-    if masks.ndim == 3 and masks.shape[:2] == move.source:
-        return np.ascontiguousarray(move.move_masks(masks.transpose(2, 0, 1)).transpose(1, 2, 0))
-    raise DataError(
-        f"field {key!r} has shape {masks.shape}, but masks for this image must end in its height "
-        f"and width, {move.source}; resize them, or pass fields={{{key!r}: None}} to Compose"
-    )
+def _format_of(boxes: Any) -> str:
+    return boxes.format.name if is_tv_tensor(type(boxes)) and hasattr(boxes, "format") else "XYXY"
 
 
-def _moved_keypoints(value: Any, move: "Move", key: Any) -> np.ndarray:
-    points = _as_array(value).astype(np.float32)
-    if not points.size:
-        return points
-    if points.ndim < 2 or points.shape[-1] not in (2, 3):
-        raise DataError(
-            f"field {key!r} has shape {points.shape}, but keypoints must have (N, K, 3) or "
-            "(K, 3), each as x, y and visibility, or the same without visibility"
-        )
-    places = move.move_points(points[..., :2])
-    if points.shape[-1] == 2:
-        points[...] = places
-    else:
-        labelled = points[..., 2] > 0
-        points[labelled, :2] = places[labelled]
-        points[labelled & ((places < 0) | (places > move.canvas[::-1])).any(axis=-1)] = 0
-    for left, right in move.swapped_keypoints:
-        if max(left, right) >= points.shape[-2]:
-            raise DataError(
-                f"pairs names keypoint {max(left, right)}, but field {key!r} has only "
-                f"{points.shape[-2]}; count them from 0"
-            )
-        points[..., [left, right], :] = points[..., [right, left], :]
-    return points
-
-
-def joined(
-    samples: Sequence[Any], merge: Callable[[Field, list[Any]], Any], nested: bool = False
-) -> Any:
-    """The first sample, with the boxes of all and their rows. `merge` gives each other field."""
-    columns = list(zip(*map(fields_of, samples), strict=True))
-    if not columns:
-        return samples[0]
-    counts = [len(_as_boxes(f.value)) for column in columns for f in column if f.role == "boxes"]
-    image = -1 if nested else image_position(samples[0])
-    results = []
-    for at, column in enumerate(columns):
-        first, values = column[0], [field.value for field in column]
-        if at == image or first.value is None:
-            results.append(first.value)
-        elif _is_record(first.value):
-            results.append(joined(values, merge, nested=True))
-        elif first.role == "boxes":
-            results.append(np.concatenate([_as_boxes(value) for value in values]))
-        elif _are_instances(column) or (counts and all(map(_is_per_box, column, counts))):
-            results.append(_concatenated(values))
-        else:
-            results.append(merge(first, values))
-    return rebuilt(samples[0], results)
-
-
-def _are_instances(column: Sequence[Field]) -> bool:
-    return column[0].role in ("masks", "keypoints") and any(np.ndim(f.value) == 3 for f in column)
-
-
-def _concatenated(values: list[Any]) -> Any:
-    if all(isinstance(value, list) for value in values):
-        return [item for value in values for item in value]
-    return np.concatenate([_as_array(value) for value in values if len(value)] or values[:1])
+def like_original(original: Any, array: np.ndarray, canvas: tuple[int, ...]) -> Any:
+    """`array` as the same kind of `tv_tensor`, in the same format, if `original` is one."""
+    kind, form = type(original), _format_of(original)
+    if not is_tv_tensor(kind):
+        return array
+    if form != "XYXY":
+        sides = array[:, 2:] - array[:, :2]
+        array = np.hstack([array[:, :2] + (sides / 2 if form == "CXCYWH" else 0), sides])
+    options = {n: getattr(original, n) for n in ("format", "clamping_mode") if hasattr(original, n)}
+    if hasattr(original, "canvas_size"):
+        options["canvas_size"] = canvas
+    return kind(array, **options)

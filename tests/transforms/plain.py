@@ -1,6 +1,7 @@
 """Each step on its own, in Pillow and NumPy, with uint8 in between: what the stages are held to."""
 
 import colorsys
+from dataclasses import astuple, replace
 
 import numpy as np
 from PIL import Image
@@ -27,7 +28,7 @@ def chance(source, position):
 
 
 def _jitter(step, image, source):
-    amounts = step.strengths * [2 * chance(source, at) - 1 for at in range(4)]
+    amounts = np.array(astuple(step)) * [2 * chance(source, at) - 1 for at in range(4)]
     brightness, contrast, saturation = 1 + amounts[:3]
     to_yiq = np.array([LUMA, (0.5959, -0.2746, -0.3213), (0.2115, -0.5227, 0.3112)])
     y, i, q = np.moveaxis(image @ to_yiq.T, 2, 0)
@@ -83,7 +84,11 @@ def _blur(step, image, source):
 
 
 def _warp(step, image, source):
-    return step(image.transpose(2, 0, 1).astype(np.float64), source).transpose(1, 2, 0)
+    return np.dstack([_plane(step, image, source, at) for at in range(3)])
+
+
+def _plane(step, image, source, channel):
+    return replace(step, fill=step.fill[channel])(image[..., channel].astype(np.float64), source)
 
 
 _STEPS = {

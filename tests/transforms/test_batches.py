@@ -1,5 +1,7 @@
 """Chains in datasets: the batch path, reduced decoding, and the steps that need a dataset."""
 
+import random
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,6 +14,7 @@ from gluon_reid.core.seeding import seeded_keys, tied
 from gluon_reid.datasets.batches import fused_fetch
 from gluon_reid.datasets.detection import DetectionDataset
 from gluon_reid.datasets.reid import ReidDataset
+from gluon_reid.datasets.steps import is_random
 from gluon_reid.images import ImageFiles
 from tests.transforms.plain import texture
 
@@ -50,6 +53,7 @@ def same(first, second):
     return all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in pairs)
 
 
+@T.OnImage
 def dimmed(image):
     return image / 2 if image.dtype == np.float32 else image // 2
 
@@ -68,6 +72,11 @@ CHAINS = {
     "overlap": T.Compose(T.RandomFlip(), T.RandomIoUCrop(), T.reid_test(**SIZE)),
     "strong detection": T.detection_train(**SIZE, strong=True),
     "mixed": T.Compose(dimmed, T.Mosaic(**SIZE, p=0.5), T.MixUp(p=0.5), T.PadCrop(9)),
+    "choices": T.Compose(
+        T.Letterbox(**SIZE),
+        T.RandomApply([T.ColorJitter(0.4), dimmed]),
+        T.RandomChoice([T.MixUp(), T.RandomFlip(), T.TrivialAugmentWide()]),
+    ),
     "sizes": T.Compose(T.RandomSize(T.Letterbox(**SIZE), [16, (8, 24)]), T.Normalize()),
 }
 
@@ -189,13 +198,6 @@ def test_a_view_mixes_in_only_its_own_samples(view):
 
 
 def test_mixup_blends_labels_as_it_blends_pixels():
-    class Levels(gr.Dataset):
-        def __len__(self):
-            return 3
-
-        def load(self, index):
-            return np.full((4, 4, 3), 100 * index, np.uint8), index
-
     dataset = Levels(T.MixUp(num_classes=3, p=0.7))
     samples = [dataset[key] for key in seeded_keys([0, 1, 2] * 40, 0)]
     for image, shares in samples:
@@ -253,3 +255,59 @@ def test_a_step_may_reuse_its_memory_and_keep_what_it_is_given(images):
         fused = fused_fetch(dataset, dataset.batchify())(keys)
         assert same(fused, dataset.batchify()([dataset[key] for key in keys]))
     assert all(np.array_equal(*pair) for pair in kept)
+
+
+class Levels(gr.Dataset):
+    def __len__(self):
+        return 3
+
+    def load(self, index):
+        return np.full((12, 16, 3), 100 * index, np.uint8), index
+
+
+def test_cutmix_mixes_labels_by_the_areas_shown():
+    dataset = Levels(T.CutMix(num_classes=3))
+    samples = [dataset[key] for key in seeded_keys([0, 1, 2] * 20, 0)]
+    for image, shares in samples:
+        assert np.allclose([(image == level).mean() for level in (0, 100, 200)], shares, atol=1e-6)
+    assert sum(shares.max() < 1 for _, shares in samples) > 20
+    assert fetches_alike(dataset, seeded_keys([0, 1, 2] * 3, 0))
+
+
+def fetches_alike(dataset, keys):
+    (batch,) = gr.DataLoader(dataset, batch_sampler=[keys], arrays="numpy")
+    return same(batch, dataset.batchify()([dataset[key] for key in keys]))
+
+
+class Noise:
+    def __init__(self, generator):
+        self.kept = {"generator": generator}
+
+    def __call__(self, image):
+        return image // 2 + np.uint8(100 * self.kept["generator"].random())
+
+
+@pytest.mark.parametrize("make", [np.random.RandomState, np.random.default_rng, random.Random])
+def test_a_kept_generator_follows_the_samples_seed(make):
+    keys = seeded_keys([0] * 8, 0)
+    forwards, backwards = (
+        [dataset[key][0].max() for key in order]
+        for dataset, order in ((Levels(Noise(make(0))), keys), (Levels(Noise(make(1))), keys[::-1]))
+    )
+    assert forwards == backwards[::-1] and len(set(forwards)) > 4
+
+
+@pytest.mark.parametrize(
+    ("transform", "expected"),
+    [
+        (None, False),
+        (T.reid_test(**SIZE), False),
+        (np.fliplr, False),
+        (T.RandomFlip(0.001), True),
+        (Noise(random.Random(0)), True),
+        (lambda image: image[::-1] if random.random() < 0.001 else image, True),
+        (lambda image: image + np.random.default_rng().integers(99), True),
+    ],
+)
+def test_random_datasets_are_told_from_fixed_ones(transform, expected):
+    assert is_random(Levels(transform)) is expected

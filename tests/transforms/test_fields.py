@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +80,12 @@ CONTAINERS = {
 @pytest.mark.parametrize("first", [T.ColorJitter(), T.Normalize()], ids=["staged", "float"])
 def test_fields_move_in_any_container(kind, first):
     pack, unpack, fields = CONTAINERS[kind]
-    steps = first, T.CenterCrop(height=10, width=10), T.RandomFlip(1, pairs=[(0, 1)]), np.copy
+    steps = (
+        first,
+        T.CenterCrop(height=10, width=10),
+        T.RandomFlip(1, pairs=[(0, 1)]),
+        T.OnImage(np.copy),
+    )
     sample = pack(pose())
     result = pickle.loads(pickle.dumps(T.Compose(T.Compose(steps, fields=fields))))(sample)
     assert type(result) is type(sample)
@@ -135,3 +141,86 @@ def test_a_function_that_comes_first_gets_a_dict_whole():
 def test_misshapen_fields_name_the_remedy(sample, remedy):
     with pytest.raises(DataError, match=remedy):
         T.Compose(T.RandomFlip(1, pairs=T.COCO_KEYPOINT_PAIRS))(sample)
+
+
+def test_a_flip_takes_its_pairs_from_the_dataset_or_asks_for_them():
+    with pytest.raises(DataError, match=r"pairs=\(\) if none"):
+        T.detection_train(height=10, width=20)(pose())
+    chain = T.Compose(T.RandomApply(T.RandomFlip(1), p=1))
+    for stated, expected in (([(1, 0)], [1, 11]), ([(0, 0)], [11, 1])):
+        flipped = chain.for_dataset(SimpleNamespace(keypoint_pairs=stated))(pose())
+        assert flipped.keypoints[1, :, 0].tolist() == expected
+    own = T.Compose(T.RandomFlip(1, pairs=())).for_dataset(SimpleNamespace(keypoint_pairs=[(0, 1)]))
+    assert own(pose()).keypoints[1, :, 0].tolist() == [11, 1]
+    assert T.RandomFlip(1)({"image": IMAGE, "keypoints": [[2, 3]]})["keypoints"][0, 0] == 18
+
+
+def corner_object():
+    """An L along the left and the bottom of an image of 40 x 40, and a square in the middle."""
+    masks = np.zeros((2, 40, 40), np.uint8)
+    masks[0, :, :4] = masks[0, 36:] = masks[1, 16:24, 16:24] = 1
+    boxes = np.float32([[0, 0, 40, 40], [16, 16, 24, 24]])
+    return {"image": np.zeros((40, 40, 3), np.uint8), "boxes": boxes, "masks": masks, "ids": [7, 8]}
+
+
+def test_a_cut_object_is_kept_dropped_and_boxed_by_its_mask():
+    assert T.CenterCrop(height=20, width=20)(corner_object())["ids"] == [8]
+    strip = T.CenterCrop(height=20, width=40)(corner_object())
+    assert strip["boxes"].tolist() == [[0, 0, 4, 20], [16, 6, 24, 14]]
+    # Half of the box is left, but a quarter of the mask.
+    assert T.CenterCrop(height=20, width=40, min_visible=0.4)(corner_object())["ids"] == [8]
+
+
+def test_a_rotated_box_fits_its_mask():
+    turned = T.Compose(T.RandomAffine((45, 45)), T.RandomAffine((-45, -45)))(corner_object())
+    assert np.abs(turned["boxes"][-1] - [16, 16, 24, 24]).max() <= 1
+
+
+def test_an_object_is_dropped_with_its_last_keypoint():
+    keypoints = np.float32([[[1, 1, 2]], [[0, 0, 0]], [[10, 5, 1]]])
+    sample = {"image": IMAGE, "boxes": [[0, 0, 20, 10]] * 3, "keypoints": keypoints, "n": [0, 1, 2]}
+    assert T.CenterCrop(height=10, width=10)(sample)["n"] == [1, 2]
+
+
+def test_masks_are_refused_before_they_exhaust_memory():
+    with pytest.raises(DataError, match="GiB"):
+        T.Compose(T.Resize(height=5000, width=5000))(
+            {"image": IMAGE, "masks": np.ones((900, 10, 20), bool)}
+        )
+
+
+@pytest.mark.parametrize("step", [T.Letterbox(height=20, width=20), T.RandomAffine((30, 30))])
+def test_a_semantic_masks_margins_are_ignored(step):
+    sample = {"image": IMAGE, "mask": np.ones((10, 20), np.uint8)}
+    assert set(T.Compose(step, ignore=255)(sample)["mask"].flat) == {1, 255}
+    assert set(T.Compose(step).for_dataset(SimpleNamespace(ignore=9))(sample)["mask"].flat) == {
+        1,
+        9,
+    }
+    with pytest.raises(DataError, match="cannot hold ignore=-1"):
+        T.Compose(step, ignore=-1)(sample)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        [{"bbox": [1, 1, 5, 5], "category_id": 1}],
+        {"bbox": [1, 1, 5, 5]},
+        {"annotation": {"object": [{"name": "cat", "bndbox": {"xmin": "1"}}]}},
+    ],
+)
+def test_records_of_coordinates_are_not_left_behind(target):
+    with pytest.raises(DataError, match="coordinates in field"):
+        T.RandomFlip()((IMAGE, target))
+    assert T.ColorJitter(0.1)((IMAGE, target))[1] is target
+
+
+def test_a_chain_keeps_track_of_where_the_channels_are():
+    thin, wide = T.CenterCrop(height=3, width=3), T.Resize(height=8, width=10)
+    assert T.Compose(thin, np.negative, wide)(IMAGE.astype(np.float32)).shape == (8, 10, 3)
+    assert T.Compose(thin, np.float32, wide)(IMAGE).shape == (8, 10, 3)
+    for last in (T.Normalize(), T.ChannelsFirst()):
+        assert T.Compose(thin, last, wide)(IMAGE).shape == (3, 8, 10)
+    with pytest.raises(DataError, match="channels_first=False"):
+        wide(np.zeros((3, 20, 3)))
+    assert T.Compose(wide, channels_first=True)(np.zeros((3, 20, 3))).shape == (3, 8, 10)

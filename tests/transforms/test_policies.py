@@ -58,7 +58,8 @@ def test_the_operations_come_as_often_as_stated():
 
 
 @pytest.mark.parametrize(
-    "step", [T.RandAugment(3), T.AutoAugment("svhn"), T.AutoAugment("cifar10")]
+    "step",
+    [T.RandAugment(3), T.AutoAugment("svhn"), T.AutoAugment("cifar10"), T.TrivialAugmentWide()],
 )
 def test_alone_and_in_a_chain_it_moves_boxes_alike(step):
     sample, places = {"image": IMAGE, "boxes": np.float32([[15, 20, 30, 40]])}, set()

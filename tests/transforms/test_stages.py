@@ -1,6 +1,7 @@
 """Holds random chains to the same steps run one by one."""
 
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,10 +11,11 @@ from PIL import Image
 
 from gluon_reid import DetectionSample
 from gluon_reid import transforms as T
-from gluon_reid.transforms.engine.folding import placements
 from gluon_reid.transforms.engine.groups import Group
 from gluon_reid.transforms.engine.pixels import ArrayImages
+from gluon_reid.transforms.engine.placement import Placements
 from gluon_reid.transforms.engine.resampled import Resampled
+from gluon_reid.transforms.engine.tables import placement_table
 from tests.transforms.plain import grey_levels, step_by_step, texture
 
 SIDES = st.integers(1, 70)
@@ -29,6 +31,7 @@ def moves(sides):
         st.builds(T.RandomResizedCrop, **size),
         st.builds(T.RandomCrop, **size, fill=st.just(7)),
         st.builds(T.CenterCrop, **size),
+        st.just(T.Pad((1, 2, 3, 4), fill=(3, 80, 9))),
         st.sampled_from([T.RandomFlip(), T.RandomVerticalFlip(), T.PadCrop(6, fill=(250, 5, 70))]),
         st.just(T.RandomAffine(0, 0.3, (0.6, 1.4), fill=(9, 99, 199))),
         st.just(T.RandomAffine(20, 0.1, (0.8, 1.2), 5, fill=(9, 99, 199))),
@@ -42,6 +45,8 @@ def unchanged(image):
 KEEP_RANGE = [T.RandomErasing(0.8), T.RandomGrayscale(0.5), T.RandomBlur(), T.OnImage(unchanged)]
 RECOLOURS = [T.ColorJitter(0.3, 0.3, 0.3, 0.05), T.ColorJitter(0.3), T.RandomHSV(0.1, 0.3, 0.3)]
 STEPS = moves(SIDES) | st.sampled_from(KEEP_RANGE + RECOLOURS)
+ROUNDING = (T.Resize, T.ResizeShort, T.Letterbox, T.RandomResizedCrop, T.RandomAffine)
+ROUNDING += (T.RandomBlur, T.RandomGrayscale)
 ENDS = st.sampled_from([[], [T.Normalize()], [T.ChannelsFirst()]])
 
 
@@ -51,9 +56,7 @@ def tolerance(chain):
     for step in chain.steps:
         if step in RECOLOURS:
             levels = 2 * levels + 1.5
-        elif getattr(step, "scales", 0) or isinstance(
-            step, T.RandomAffine | T.RandomBlur | T.RandomGrayscale
-        ):
+        elif isinstance(step, ROUNDING):
             levels += 1
     return levels
 
@@ -115,7 +118,7 @@ def test_boxes_masks_and_keypoints_stay_on_their_pixels(steps, seed):
         "masks": image[None, ..., 0] // 255 * 7,
         "keypoints": np.float32([[[38, 32, 2], [5, 5, 1]]]),
     }
-    moved = T.Compose(steps)(sample, seed)
+    moved = T.Compose(steps).for_dataset(SimpleNamespace(keypoint_pairs=[(0, 0)]))(sample, seed)
     white, size = moved["image"].min(axis=2), moved["image"].shape[:2]
     assert moved["masks"].shape == (len(moved["boxes"]), *size)
     assert set(np.unique(moved["masks"])) <= {0, 7}
@@ -218,16 +221,11 @@ def test_subclasses_of_our_steps_are_not_bypassed():
         def apply(self, image, source):
             return 255 - super().apply(image, source)
 
-    class Fixed(T.PadCrop):
-        def place(self, size, source):
-            return type(super().place(size, source))(size, size, size, (1, 0))
-
     class Down(T.PadCrop):
-        def draw(self, sizes, seeds, samples):
-            return placements(sizes, offset=(2, 0))
+        def make_params(self, inputs):
+            return Placements(placement_table(inputs.sizes, offset=(2, 0)))
 
     image, resize = np.full((4, 4, 3), 200, np.uint8), T.Resize(height=4, width=4)
     assert not T.Compose(resize, Black(), T.Normalize(0, 1))(image).any()
     assert (T.Compose(resize, Inverted())(image) == 55).all()
-    assert T.Compose(resize, Fixed())(image)[:, 0, 0].tolist() == [0, 200, 200, 200]
     assert T.Compose(resize, Down())(image)[:, 0, 0].tolist() == [0, 0, 200, 200]

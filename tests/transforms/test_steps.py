@@ -87,13 +87,13 @@ def test_a_quarter_turn_is_clockwise_and_exact():
 
 def test_a_resized_crop_keeps_to_its_bounds_or_takes_the_middle():
     step = T.RandomResizedCrop(height=8, width=8, area=(0.2, 0.5))
-    windows = [step.place((300, 400), T.RandomSource(seed)).window for seed in range(200)]
+    windows = [step.move_for((300, 400), T.RandomSource(seed)).window for seed in range(200)]
     corners, sizes = np.swapaxes(windows, 0, 1)
     shares, aspects = sizes.prod(axis=1) / 120_000, sizes[:, 1] / sizes[:, 0]
     assert 0.195 < shares.min() < 0.22 and 0.48 < shares.max() < 0.505
     assert 0.74 < aspects.min() < 0.78 and 1.29 < aspects.max() < 1.35
     assert (corners >= 0).all() and (corners + sizes <= (300, 400)).all()
-    assert step.place((30, 1000), T.RandomSource(0)).window == ((0, 480), (30, 40))
+    assert step.move_for((30, 1000), T.RandomSource(0)).window == ((0, 480), (30, 40))
 
 
 def test_an_iou_crop_overlaps_a_box_as_much_as_asked():
@@ -128,9 +128,9 @@ def test_the_draws_have_the_stated_ranges():
     erased = np.array([(T.RandomErasing()(white, seed) != 255).mean() for seed in range(400)])
     assert 0.42 < (erased > 0).mean() < 0.58
     assert 0.01 < erased[erased > 0].min() < 0.04 and 0.33 < erased.max() < 0.43
-    corners = {T.PadCrop(2).place((9, 9), T.RandomSource(seed)).corner for seed in range(400)}
+    corners = {T.PadCrop(2).move_for((9, 9), T.RandomSource(seed)).corner for seed in range(400)}
     assert corners == {(y, x) for y in range(-2, 3) for x in range(-2, 3)}
-    flips = [T.RandomFlip(0.25).place((9, 9), T.RandomSource(s)).mirrored for s in range(400)]
+    flips = [T.RandomFlip(0.25).move_for((9, 9), T.RandomSource(s)).mirrored for s in range(400)]
     assert 0.18 < np.mean(flips) < 0.32
 
 
@@ -172,9 +172,10 @@ def test_users_functions_get_a_repeatable_generator_each():
 @pytest.mark.parametrize(
     ("steps", "remedy"),
     [
-        ([lambda image: image[:30]], "left its boxes behind"),
-        ([lambda sample: sample.boxes], "wrap it in transforms.OnSample"),
-        ([lambda image: None], "must return the new image"),
+        ([T.OnImage(lambda image: image[:30])], "left its boxes behind"),
+        ([np.fliplr], r"write transforms.OnImage\(fliplr\) if it moves no"),
+        ([T.OnImage(lambda sample: sample.boxes)], "wrap it in transforms.OnSample"),
+        ([T.OnImage(lambda image: None)], "must return the new image"),
         ([T.Normalize(), T.RandomErasing()], "put Normalize last"),
     ],
 )
@@ -213,6 +214,10 @@ def test_boxes_are_not_mapped_back_through_unknown_moves():
         lambda: T.RandomAffine(height=8),
         lambda: T.RandomResizedCrop(height=8, width=8, area=(1, 0.1)),
         lambda: T.RandomBlur(4),
+        lambda: T.Pad((1, 2)),
+        lambda: T.RandomChoice([]),
+        lambda: T.RandomChoice([T.RandomFlip()], p=[1, 2]),
+        lambda: T.RandomApply(T.MixUp(num_classes=3)),
         lambda: T.RandAugment(magnitude=31),
         lambda: T.AutoAugment("coco"),
         lambda: T.RandomSize(T.RandomFlip(), [8]),
@@ -222,3 +227,22 @@ def test_boxes_are_not_mapped_back_through_unknown_moves():
 def test_bad_arguments_are_refused_at_once(make):
     with pytest.raises(DataError):
         make()
+
+
+def test_choices_come_as_often_as_stated():
+    marks = [T.OnImage(lambda _, mark=mark: mark) for mark in range(3)]
+    chosen = [T.Compose(T.RandomChoice(marks, [1, 0, 3]))(9, seed) for seed in range(400)]
+    assert np.abs(np.bincount(chosen) - [100, 0, 300]).max() < 30 and 1 not in chosen
+    assert 50 < sum(T.RandomApply(marks[1], 0.2)(0, seed) for seed in range(400)) < 110
+    size = T.Resize(height=4, width=6)
+    assert T.Compose(size, T.RandomApply(T.RandomFlip())).output_size == (4, 6)
+    assert T.Compose(size, T.RandomApply(T.Pad(1))).output_size is None
+
+
+def test_a_wrong_call_shows_the_right_one():
+    for name in T.__all__:
+        if callable(made := getattr(T, name)) and made is not T.Transform:
+            with pytest.raises(TypeError, match=rf"no argument 'heigth'(.|\n)*{name}\("):
+                made(heigth=8)
+    with pytest.raises(TypeError, match=r"Resize\(.*height.*width"):
+        T.Resize((256, 128))

@@ -1,15 +1,15 @@
-"""Some samples on their way through a chain."""
+"""A group: the samples that go through a chain together, with pixels that are computed last."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_reid.transforms.engine.pixels import ArrayImages, Chained, Images
+from gluon_reid.transforms.engine.pixels import ArrayImages, Chained, Images, borrow
 from gluon_reid.transforms.engine.resampled import PLAIN, Form, Resampled
-from gluon_reid.transforms.engine.spare_memory import borrow
-from gluon_reid.transforms.targets import image_of, with_image
+from gluon_reid.transforms.engine.tables import Seeds
+from gluon_reid.transforms.targets import image_of, is_annotated, with_image
 
 
 class Columns(Sequence[Any]):
@@ -26,16 +26,50 @@ class Columns(Sequence[Any]):
         return self.kind(self.images[row] if self.images else None, *numbers)
 
 
+class Partners(NamedTuple):
+    """The `total` samples that a step may mix in. `fetch` takes their numbers, and their seeds."""
+
+    total: int
+    fetch: Callable[[np.ndarray, Seeds], "Group"]
+
+
+class Context(NamedTuple):
+    """What one run of a chain knows beside its samples."""
+
+    channels_first: dict[tuple[int, ...], bool]  # by shape, for the images that it has made
+    partners: Partners | None = None
+    reduced_decoding: bool = True
+
+
 @dataclass
 class Group:
-    """With `images`, the samples' own images are only stand-ins. `form` says how to write them."""
+    """Samples that are transformed together.
+
+    Attributes:
+        samples: If there are `images`, the samples' own images are only placeholders.
+        images: RGB pixels that are yet to be decoded or computed, or None.
+        form: The layout and dtype in which `images` are to be written.
+        context: Set while a step works on the group.
+    """
 
     samples: Sequence[Any]
     images: Images | None = None
     form: Form = PLAIN
+    context: Context | None = None
 
     def __len__(self) -> int:
         return len(self.samples)
+
+    @property
+    def resampled(self) -> Resampled:
+        """The images of a resampling stage, to which a step adds its colour map or rectangle."""
+        assert isinstance(self.images, Resampled)
+        return self.images
+
+    @property
+    def is_annotated(self) -> bool:
+        """Whether any sample has more than plain numbers or text beside its image."""
+        return not isinstance(self.samples, Columns) and any(map(is_annotated, self.samples))
 
     @classmethod
     def joined(cls, groups: Sequence["Group"]) -> "Group":
@@ -93,4 +127,5 @@ class Group:
 
 
 def as_pixels(image: Any) -> np.ndarray:
+    """A Pillow image, or any framework's array, in NumPy."""
     return image.asnumpy() if hasattr(image, "asnumpy") else np.asarray(image)

@@ -4,7 +4,9 @@ A decoder's chunk is such a thing, and so is each stage's result. So what the la
 travels back through the others, and no stage computes pixels that a later crop would drop.
 """
 
+import weakref
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
@@ -13,28 +15,62 @@ import numpy as np
 from gluon_reid.core.columns import frozen
 from gluon_reid.images import bulk
 from gluon_reid.images.bulk import Patches
-from gluon_reid.transforms.engine.spare_memory import borrow
+from gluon_reid.transforms.engine.tables import Needs, Sizes, Spans
 
 # Pixels are handed to the next stage once there are this many bytes, while they are in the cache.
 _GOAL = 1 << 20
+# The allocator itself reuses what is smaller, and what is larger is not worth holding on to.
+_LEAST, _MOST = 256 << 10, 32 << 20
+# Lets a kernel read a whole word where the last pixel starts.
+_SLACK = 8
+
+_spare: deque[np.ndarray] = deque(maxlen=8)
+
+
+def borrow(length: int) -> np.ndarray:
+    """At least `length` uninitialised bytes, which are reused once no array views them.
+
+    Fresh pages cost more to touch than a stage does to run.
+    """
+    length += _SLACK
+    if not _LEAST <= length <= _MOST:
+        return np.empty(length, np.uint8)
+    memory = _take(length)
+    # Views of an array keep only the first owner of its data alive, unless that is no array.
+    lent = np.frombuffer(memory.data, np.uint8, length)
+    weakref.finalize(lent, _spare.append, memory).atexit = False
+    return lent
+
+
+def _take(length: int) -> np.ndarray:
+    # Without a lock, which a fork could inherit: each operation of a deque is atomic.
+    for _ in range(len(_spare)):
+        try:
+            memory = _spare.pop()
+        except IndexError:
+            break
+        if length <= len(memory) <= 3 * length:
+            return memory
+        _spare.appendleft(memory)
+    return np.empty(length + length // 4, np.uint8)
 
 
 class Images(Protocol):
     """RGB uint8 images. A patch may hold more than was needed."""
 
-    sizes: np.ndarray
+    sizes: Sizes
 
-    def patches(self, needs: np.ndarray) -> Iterator[Patches]: ...
+    def patches(self, needs: Needs) -> Iterator[Patches]: ...
 
 
-def whole(sizes: np.ndarray) -> np.ndarray:
+def whole(sizes: Sizes) -> Needs:
     """The needs for every pixel."""
     needs = np.zeros((len(sizes), 6), np.int64)
     needs[:, 2:4] = sizes
     return needs
 
 
-def spans_for(needs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def spans_for(needs: Needs, sizes: Sizes) -> Spans:
     """Spans that lie end to end from 0, for windows cut to their images but never empty."""
     spans = np.ones((len(sizes), 7), np.int64)
     corners = spans[:, bulk.TOP : bulk.LEFT + 1] = np.minimum(
@@ -49,12 +85,12 @@ def spans_for(needs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return spans
 
 
-def room_for(spans: np.ndarray) -> np.ndarray:
+def room_for(spans: Spans) -> np.ndarray:
     start, stride, height = spans[-1, :3].tolist()
     return borrow(start + stride * height)
 
 
-def as_patches(rows: slice, pixels: np.ndarray, spans: np.ndarray) -> Patches:
+def as_patches(rows: slice, pixels: np.ndarray, spans: Spans) -> Patches:
     return Patches(rows, frozen(pixels), spans)
 
 
@@ -62,16 +98,17 @@ class ArrayImages:
     """Images that are in memory."""
 
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        if len(arrays) == 1:  # without the dozen NumPy calls of `spans_for`
+            height, width = arrays[0].shape[:2]
+            self._spans = np.array([(0, 3 * width, height, width, 0, 0, 1)], np.int64)
+            self.sizes, self._pixels = np.array([(height, width)], np.int64), arrays[0].ravel()
+            return
         self.sizes = np.array([array.shape[:2] for array in arrays], np.int64)
         self._spans = spans_for(whole(self.sizes), self.sizes)
-        if len(arrays) == 1:
-            self._pixels = arrays[0].ravel()
-            return
         self._pixels = room_for(self._spans)
-        for array, start in zip(arrays, self._spans[:, bulk.START].tolist(), strict=True):
-            self._pixels[start : start + array.size].reshape(array.shape)[...] = array
+        np.concatenate(arrays, axis=None, out=self._pixels[: 3 * self.sizes.prod(axis=1).sum()])
 
-    def patches(self, needs: np.ndarray) -> Iterator[Patches]:
+    def patches(self, needs: Needs) -> Iterator[Patches]:
         yield as_patches(slice(0, len(self.sizes)), self._pixels, self._spans)
 
 
@@ -82,7 +119,7 @@ class Chained:
         self._parts = parts
         self.sizes = np.concatenate([part.sizes for part in parts])
 
-    def patches(self, needs: np.ndarray) -> Iterator[Patches]:
+    def patches(self, needs: Needs) -> Iterator[Patches]:
         done = 0
         for part in self._parts:
             for run in part.patches(needs[done : done + len(part.sizes)]):
@@ -91,23 +128,23 @@ class Chained:
 
 
 # Writes the results for some of the source's patches into flat pixels, at the given spans.
-Draw = Callable[[Patches, np.ndarray, np.ndarray], None]
+Render = Callable[[Patches, np.ndarray, Spans], None]
 
 
 class Computed(ABC):
     """Images that are each computed from one image of `source`."""
 
-    def __init__(self, source: Images, sizes: np.ndarray) -> None:
+    def __init__(self, source: Images, sizes: Sizes) -> None:
         self.source = source
         self.sizes = sizes
 
     @abstractmethod
-    def prepare(self, spans: np.ndarray) -> tuple[np.ndarray, Draw]:
-        """What the windows of `spans` need of the source, and the function that draws them."""
+    def prepare(self, spans: Spans) -> tuple[Needs, Render]:
+        """What the windows of `spans` need of the source, and the function that renders them."""
 
-    def patches(self, needs: np.ndarray) -> Iterator[Patches]:
+    def patches(self, needs: Needs) -> Iterator[Patches]:
         spans = spans_for(needs, self.sizes)
-        wanted, draw = self.prepare(spans)
+        wanted, render = self.prepare(spans)
         starts = spans[:, bulk.START].tolist()
         for run in self.source.patches(wanted):
             first = run.rows.start
@@ -118,7 +155,7 @@ class Computed(ABC):
                 own[:, bulk.START] -= starts[first]
                 pixels = room_for(own)
                 theirs = run.spans[first - run.rows.start : end - run.rows.start]
-                draw(Patches(rows, run.pixels, theirs), pixels, own)
+                render(Patches(rows, run.pixels, theirs), pixels, own)
                 yield as_patches(rows, pixels, own)
                 first = end
 
@@ -130,11 +167,11 @@ class Filtered(Computed):
         super().__init__(source, source.sizes)
         self._kernel, self._settings = kernel, settings
 
-    def patches(self, needs: np.ndarray) -> Iterator[Patches]:
+    def patches(self, needs: Needs) -> Iterator[Patches]:
         return super().patches(whole(self.sizes))
 
-    def prepare(self, spans: np.ndarray) -> tuple[np.ndarray, Draw]:
-        def draw(run: Patches, pixels: np.ndarray, own: np.ndarray) -> None:
+    def prepare(self, spans: Spans) -> tuple[Needs, Render]:
+        def render(run: Patches, pixels: np.ndarray, own: Spans) -> None:
             self._kernel(run.pixels, run.spans, self._settings[run.rows], pixels, own)
 
-        return whole(self.sizes), draw
+        return whole(self.sizes), render

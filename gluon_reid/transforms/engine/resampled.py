@@ -1,4 +1,4 @@
-"""Collects the placements, rectangles and colour maps of one stage, and runs its kernel."""
+"""The resampling stage: collects placements, erased rectangles and colour maps for one pass."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -7,11 +7,19 @@ import numpy as np
 
 from gluon_reid.images import bulk
 from gluon_reid.images.bulk import Patches
-from gluon_reid.transforms.engine import folding
-from gluon_reid.transforms.engine.pixels import Computed, Draw, Images
-from gluon_reid.transforms.engine.random_params import LUMA
-from gluon_reid.transforms.kernels import colour_maps, render
-from gluon_reid.transforms.kernels.colour_maps import KIND
+from gluon_reid.transforms.engine.pixels import Computed, Images, Render
+from gluon_reid.transforms.engine.tables import (
+    Colour,
+    Destinations,
+    Needs,
+    PlacementTable,
+    Sizes,
+    Spans,
+    Windows,
+    placement_table,
+)
+from gluon_reid.transforms.kernels import colour_maps, folding, render
+from gluon_reid.transforms.kernels.colour_maps import KIND, LUMA
 
 _NO_FLOATS, _NO_BYTES = np.empty(0, np.float32), np.empty(0, np.uint8)
 # Conversion to uint8 truncates, so adding a half makes it round.
@@ -33,7 +41,7 @@ class Form(NamedTuple):
             else (height, width, self.channels)
         )
 
-    def colour(self, fill: tuple[int, ...]) -> tuple[int, ...]:
+    def colour(self, fill: Colour) -> Colour:
         """The colour to paint with: for an image of one channel, the grey of `fill`."""
         return (round(np.dot(fill, LUMA)),) * 3 if self.channels == 1 else fill
 
@@ -43,7 +51,7 @@ class Form(NamedTuple):
             (width, height * width) if self.channels_first or self.channels == 1 else (3 * width, 0)
         )
 
-    def targets(self, starts: np.ndarray, rooms: np.ndarray) -> np.ndarray:
+    def targets(self, starts: np.ndarray, rooms: Sizes) -> Destinations:
         """For images at `starts`, in arrays whose heights and widths are `rooms`."""
         targets = np.empty((len(starts), 3), np.int64)
         targets[:, render.AT] = starts
@@ -53,19 +61,41 @@ class Form(NamedTuple):
 
 PLAIN, _GREY = Form(), Form(1)
 # For each of some tables: a colour, and whether it covers the inside of the window, or the margins.
-Paints = tuple[tuple[tuple[int, ...], bool], ...]
+Paints = tuple[tuple[Colour, bool], ...]
 _NO_PAINT: Paints = (((0, 0, 0), False),)
 
 
 @lru_cache(256)
 def _paint_table(added: tuple[tuple[Paints, int, int], ...]) -> np.ndarray:
-    """For `folding.fold`, from paints that each come with their channels and the maps before."""
+    """For `_fold`, from paints that each come with their channels and the maps before."""
     rows = [
         (*Form(channels).colour(fill), inside, maps)
         for paints, channels, maps in added
         for fill, inside in paints
     ]
     return np.array(rows, np.float32)
+
+
+class _Folded(NamedTuple):
+    """All of a stage's geometry, for each image."""
+
+    geometry: np.ndarray  # (images, 2, 8): one placement, and the range of it that shows
+    rectangles: np.ndarray  # (images, paints, 4): top, left, bottom and right on the last canvas
+    paints: np.ndarray  # float32 (paints, 5)
+    needs: Needs
+
+
+def _fold(tables: list[PlacementTable], paints: np.ndarray) -> _Folded:
+    """Combine stacks of tables into one placement. Each table has a row of `paints`.
+
+    The first table is a placement. One that scales may follow only flips and windows.
+    """
+    stack = tables[0] if len(tables) == 1 else np.concatenate(tables)
+    count = stack.shape[1]
+    geometry, needs = np.empty((count, 2, 8), np.int64), np.empty((count, 6), np.int64)
+    rectangles = np.empty((count, len(stack), 4), np.int64)
+    folding.fold(stack, geometry, rectangles, paints, needs)
+    return _Folded(geometry, rectangles, paints, needs)
 
 
 class Resampled(Computed):
@@ -78,16 +108,16 @@ class Resampled(Computed):
         self._tables: list[np.ndarray] = []
         self._paints: tuple[tuple[Paints, int, int], ...] = ()
         self._maps: list[np.ndarray] = []
-        self._measured: folding.Layout | None = None
+        self._measured: _Folded | None = None
 
     @classmethod
     def of(cls, images: Images) -> "Resampled":
         return images if isinstance(images, cls) else cls(images)
 
-    def place(self, table: np.ndarray, fill: tuple[int, ...] = (0, 0, 0)) -> None:
+    def place(self, table: PlacementTable, fill: Colour = (0, 0, 0)) -> None:
         self.extend(table[None], ((tuple(fill), False),), table[..., folding.CANVAS].copy())
 
-    def extend(self, tables: np.ndarray, paints: Paints, sizes: np.ndarray) -> None:
+    def extend(self, tables: PlacementTable, paints: Paints, sizes: Sizes) -> None:
         """Add placements, and windows to paint, after which the images have these sizes."""
         if paints[0][1]:
             self._begin()
@@ -98,25 +128,28 @@ class Resampled(Computed):
     def recolour(
         self, kind: np.ndarray | int, values: np.ndarray, *, by_mean: bool = False
     ) -> None:
-        """Add a map of `recolouring`. The first may be a matrix with offsets `by_mean` grey."""
+        """Add a colour map of a `kind` from `kernels.colour_maps`, for all images or for each.
+
+        With `by_mean`, the offsets of a matrix are shares of the image's mean grey.
+        """
         maps = np.zeros((len(self.sizes), KIND + 1))
         maps[:, : values.shape[-1]], maps[:, KIND] = values, kind
         self._maps.append(maps)
         if by_mean:
             self._begin()
-            self._measured = folding.fold(self._tables, _paint_table(self._paints))
+            self._measured = _fold(self._tables, _paint_table(self._paints))
 
     def _begin(self) -> None:
         if not self._tables:
-            self.place(folding.placements(self.sizes))
+            self.place(placement_table(self.sizes))
 
     def write(
         self,
         out: np.ndarray,
-        targets: np.ndarray,
+        targets: Destinations,
         form: Form,
         *,
-        windows: np.ndarray | None = None,
+        windows: Windows | None = None,
         past_cache: bool = False,
     ) -> None:
         """Write the images, or `windows` of them (corner and size), to `targets` in flat `out`."""
@@ -124,21 +157,21 @@ class Resampled(Computed):
         for run in self.source.patches(plan.needs):
             self._render(run, plan, out, targets[run.rows], form, past_cache)
 
-    def prepare(self, spans: np.ndarray) -> tuple[np.ndarray, Draw]:
+    def prepare(self, spans: Spans) -> tuple[Needs, Render]:
         plan = self._plan(windows_of(spans))
 
-        def draw(run: Patches, pixels: np.ndarray, own: np.ndarray) -> None:
+        def write(run: Patches, pixels: np.ndarray, own: Spans) -> None:
             self._render(run, plan, pixels, targets_of(own), PLAIN, False)
 
-        return plan.needs, draw
+        return plan.needs, write
 
-    def _plan(self, windows: np.ndarray | None) -> folding.Layout:
+    def _plan(self, windows: Windows | None) -> _Folded:
         self._begin()
         tables, paints = self._tables, self._paints
         if windows is not None:
-            crop = folding.placements(self.sizes, offset=-windows[:, :2], canvas=windows[:, 2:])
+            crop = placement_table(self.sizes, offset=-windows[:, :2], canvas=windows[:, 2:])
             tables, paints = [*tables, crop[None]], (*paints, (_NO_PAINT, 3, 0))
-        plan = folding.fold(tables, _paint_table(paints))
+        plan = _fold(tables, _paint_table(paints))
         if self._measured:  # what the mean is taken over includes all that is shown later
             plan = plan._replace(needs=self._measured.needs)
         if not self._reduces:
@@ -148,9 +181,9 @@ class Resampled(Computed):
     def _render(
         self,
         run: Patches,
-        plan: folding.Layout,
+        plan: _Folded,
         out: np.ndarray,
-        targets: np.ndarray,
+        targets: Destinations,
         form: Form,
         past_cache: bool,
     ) -> None:
@@ -181,12 +214,13 @@ class Resampled(Computed):
         )
 
 
-def windows_of(spans: np.ndarray) -> np.ndarray:
+def windows_of(spans: Spans) -> Windows:
     """The top, left, height and width of each patch."""
     return spans[:, [bulk.TOP, bulk.LEFT, bulk.HEIGHT, bulk.WIDTH]]
 
 
-def targets_of(spans: np.ndarray) -> np.ndarray:
+def targets_of(spans: Spans) -> Destinations:
+    """Where to write RGB pixels so that they become these patches."""
     targets = np.zeros((len(spans), 3), np.int64)
     targets[:, :2] = spans[:, : bulk.STRIDE + 1]
     return targets

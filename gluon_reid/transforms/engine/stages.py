@@ -1,139 +1,45 @@
 """Sorts a chain's steps into stages, and runs a group of samples through them.
 
-A step says what it does, as parameters drawn for each sample. Neighbours share a stage, and so one
-pass over the pixels, wherever that gives what they give one by one, but for rounding.
+Neighbouring steps share a stage, and so one pass over the pixels, wherever that gives what they
+give one by one, but for rounding.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
-from typing import Any, ClassVar, NamedTuple, TypeGuard
+from typing import Any
 
 import numpy as np
 
-from gluon_reid.core.declarations import declares
-from gluon_reid.core.errors import DataError
-from gluon_reid.core.seeding import seed_array
-from gluon_reid.transforms.base import RandomSource, Transform, name_of
-from gluon_reid.transforms.engine import random_params, rules
-from gluon_reid.transforms.engine.folding import CANVAS
-from gluon_reid.transforms.engine.groups import Columns, Group, as_pixels
-from gluon_reid.transforms.engine.resampled import Resampled
-from gluon_reid.transforms.targets import image_of, must_move, rebuilt
+from gluon_reid.transforms.base import RandomSource, Transform, apply_to_image, checked_result
+from gluon_reid.transforms.engine.groups import Columns, Context, Group, Partners
+from gluon_reid.transforms.engine.placement import Placements
+from gluon_reid.transforms.engine.random_params import Program, children
+from gluon_reid.transforms.engine.step import (
+    Composite,
+    Effect,
+    Geometric,
+    Inputs,
+    Step,
+    move_annotations,
+    move_without_kernels,
+    run_step,
+    seeds_of,
+    start_stage,
+    unfit_image,
+)
+from gluon_reid.transforms.engine.tables import Seeds
+from gluon_reid.transforms.generators import kept_generators, seeded
+from gluon_reid.transforms.kernels.folding import CANVAS
+from gluon_reid.transforms.targets import image_of, rebuilt
 
-RESAMPLE, WARP, FILTER, MIX, PYTHON = "resample", "warp", "filter", "mix", "Python"
+__all__ = ["MIX", "PYTHON", "Partners", "Stage", "is_compiled", "run", "seeds_of", "stages_of"]
 
-
-class Partners(NamedTuple):
-    """The `total` samples that a step may mix in. `fetch` takes their numbers, and their seeds."""
-
-    total: int
-    fetch: Callable[[np.ndarray, np.ndarray], Group]
-
-
-class Context(NamedTuple):
-    partners: Partners | None = None
-    reduces: bool = True
-
-
-class Staged(Transform):
-    """A step that works on a whole group at once, in compiled code. It writes `plan`."""
-
-    stage: ClassVar[str] = RESAMPLE
-    # What decides whether steps of a resampling stage can share it:
-    scales: ClassVar[bool] = False  # it may change the image's scale
-    selects: ClassVar[bool] = False  # it only chooses and reorders pixels
-    recolours: ClassVar[bool] = False
-    finishes: ClassVar[bool] = False  # it puts the channels first
-
-    suits_threads = joins_stages = True
-
-    @property
-    def measures(self) -> bool:
-        """Whether it needs the image's mean."""
-        return False
-
-    @property
-    def rule(self) -> rules.Rule | None:
-        """All that it does, if a rule can say that. Its stage may then leave `plan` out."""
-        return None
-
-    def plan(self, group: Group, seeds: np.ndarray, context: Context) -> None:
-        """Change `group.images` and `group.samples`, without computing a pixel."""
-        raise NotImplementedError(f"{type(self).__name__} must define plan(group, seeds, context)")
-
-    def move_fields(self, group: Group, sizes: np.ndarray, drawn: np.ndarray) -> None:
-        """Move boxes, masks and keypoints as was `drawn` for images of these sizes."""
-
-    def parts(self) -> Sequence["Staged"]:
-        """The steps that this one stands for. They all get its seed."""
-        return (self,)
-
-    def apply(self, image: np.ndarray, source: RandomSource) -> Any:
-        group, seeds = Group([image]), seeds_of(source)
-        for part in self.parts():
-            group = Stage(part.stage, [(None, part)]).run(group, seeds, Context())
-        return group.finished()[0]
-
-    def apply_sample(self, sample: Any, source: RandomSource) -> Any:
-        return self._change_image(sample, source)
-
-    def apply_plainly(self, sample: Any, source: RandomSource) -> Any:
-        """For an image that the kernels do not take."""
-        raise unfit_image(self, image_of(sample))
-
-
-def unfit_image(step: Transform, image: Any) -> DataError:
-    pixels = as_pixels(image)
-    return DataError(
-        f"{name_of(step)} takes an RGB uint8 image of height x width x 3, but found "
-        f"{pixels.dtype} of shape {pixels.shape}; put Normalize last (or ChannelsFirst), "
-        "and have your own steps before it return such an image"
-    )
-
-
-def seeds_of(source: RandomSource) -> np.ndarray:
-    return seed_array(source.seed)
-
-
-def moving_rows(
-    group: Group, step: Transform, only_scales: bool = False, sizes: np.ndarray | None = None
-) -> list[int]:
-    """Which samples have boxes, masks or keypoints. `sizes` are by default those of the images."""
-    assert group.images is not None
-    if isinstance(group.samples, Columns):
-        return []
-    name, each = name_of(step), (group.images.sizes if sizes is None else sizes).tolist()
-    pairs = enumerate(zip(group.samples, map(tuple, each), strict=True))
-    return [row for row, (sample, size) in pairs if must_move(sample, size, name, only_scales)]
-
-
-class _RuledRun:
-    """Neighbouring steps that each have a rule, planned as one."""
-
-    def __init__(self, steps: Sequence[tuple[int | None, Any]]) -> None:
-        self._steps = [step for _, step in steps]
-        self._program = rules.program_of([(position, step.rule) for position, step in steps])
-        self._paints = tuple(
-            (getattr(step, "fill", (0, 0, 0)), step.rule[0] == rules.ERASE) for step in self._steps
-        )
-
-    def plan(self, group: Group, seeds: np.ndarray, context: Context) -> None:
-        images = group.images
-        assert isinstance(images, Resampled)
-        tables, last_sizes = rules.follow(self._program, images.sizes, seeds)
-        if not isinstance(group.samples, Columns):
-            sizes = images.sizes
-            for step, table, (_, inside) in zip(self._steps, tables, self._paints, strict=True):
-                step.move_fields(group, sizes, table)
-                sizes = sizes if inside else table[..., CANVAS]
-        images.extend(tables, self._paints, last_sizes)
-
-
-def _has_rule(step: Any) -> bool:
-    # A subclass may draw in another way, so it does not inherit the rule.
-    return "rule" in vars(type(step)) and step.rule is not None
+# The kinds of stage, as `Compose.explain` names them.
+RESAMPLE, WARP, FILTER = "one pass", "one warp", "one filter"
+MIX, PYTHON = "joins other samples", "Python, sample by sample"
+_KINDS = {Effect.WARP: WARP, Effect.FILTER: FILTER, Effect.MIX: MIX, Effect.CHOICE: PYTHON}
 
 
 @dataclass
@@ -141,92 +47,147 @@ class Stage:
     """Steps that run together, each with its position in the chain, from which its seed derives."""
 
     kind: str
-    steps: list[tuple[int | None, Any]]
-    follows_ours: bool = False
+    steps: list[tuple[int, Any]]
 
-    def accepts(self, kind: str, step: Any) -> bool:
-        if kind != self.kind or kind not in (RESAMPLE, PYTHON):
+    def accepts(self, step: Any) -> bool:
+        """Whether a step that belongs in this kind of stage can join this one."""
+        return False
+
+    def run(self, group: Group, seeds: Seeds, context: Context) -> Group:
+        raise NotImplementedError
+
+
+class _CompiledStage(Stage):
+    def accepts(self, step: Step[Any]) -> bool:
+        earlier = {other.effect for _, other in self.steps}
+        if self.kind != RESAMPLE or not step.effect.resamples or Effect.FORMAT in earlier:
             return False
-        if kind == PYTHON:
-            return True
-        earlier = [other for _, other in self.steps]
-        if earlier[-1].finishes or (step.measures and any(other.recolours for other in earlier)):
-            return False
+        if step.effect is Effect.CONTRAST:
+            return earlier.isdisjoint({Effect.COLOUR, Effect.CONTRAST})
         # Scaling blends the edges of what was painted, clipped or scaled before it.
-        return not step.scales or all(other.selects for other in earlier)
+        return step.effect not in (Effect.STRETCH, Effect.SCALE) or earlier == {Effect.SELECT}
 
     @cached_property
-    def _planners(self) -> list[tuple[int | None, Any]]:
-        """The steps, with runs of rules as one. None is for those that need no seeds drawn."""
-        planners: list[tuple[int | None, Any]] = []
-        for has_rule, steps in groupby(self.steps, lambda pair: _has_rule(pair[1])):
-            if has_rule:
-                planners.append((None, _RuledRun(list(steps))))
-            else:
-                planners += [(None if step.finishes else at, step) for at, step in steps]
-        return planners
+    def _calls(self) -> list[Callable[[Group, Seeds], None]]:
+        calls: list[Callable[[Group, Seeds], None]] = []
+        for has_rule, run in groupby(self.steps, lambda pair: _has_rule(pair[1])):
+            steps = list(run)
+            calls += [_Rules(steps).run] if has_rule else [partial(_call, *s) for s in steps]
+        return calls
 
-    def run(self, group: Group, seeds: np.ndarray, context: Context) -> Group:
-        if self.kind == PYTHON:
-            return self._run_users(group, seeds)
+    def run(self, group: Group, seeds: Seeds, context: Context) -> Group:
         ready = group.for_kernels()
-        if ready.images is None and len(ready) > 1:  # so that none depends on its neighbours
-            alone = (Group([sample]) for sample in ready.samples)
-            return Group.joined(
-                [self.run(one, seeds[at : at + 1], context) for at, one in enumerate(alone)]
-            )
-        if ready.images is None:
-            return Group(self._one_by_one(ready.samples, seeds, _apply_plainly))
-        group = Group(ready.samples, ready.images, ready.form)
-        if self.kind == RESAMPLE:
-            grey = ready.form.channels == 1
-            group.images = Resampled(ready.images, grey=grey, reduces=context.reduces)
-        for position, step in self._planners:
-            step.plan(
-                group,
-                seeds if position is None else random_params.children(seeds, position),
-                context,
-            )
+        if ready.images is not None:
+            group = start_stage(ready, self.kind == RESAMPLE, context)
+            for call in self._calls:
+                call(group, seeds)
+            return group
+        _note_layout(group, context)
+        if len(ready) > 1:  # so that no sample depends on its neighbours
+            alone = enumerate(Group([sample]) for sample in ready.samples)
+            return Group.joined([self.run(one, seeds[at : at + 1], context) for at, one in alone])
+        sample, source = ready.samples[0], RandomSource(seeds.item(0))
+        for position, step in self.steps:
+            if not isinstance(step, Geometric):
+                raise unfit_image(step, image_of(sample))
+            sample = move_without_kernels(step, sample, source.child(position), context)
+        return Group([sample])
+
+
+def _call(position: int, step: Step[Any], group: Group, seeds: Seeds) -> None:
+    run_step(step, group, children(seeds, position) if step.is_random else seeds)
+
+
+def _has_rule(step: Any) -> bool:
+    # A subclass may draw its parameters in another way, so it does not inherit the rule.
+    return "rule" in vars(type(step)) and step.rule is not None
+
+
+class _Rules:
+    """Neighbouring steps that each have a `rule`, whose parameters one kernel call draws."""
+
+    def __init__(self, steps: Sequence[tuple[int, Any]]) -> None:
+        self._steps = [(step, step.rule) for _, step in steps]
+        self._program = Program([(position, step.rule) for position, step in steps])
+        self._paints = tuple((rule.fill, step.effect is Effect.ERASE) for step, rule in self._steps)
+
+    def run(self, group: Group, seeds: Seeds) -> None:
+        images = group.resampled
+        sizes = images.sizes
+        tables, last_sizes = self._program.run(sizes, seeds)
+        if group.is_annotated:
+            for (step, rule), table in zip(self._steps, tables, strict=True):
+                if step.effect is not Effect.ERASE:
+                    params = Placements(table, rule.fill, rule.min_visible, rule.pairs)
+                    move_annotations(step, group, sizes, params)
+                    sizes = table[..., CANVAS]
+        images.extend(tables, self._paints, last_sizes)
+
+
+class _ChoiceStage(Stage):
+    """One step that hands parts of the group to other chains, and so takes any image."""
+
+    def run(self, group: Group, seeds: Seeds, context: Context) -> Group:
+        ((position, step),) = self.steps
+        _note_layout(group, context)
+        group = Group(list(group.finished()), context=context)
+        no_sizes = np.zeros((len(group), 2), np.int64)
+        inputs = Inputs(no_sizes, children(seeds, position), group.samples)
+        step.transform(group, step.make_params(inputs))
         return group
 
-    def _run_users(self, group: Group, seeds: np.ndarray) -> Group:
-        sees_images = all(
-            type(step).apply_sample is Transform.apply_sample for _, step in self.steps
-        )
-        if not sees_images or not isinstance(group.samples, Columns):
-            return Group(self._one_by_one(group.finished(), seeds, self._apply_users))
-        arrays = self._one_by_one(group.arrays(), seeds, _new_image)
-        return Group(group.with_arrays(arrays))
 
-    def _one_by_one(
-        self, given: Sequence[Any], seeds: np.ndarray, apply: Callable[..., Any]
-    ) -> list[Any]:
+@dataclass
+class _PythonStage(Stage):
+    """Users' steps, other libraries', and ours once the channels are first."""
+
+    follows_ours: bool = False
+
+    def accepts(self, step: Transform) -> bool:
+        return True
+
+    @cached_property
+    def _generators(self) -> list[list[Any]]:
+        return [kept_generators(step) for _, step in self.steps]
+
+    def run(self, group: Group, seeds: Seeds, context: Context) -> Group:
+        _note_layout(group, context)
+        if isinstance(group.samples, Columns) and all(_sees_image(step) for _, step in self.steps):
+            return Group(group.with_arrays(self._each(group.arrays(), seeds, _new_image)))
+        return Group(self._each(group.finished(), seeds, partial(self._new_sample, context)))
+
+    def _each(self, given: Sequence[Any], seeds: Seeds, apply: Callable[..., Any]) -> list[Any]:
         results = []
         for first, source in zip(given, map(RandomSource, seeds.tolist()), strict=True):
             sample = first
-            for position, step in self.steps:
-                sample = apply(step, sample, source if position is None else source.child(position))
+            for (position, step), generators in zip(self.steps, self._generators, strict=True):
+                own = source.child(position)
+                with seeded(generators, own.seed):
+                    sample = apply(step, sample, own)
             results.append(_detached(sample, first) if len(given) > 1 else sample)
         return results
 
-    def _apply_users(self, step: Transform, sample: Any, source: RandomSource) -> Any:
+    def _new_sample(
+        self, context: Context, step: Transform, sample: Any, source: RandomSource
+    ) -> Any:
+        if isinstance(step, Geometric) and is_compiled(step):
+            return move_without_kernels(step, sample, source, context)
         # Until a step of ours has taken a dict for a sample, it may be anything, and goes whole.
-        is_plain = type(step).apply_sample is Transform.apply_sample
-        if is_plain and self.follows_ours and isinstance(sample, Mapping):
-            return step._change_image(sample, source)
+        if self.follows_ours and _sees_image(step) and isinstance(sample, Mapping):
+            return apply_to_image(step, sample, source)
         return step.apply_sample(sample, source)
 
 
-def _apply_plainly(step: Staged, sample: Any, source: RandomSource) -> Any:
-    return step.apply_plainly(sample, source)
+def _sees_image(step: Transform) -> bool:
+    return type(step).apply_sample is Transform.apply_sample
 
 
 def _new_image(step: Transform, image: Any, source: RandomSource) -> Any:
-    return step._checked(step.apply(image, source))
+    return checked_result(step, step.apply(image, source))
 
 
 def _detached(result: Any, given: Any) -> Any:
-    """With a copy of a new image, since a step may write its next result to the same memory."""
+    """`result` with a copy of a new image, as a step may write its next one to the same memory."""
     image, before = (
         value[0] if isinstance(value, tuple) and value else value for value in (result, given)
     )
@@ -235,27 +196,51 @@ def _detached(result: Any, given: Any) -> Any:
     return image.copy() if image is result else rebuilt(result, [image.copy(), *result[1:]])
 
 
-def is_ours(step: Transform) -> TypeGuard[Staged]:
-    """Whether `plan` tells all that it does, which is not so of a subclass with its own `apply`."""
-    return isinstance(step, Staged) and declares(step, "joins_stages")
+def _note_layout(group: Group, context: Context) -> None:
+    """Record where the channels are, before the images become arrays whose shape may not say."""
+    for size in () if group.images is None else group.images.sizes.tolist():
+        context.channels_first[group.form.shape(*size)] = group.form.channels_first
+
+
+def is_compiled(step: Transform) -> bool:
+    """Whether its parameters say all that it does: not so of a subclass with its own `apply`."""
+    methods = (getattr(type(step), name) for name in ("__call__", "apply", "apply_sample"))
+    return isinstance(step, Step | Composite) and all(
+        method.__module__.startswith("gluon_reid.") for method in methods
+    )
+
+
+def parts_of(step: Transform) -> Sequence[Transform]:
+    """The steps that a `Composite` stands for, or else the step itself."""
+    return step.parts() if isinstance(step, Composite) and is_compiled(step) else (step,)
 
 
 def stages_of(steps: Sequence[Transform]) -> list[Stage]:
+    """Plan a chain: the fewest stages that run these steps in order."""
     stages: list[Stage] = []
-    is_finished = False  # whether the channels are known to be first, which no kernel takes
+    is_formatted = False  # whether the channels are known to be first, which no kernel takes
     for position, step in enumerate(steps):
-        parts: list[tuple[str, Transform]] = [(PYTHON, step)]
-        if is_ours(step) and not is_finished:
-            parts = [(part.stage, part) for part in step.parts()]
-        for kind, part in parts:
-            if not stages or not stages[-1].accepts(kind, part):
-                stages.append(Stage(kind, [], any(stage.kind != PYTHON for stage in stages)))
+        for part in parts_of(step):
+            fresh = _stage_for(part, is_formatted, any(stage.kind != PYTHON for stage in stages))
+            if not stages or type(stages[-1]) is not type(fresh) or not stages[-1].accepts(part):
+                stages.append(fresh)
             stages[-1].steps.append((position, part))
-        is_finished = is_ours(step) and (is_finished or step.finishes)
+        is_last = isinstance(step, Step) and step.effect is Effect.FORMAT
+        is_formatted = is_compiled(step) and (is_formatted or is_last)
     return stages
 
 
-def run(stages: Sequence[Stage], group: Group, seeds: np.ndarray, context: Context) -> Group:
+def _stage_for(step: Transform, is_formatted: bool, follows_ours: bool) -> Stage:
+    if isinstance(step, Step) and is_compiled(step):
+        if step.effect is Effect.CHOICE:
+            return _ChoiceStage(MIX if getattr(step, "mixes", False) else PYTHON, [])
+        if not is_formatted:
+            return _CompiledStage(_KINDS.get(step.effect, RESAMPLE), [])
+    return _PythonStage(PYTHON, [], follows_ours)
+
+
+def run(stages: Sequence[Stage], group: Group, seeds: Seeds, context: Context) -> Group:
+    """Run a group through the stages. The last one's pixels may be left for later."""
     for number, stage in enumerate(stages):
         own = context
         if stage.kind == MIX and context.partners:
@@ -267,7 +252,7 @@ def run(stages: Sequence[Stage], group: Group, seeds: np.ndarray, context: Conte
 def _after(stages: Sequence[Stage], context: Context, partners: Partners) -> Partners:
     """Partners that have been through `stages`, as the sample that they join has."""
 
-    def fetch(numbers: np.ndarray, seeds: np.ndarray) -> Group:
+    def fetch(numbers: np.ndarray, seeds: Seeds) -> Group:
         return run(stages, partners.fetch(numbers, seeds), seeds, context)
 
     return Partners(partners.total, fetch)

@@ -1,13 +1,14 @@
 """The colour maps that a stage applies to a row of floats, just before it is written."""
 
-from functools import cache, partial
+import math
+from functools import cache
 from typing import Any
 
-import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 
-from gluon_reid.core.jit import cached, inner_kernel, intrinsic
+from gluon_reid.core.jit import brief_kernel, callback, inner_kernel, intrinsic
 from gluon_reid.images.native import pointer_to
 from gluon_reid.transforms.kernels.simd import (
     LANES,
@@ -28,12 +29,35 @@ UNCHANGED = 2  # or unused.
 KIND = 12
 _FLOATS = types.CPointer(types.float32)
 
+LUMA = (0.299, 0.587, 0.114)
+_RGB_TO_YIQ = np.array([LUMA, (0.5959, -0.2746, -0.3213), (0.2115, -0.5227, 0.3112)])
+# What a quarter turn of hue does to a colour's chroma.
+_QUARTER_TURN = np.linalg.inv(_RGB_TO_YIQ) @ [[0, 0, 0], [0, 0, 1], [0, -1, 0]] @ _RGB_TO_YIQ
+
+
+@brief_kernel
+def jitter_matrices(amounts: np.ndarray, out: np.ndarray) -> None:
+    """Fill 3 x 4 matrices that take (r, g, b, the image's mean grey) to the jittered colour.
+
+    `amounts` are the changes of brightness, contrast and saturation, and hue's in radians.
+    """
+    for index in range(len(amounts)):
+        brightness, contrast = 1 + amounts[index, 0], 1 + amounts[index, 1]
+        saturation, angle = 1 + amounts[index, 2], amounts[index, 3]
+        for row in range(3):
+            for column in range(3):
+                chroma = (row == column) - LUMA[column]
+                turned = math.cos(angle) * chroma + math.sin(angle) * _QUARTER_TURN[row, column]
+                value = brightness * contrast * (LUMA[column] + saturation * turned)
+                out[index, row, column] = value
+            out[index, row, 3] = brightness * (1 - contrast)
+
 
 @cache
 def compiled() -> Any:
     """`_recolour` as a C function, which is compiled only for chains that have a colour map."""
     signature = types.void(_FLOATS, types.intp, _FLOATS, types.intp, types.intp)
-    return cached(partial(numba.cfunc, signature, error_model="numpy"), _recolour)
+    return callback(signature, _recolour)
 
 
 @intrinsic

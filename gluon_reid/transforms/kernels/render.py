@@ -12,7 +12,9 @@ from numpy import float32
 from gluon_reid.core.jit import bare_kernel, inner_kernel
 from gluon_reid.images import bulk
 from gluon_reid.images.native import pointer_to, viewer
-from gluon_reid.transforms.engine.folding import (
+from gluon_reid.transforms.kernels import resize, simd
+from gluon_reid.transforms.kernels.colour_maps import recolour
+from gluon_reid.transforms.kernels.folding import (
     CANVAS,
     FIRST,
     INSIDE,
@@ -27,8 +29,6 @@ from gluon_reid.transforms.engine.folding import (
     between_edges,
     places_of,
 )
-from gluon_reid.transforms.kernels import resize, simd
-from gluon_reid.transforms.kernels.colour_maps import recolour
 from gluon_reid.transforms.kernels.simd import LANES, load, repeat, store
 
 # The columns of `targets`, in elements: where an image starts, and how far apart its rows and its

@@ -5,8 +5,8 @@ from numpy import float32, uintp
 
 from gluon_reid.core.jit import inner_kernel, kernel
 from gluon_reid.images import bulk
-from gluon_reid.transforms.engine.random_params import LUMA
 from gluon_reid.transforms.kernels import simd
+from gluon_reid.transforms.kernels.colour_maps import LUMA
 from gluon_reid.transforms.kernels.simd import LANES, clip, repeat
 
 # Any lower number leaves the image as it is.

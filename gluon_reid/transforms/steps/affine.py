@@ -7,41 +7,18 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.core.errors import DataError
-from gluon_reid.transforms.base import checked_bounds, checked_colour, require_length, require_range
+from gluon_reid.core.public import public
+from gluon_reid.transforms.arguments import (
+    Fill,
+    checked_bounds,
+    checked_colour,
+    require_length,
+    require_range,
+)
 from gluon_reid.transforms.engine import random_params
-from gluon_reid.transforms.engine.groups import Group
-from gluon_reid.transforms.engine.moves import Move, Size
-from gluon_reid.transforms.engine.stages import WARP
-from gluon_reid.transforms.engine.warping import Warp, Warped
-from gluon_reid.transforms.steps.geometry import Geometric
-
-
-class Warping(Geometric):
-    """A step whose `draw` gives matrices of shape (images, 2, 3), as `Warp` takes them."""
-
-    fill: Any
-
-    stage = WARP
-    is_random = True
-
-    def output_size(self, size: Size | None) -> Size | None:
-        return size
-
-    def move_of(self, size: Size, drawn: np.ndarray) -> Move:
-        canvas = self.output_size(size) or size
-        return Warp(size, canvas, drawn, self.fill, getattr(self, "min_visible", 0))
-
-    def move_images(self, group: Group, drawn: np.ndarray) -> None:
-        assert group.images is not None
-        sizes, canvas = group.images.sizes, self.output_size(None)
-        sizes = np.full_like(sizes, canvas) if canvas else sizes
-        group.images = Warped(group.images, drawn, sizes, group.form.colour(self.fill))
-
-
-def about(linear: np.ndarray, origins: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Matrices that apply `linear`, (images, 2, 2), and take each origin (x, y) to its target."""
-    shifts = targets - linear[..., 0] * origins[:, :1] - linear[..., 1] * origins[:, 1:]
-    return np.concatenate([linear, shifts[..., None]], axis=2)
+from gluon_reid.transforms.engine.step import Effect, Geometric, Inputs
+from gluon_reid.transforms.engine.tables import Size
+from gluon_reid.transforms.engine.warping import Warps, about
 
 
 def _either_way(name: str, given: Any, limit: float) -> tuple[float, float]:
@@ -51,29 +28,37 @@ def _either_way(name: str, given: Any, limit: float) -> tuple[float, float]:
     return -given, given
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True)
-class RandomAffine(Warping):
+class RandomAffine(Geometric):
     """Rotates, scales and shears about the centre, then translates. It is bilinear.
 
-    `degrees` is a bound either way, or a range; positive is clockwise. `translate` is a share of
-    the size, or one of the width and one of the height. `shear` is in degrees along x, like
-    `degrees`, or four numbers: a range along x and one along y. `height` and `width` give the
-    result another size, with the same centre. A box becomes the upright one around its corners,
-    and is dropped if less than `min_visible` of that is left.
+    A box becomes the upright one around its object's mask, or else around its own corners.
+
+    Args:
+        degrees: A bound either way, or a range. Positive is clockwise.
+        translate: The most, as a share of the size, or as one of the width and one of the height.
+        scale: The least and the most factor.
+        shear: In degrees along x, like `degrees`, or four numbers: a range along x and one along y.
+        fill: The colour of the margins: one grey level, or red, green and blue.
+        height, width: Another size for the result, with the same centre.
+        min_visible: An object is dropped if less than this share of it is left.
 
     >>> transforms.RandomAffine(degrees=10, translate=0.1)(image, rng=0).shape
     (120, 160, 3)
     """
 
-    degrees: Any = 0
-    translate: Any = 0
+    degrees: float | Sequence[float] = 0
+    translate: float | Sequence[float] = 0
     scale: tuple[float, float] = (1, 1)
-    shear: Any = 0
-    fill: Any = 0
+    shear: float | Sequence[float] = 0
+    fill: Fill = 0
     _: KW_ONLY
     height: int | None = None
     width: int | None = None
     min_visible: float = 0.0
+
+    effect = Effect.WARP
 
     def __post_init__(self) -> None:
         if (self.height is None) != (self.width is None):
@@ -105,7 +90,8 @@ class RandomAffine(Warping):
     def output_size(self, size: Size | None) -> Size | None:
         return (self.height, self.width) if self.height and self.width else size
 
-    def draw(self, sizes: np.ndarray, seeds: np.ndarray, samples: Sequence[Any]) -> np.ndarray:
+    def make_params(self, inputs: Inputs) -> Warps:
+        sizes, seeds, _ = inputs
         least, most = self.__dict__["_ranges"]
         drawn = least + (most - least) * random_params.uniforms(seeds, 6)
         angle, along_x, along_y, scale = np.ascontiguousarray(drawn.T[:4])
@@ -114,6 +100,7 @@ class RandomAffine(Warping):
         linear[..., 0] /= np.cos(along_y)[:, None]
         linear[:, 0, 1], linear[:, 1, 1] = -np.sin(angle), np.cos(angle)
         linear[..., 1] -= linear[..., 0] * np.tan(along_x)[:, None]
-        canvas = np.array(self.output_size(None) or sizes)[..., ::-1]
-        targets = canvas / 2 + np.rint(drawn[:, 4:] * canvas)
-        return about(linear * scale[:, None, None], sizes[:, ::-1] / 2, targets)
+        canvases = np.full_like(sizes, self.output_size(None) or sizes)
+        targets = canvases[:, ::-1] / 2 + np.rint(drawn[:, 4:] * canvases[:, ::-1])
+        matrices = about(linear * scale[:, None, None], sizes[:, ::-1] / 2, targets)
+        return Warps(matrices, canvases, self.fill, self.min_visible)

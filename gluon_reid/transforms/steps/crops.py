@@ -1,30 +1,36 @@
-"""Crops whose size is drawn too."""
+"""Crops of a random size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from gluon_reid.core.errors import DataError, require_int
-from gluon_reid.transforms.base import RandomSource, checked_bounds, require_range
+from gluon_reid.core.public import public
+from gluon_reid.transforms.arguments import checked_bounds, require_range
 from gluon_reid.transforms.engine import random_params
-from gluon_reid.transforms.engine.folding import placements
-from gluon_reid.transforms.engine.moves import Move, Size
-from gluon_reid.transforms.engine.stages import seeds_of
-from gluon_reid.transforms.steps.geometry import Geometric, ToSize
+from gluon_reid.transforms.engine.placement import Placements
+from gluon_reid.transforms.engine.step import Effect, Geometric, Inputs
+from gluon_reid.transforms.engine.tables import Size, placement_table
+from gluon_reid.transforms.steps.geometry import ToSize
 from gluon_reid.transforms.targets import boxes_of
 
 _ATTEMPTS = 10
 _ROUNDS = 50
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True, kw_only=True)
 class RandomResizedCrop(ToSize):
-    """Scales a random window to `height` x `width`, as ImageNet's models are trained.
+    """Scales a random window to one size, as ImageNet's models are trained.
 
-    `area` bounds the window's share of the image, and `aspect` its width over its height. If ten
-    attempts do not fit, it takes the middle. A box is dropped below `min_visible` of its area.
+    If ten attempts do not fit in the image, it takes the middle.
+
+    Args:
+        height, width: The size of the result.
+        area: The least and the most of the window's share of the image.
+        aspect: The least and the most of its width over its height.
+        min_visible: An object is dropped if less than this share of it is left.
 
     >>> transforms.RandomResizedCrop(height=64, width=64, area=(0.5, 1))(image, rng=0).shape
     (64, 64, 3)
@@ -34,7 +40,7 @@ class RandomResizedCrop(ToSize):
     aspect: tuple[float, float] = (3 / 4, 4 / 3)
     min_visible: float = 0.0
 
-    is_random = scales = True
+    effect = Effect.SCALE
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,7 +48,8 @@ class RandomResizedCrop(ToSize):
         object.__setattr__(self, "aspect", checked_bounds("aspect", self.aspect, 0.001, 1000))
         require_range("min_visible", self.min_visible, 0, 1)
 
-    def draw(self, sizes: np.ndarray, seeds: np.ndarray, samples: Sequence[Any]) -> np.ndarray:
+    def make_params(self, inputs: Inputs) -> Placements:
+        sizes, seeds, _ = inputs
         chances = random_params.uniforms(seeds, 2 * _ATTEMPTS + 2)
         (least, most), (narrowest, widest) = self.area, self.aspect
         areas = (least + (most - least) * chances[:, :_ATTEMPTS]) * sizes.prod(1, keepdims=True)
@@ -53,15 +60,22 @@ class RandomResizedCrop(ToSize):
         middle = np.clip(np.rint(sizes[:, ::-1] * (1 / narrowest, widest)), 1, sizes)
         length = np.where(found, tried[np.arange(len(sizes)), fits.argmax(axis=1)], middle)
         start = np.where(found, chances[:, -2:] * (sizes - length + 1), (sizes - length) // 2)
-        return placements(sizes, start=start, length=length, scaled=(self.height, self.width))
+        table = placement_table(sizes, start=start, length=length, scaled=(self.height, self.width))
+        return Placements(table, min_visible=self.min_visible)
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True)
 class RandomIoUCrop(Geometric):
-    """SSD's crop (Liu et al., 2016): a window that overlaps some box by a share drawn at random.
+    """SSD's crop (Liu et al., 2016): a window that overlaps some box by a random share.
 
-    Each side is within the two scales of the image's, and width over height within the two
-    ratios. An option of 1 or more leaves the image whole. Boxes whose centres are cut are dropped.
+    Objects whose centres are cut away are dropped.
+
+    Args:
+        min_scale, max_scale: Bounds of each side's share of the image's.
+        min_aspect_ratio, max_aspect_ratio: Bounds of the window's width over its height.
+        sampler_options: The overlaps to choose from. One of 1 or more leaves the image whole.
+        trials: The windows that are tried for each choice.
 
     >>> len(transforms.RandomIoUCrop()(sample, rng=0).boxes)
     1
@@ -74,7 +88,7 @@ class RandomIoUCrop(Geometric):
     sampler_options: Sequence[float] | None = None
     trials: int = 40
 
-    is_random = selects = by_centre = joins_stages = suits_threads = True
+    effect = Effect.SELECT
 
     def __post_init__(self) -> None:
         require_range("min_scale", self.min_scale, 0, 1)
@@ -93,16 +107,8 @@ class RandomIoUCrop(Geometric):
     def output_size(self, size: Size | None) -> None:
         return None
 
-    def place(self, size: Size, source: RandomSource) -> Move:
-        raise DataError(f"{self!r} depends on the boxes, so its move cannot be undone here")
-
-    def apply_plainly(self, sample: Any, source: RandomSource) -> Any:
-        def place(size: Size) -> Move:
-            return self.move_of(size, self.draw(np.array([size]), seeds_of(source), [sample])[0])
-
-        return self._moved_by(place, sample)
-
-    def draw(self, sizes: np.ndarray, seeds: np.ndarray, samples: Sequence[Any]) -> np.ndarray:
+    def make_params(self, inputs: Inputs) -> Placements:
+        sizes, seeds, samples = inputs
         windows = np.zeros((len(sizes), 4), np.int64)
         for row, sample in enumerate(samples):
             if (boxes := boxes_of(sample)) is None:
@@ -111,10 +117,11 @@ class RandomIoUCrop(Geometric):
                     "transforms.Compose(steps, fields=('image', 'boxes')), or use RandomResizedCrop"
                 )
             windows[row] = self._window(sizes[row, ::-1], seeds[row : row + 1], boxes)
-        return placements(sizes, start=windows[:, 1::-1], length=windows[:, :1:-1])
+        table = placement_table(sizes, start=windows[:, 1::-1], length=windows[:, :1:-1])
+        return Placements(table, by_centre=True)
 
     def _window(self, size: np.ndarray, seed: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        """Its left, top, width and height."""
+        """The left, top, width and height of one sample's crop."""
         options = np.array(self.sampler_options)
         centres, areas = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).prod(1)
         for attempt in range(_ROUNDS if len(boxes) else 0):

@@ -1,111 +1,40 @@
-"""Transforms that move pixels, and a sample's boxes, masks and keypoints with them."""
+"""Steps that resize, crop, pad and flip, and move boxes, masks and keypoints with the pixels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
 
 import numpy as np
 
 from gluon_reid.core.errors import DataError, require_int
-from gluon_reid.transforms.base import (
-    RandomSource,
-    checked_colour,
-    require_length,
-    require_range,
-    size_of,
-)
-from gluon_reid.transforms.engine import random_params, rules
-from gluon_reid.transforms.engine.folding import placements
-from gluon_reid.transforms.engine.groups import Group, as_pixels
-from gluon_reid.transforms.engine.moves import Move, Size
-from gluon_reid.transforms.engine.placement import Placement
-from gluon_reid.transforms.engine.resampled import Resampled
-from gluon_reid.transforms.engine.stages import Context, Staged, moving_rows, seeds_of, unfit_image
-from gluon_reid.transforms.targets import image_of, moved, must_move, with_image
+from gluon_reid.core.public import public
+from gluon_reid.transforms.arguments import Fill, checked_colour, require_length, require_range
+from gluon_reid.transforms.engine.placement import Placements
+from gluon_reid.transforms.engine.random_params import Rule
+from gluon_reid.transforms.engine.step import Effect, Geometric, Inputs, follow
+from gluon_reid.transforms.engine.tables import Pairs, Size, Sizes, placement_table
+from gluon_reid.transforms.kernels.random_params import CROP, FLIP, PAD, SCALE, SHIFT
 
 # Left and right: eyes, ears, shoulders, elbows, wrists, hips, knees and ankles.
 COCO_KEYPOINT_PAIRS = tuple((left, left + 1) for left in range(1, 17, 2))
 
 
-class Geometric(Staged):
-    """A transform that is described by a `Placement`. It writes `draw`, `rule` or `place`."""
-
-    is_random: ClassVar[bool] = False
-    only_scales: ClassVar[bool] = False
-
-    suits_threads = joins_stages = True
-
-    def draw(self, sizes: np.ndarray, seeds: np.ndarray, samples: Sequence[Any]) -> np.ndarray:
-        """What happens to images of these heights and widths, as `layout.placements` gives it."""
-        if self.rule is None:
-            raise NotImplementedError(f"{type(self).__name__} must define place(size, source)")
-        return rules.follow(rules.program_of([(None, self.rule)]), sizes, seeds)[0][0]
-
-    def move_of(self, size: Size, drawn: np.ndarray) -> Move:
-        """One image's part of what `draw` gave."""
-        names = ("fill", "min_visible", "pairs", "by_centre")
-        options = {name: getattr(self, name) for name in names if hasattr(self, name)}
-        return Placement.from_row(size, drawn, **options)
-
-    def place(self, size: Size, source: RandomSource) -> Any:
-        """What happens to an image of this height and width."""
-        return self.move_of(size, self.draw(np.array([size]), seeds_of(source), [None])[0])
-
-    def output_size(self, size: Size | None) -> Size | None:
-        """The size of every result, if known, given that of every input, if known."""
-        return size and self.place(size, RandomSource(0)).canvas
-
-    def plan(self, group: Group, seeds: np.ndarray, context: Context) -> None:
-        assert group.images is not None
-        sizes = group.images.sizes
-        drawn = self.draw(sizes, seeds, group.samples)
-        self.move_fields(group, sizes, drawn)
-        self.move_images(group, drawn)
-
-    def move_fields(self, group: Group, sizes: np.ndarray, drawn: np.ndarray) -> None:
-        if rows := moving_rows(group, self, self.only_scales, sizes):
-            group.samples = samples = list(group.samples)
-            for row in rows:
-                move = self.move_of(tuple(sizes[row].tolist()), drawn[row])
-                samples[row] = moved(samples[row], move)
-
-    def move_images(self, group: Group, drawn: np.ndarray) -> None:
-        assert isinstance(group.images, Resampled)
-        group.images.place(drawn, getattr(self, "fill", (0, 0, 0)))
-
-    def apply(self, image: np.ndarray, source: RandomSource) -> np.ndarray:
-        return self.apply_sample(image, source)
-
-    def apply_sample(self, sample: Any, source: RandomSource) -> Any:
-        return self.apply_plainly(sample, source)
-
-    def apply_plainly(self, sample: Any, source: RandomSource) -> Any:
-        return self._moved_by(lambda size: self.place(size, source), sample)
-
-    def _moved_by(self, place: Callable[[Size], Move], sample: Any) -> Any:
-        image = as_pixels(image_of(sample))
-        if image.ndim not in (2, 3) or image.dtype.kind not in "uif" or not image.size:
-            raise unfit_image(self, image)
-        height, width = size_of(image)
-        move = place((height, width))
-        if must_move(sample, (height, width), type(self).__name__, self.only_scales):
-            sample = moved(sample, move)
-        return with_image(sample, move.move_image(image))
-
-
-def _scaled(sizes: np.ndarray, scales: np.ndarray) -> np.ndarray:
+def _scaled(sizes: Sizes, scales: np.ndarray) -> np.ndarray:
     return np.maximum(np.rint(sizes * scales[:, None]), 1)
 
 
-def fitted(sizes: np.ndarray, height: int, width: int) -> np.ndarray:
+def fitted(sizes: Sizes, height: int, width: int) -> np.ndarray:
     """The largest sizes of the same aspect ratios within `height` x `width`."""
     scales = np.minimum(height / sizes[:, 0], width / sizes[:, 1])
     return np.maximum((sizes * scales[:, None] + 0.5).astype(np.int64), 1)
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True, kw_only=True)
 class Resize(Geometric):
-    """Bilinear and antialiased. With only one of the two lengths, the aspect ratio is kept.
+    """Resizes, bilinear and antialiased.
+
+    Args:
+        height, width: The size of the result. With only one, the aspect ratio is kept.
 
     >>> transforms.Resize(height=60)(image).shape
     (60, 80, 3)
@@ -114,7 +43,8 @@ class Resize(Geometric):
     height: int | None = None
     width: int | None = None
 
-    scales = only_scales = True
+    effect = Effect.STRETCH
+    is_random = False
 
     def __post_init__(self) -> None:
         if self.height is None and self.width is None:
@@ -129,21 +59,26 @@ class Resize(Geometric):
         return super().output_size(size)
 
     @property
-    def rule(self) -> rules.Rule | None:
-        return (rules.SCALE, self.height, self.width) if self.height and self.width else None
+    def rule(self) -> Rule | None:
+        return Rule(SCALE, (self.height, self.width)) if self.height and self.width else None
 
-    def draw(self, sizes: np.ndarray, seeds: np.ndarray, samples: Sequence[Any]) -> np.ndarray:
+    def make_params(self, inputs: Inputs) -> Placements:
+        sizes = inputs.sizes
         if self.rule:
-            return super().draw(sizes, seeds, samples)
+            return follow(self.rule, inputs)
         scales = self.height / sizes[:, 0] if self.height else (self.width or 0) / sizes[:, 1]
-        return placements(sizes, scaled=_scaled(sizes, scales))
+        return Placements(placement_table(sizes, scaled=_scaled(sizes, scales)))
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True, kw_only=True)
 class ResizeShort(Geometric):
-    """Scales the short side to `short`, or less if the long side would pass `max_size`.
+    """Resizes so that the short side has a given length, and keeps the aspect ratio.
 
-    With `round_down`, the other side is cut to whole pixels as torchvision cuts it, not rounded.
+    Args:
+        short: The length of the short side.
+        max_size: The most for the long side. The short one then gets less.
+        round_down: Whether to cut lengths to whole pixels, as torchvision does, and not round.
 
     >>> transforms.ResizeShort(short=240)(image).shape
     (240, 320, 3)
@@ -153,19 +88,25 @@ class ResizeShort(Geometric):
     max_size: int | None = None
     round_down: bool = False
 
-    scales = only_scales = True
+    effect = Effect.STRETCH
+    is_random = False
 
     def __post_init__(self) -> None:
         require_length("short", self.short)
         if self.max_size is not None:
             require_int("max_size", self.max_size)
 
-    def draw(self, sizes: np.ndarray, seeds: np.ndarray, samples: Sequence[Any]) -> np.ndarray:
-        limits = (self.max_size or np.inf) / sizes.max(axis=1)
-        scales = np.minimum(self.short / sizes.min(axis=1), limits)
-        if self.round_down:
-            return placements(sizes, scaled=np.maximum(sizes * scales[:, None] + 1e-9, 1))
-        return placements(sizes, scaled=_scaled(sizes, scales))
+    def make_params(self, inputs: Inputs) -> Placements:
+        sizes = inputs.sizes
+        short, long = sizes.min(axis=1, keepdims=True), sizes.max(axis=1, keepdims=True)
+        if not self.round_down:
+            scales = np.minimum(self.short / short, (self.max_size or np.inf) / long)
+            return Placements(placement_table(sizes, scaled=_scaled(sizes, scales[:, 0])))
+        scaled = sizes * self.short // short
+        if self.max_size:  # torchvision scales the size that it has already cut
+            long = scaled.max(axis=1, keepdims=True)
+            scaled = np.where(long > self.max_size, scaled * self.max_size // long, scaled)
+        return Placements(placement_table(sizes, scaled=np.maximum(scaled, 1)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,122 +126,164 @@ class ToSize(Geometric):
 
 @dataclass(frozen=True, kw_only=True)
 class _OnCanvas(ToSize):
-    fill: Any = 0
+    fill: Fill = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "fill", checked_colour(self.fill))
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True, kw_only=True)
 class Letterbox(_OnCanvas):
     """Scales the image to fit `height` x `width`, keeps its aspect ratio, and centres it.
+
+    Args:
+        height, width: The size of the result.
+        fill: The colour of the margins: one grey level, or red, green and blue.
 
     >>> transforms.Letterbox(height=64, width=64)(image).shape
     (64, 64, 3)
     """
 
-    fill: Any = 114
+    fill: Fill = 114
 
-    scales = True
+    effect = Effect.SCALE
+    is_random = False
 
-    def draw(self, sizes: np.ndarray, seeds: np.ndarray, samples: Sequence[Any]) -> np.ndarray:
+    def make_params(self, inputs: Inputs) -> Placements:
+        sizes = inputs.sizes
         canvas, scaled = (self.height, self.width), fitted(sizes, self.height, self.width)
-        return placements(sizes, scaled=scaled, offset=(canvas - scaled) // 2, canvas=canvas)
+        table = placement_table(sizes, scaled=scaled, offset=(canvas - scaled) // 2, canvas=canvas)
+        return Placements(table, self.fill)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Crop(_OnCanvas):
     min_visible: float = 0.0
 
+    effect = Effect.PLACE
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("min_visible", self.min_visible, 0, 1)
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True, kw_only=True)
 class RandomCrop(_Crop):
-    """Cuts out `height` x `width`; a smaller image lands at random on a canvas of `fill`.
+    """Cuts out a random window. A smaller image lands at random on the canvas.
 
-    A box is dropped if less than `min_visible` of its area is left.
+    Args:
+        height, width: The size of the result.
+        fill: The colour of the margins: one grey level, or red, green and blue.
+        min_visible: An object is dropped if less than this share of it is left.
 
     >>> transforms.RandomCrop(height=50, width=60)(image, rng=0).shape
     (50, 60, 3)
     """
 
-    is_random = True
-
-    def draw(self, sizes: np.ndarray, seeds: np.ndarray, samples: Sequence[Any]) -> np.ndarray:
-        room = (self.height, self.width) - sizes
-        offset = random_params.corners(seeds, np.abs(room)) * np.sign(room)
-        return placements(sizes, offset=offset, canvas=(self.height, self.width))
+    @property
+    def rule(self) -> Rule:
+        return Rule(CROP, (self.height, self.width), self.fill, self.min_visible)
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True, kw_only=True)
 class CenterCrop(_Crop):
-    """Cuts `height` x `width` out of the middle; a smaller image is padded with `fill`.
+    """Cuts a window out of the middle. A smaller image is padded.
+
+    Args:
+        height, width: The size of the result.
+        fill: The colour of the margins: one grey level, or red, green and blue.
+        min_visible: An object is dropped if less than this share of it is left.
 
     >>> transforms.CenterCrop(height=100, width=150)(sample).boxes.tolist()
     [[5.0, 10.0, 45.0, 70.0]]
     """
 
-    def draw(self, sizes: np.ndarray, seeds: np.ndarray, samples: Sequence[Any]) -> np.ndarray:
+    is_random = False
+
+    def make_params(self, inputs: Inputs) -> Placements:
+        sizes = inputs.sizes
         room = (self.height, self.width) - sizes
         offset = np.where(room > 0, room // 2, np.rint(room / 2))  # rounded as torchvision does
-        return placements(sizes, offset=offset, canvas=(self.height, self.width))
+        table = placement_table(sizes, offset=offset, canvas=(self.height, self.width))
+        return Placements(table, self.fill, self.min_visible)
 
 
 @dataclass(frozen=True)
 class _Flip(Geometric):
     p: float = 0.5
     _: KW_ONLY
-    pairs: tuple[tuple[int, int], ...] = ()
+    pairs: Pairs | None = None
 
-    is_random = selects = True
+    effect = Effect.SELECT
 
     def __post_init__(self) -> None:
         require_range("p", self.p, 0, 1)
-        try:
-            pairs = {(min(left, right), max(left, right)) for left, right in self.pairs}
-        except (TypeError, ValueError):
-            raise DataError(f"pairs must be like ((1, 2), (3, 4)), not {self.pairs!r}") from None
-        numbers = [number for pair in pairs for number in pair]
-        for number in numbers:
-            require_int("a keypoint's number in pairs", number, minimum=0)
-        if len(set(numbers)) < len(numbers):
-            raise DataError(f"pairs must give a keypoint one partner, but is {self.pairs!r}")
-        object.__setattr__(self, "pairs", tuple(sorted(pairs)))
+        if self.pairs is not None:
+            object.__setattr__(self, "pairs", checked_pairs(self.pairs))
 
 
+def checked_pairs(given: Iterable[Iterable[int]]) -> Pairs:
+    """Keypoint pairs in order, without those of a keypoint with itself."""
+    try:
+        pairs = {(min(left, right), max(left, right)) for left, right in given if left != right}
+    except (TypeError, ValueError):
+        raise DataError(f"pairs must be like ((1, 2), (3, 4)), not {given!r}") from None
+    numbers = [number for pair in pairs for number in pair]
+    for number in numbers:
+        require_int("a keypoint's number in pairs", number, minimum=0)
+    if len(set(numbers)) < len(numbers):
+        raise DataError(f"pairs must give a keypoint one partner, but is {given!r}")
+    return tuple(sorted(pairs))
+
+
+@public("gluon_reid.transforms")
 @dataclass(frozen=True)
 class RandomFlip(_Flip):
-    """Mirrors left and right, with probability `p`. The keypoints in `pairs` then change places.
+    """Mirrors left and right.
+
+    Args:
+        p: The probability that a sample is changed.
+        pairs: The keypoints that then change places. None takes the dataset's `keypoint_pairs`.
 
     >>> transforms.RandomFlip(p=1)(sample).boxes.tolist()
     [[110.0, 20.0, 150.0, 80.0]]
     """
 
     @property
-    def rule(self) -> rules.Rule:
-        return rules.FLIP, 0, self.p
+    def rule(self) -> Rule:
+        return Rule(FLIP, (0, self.p), pairs=self.pairs if self.p else ())
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True)
 class RandomVerticalFlip(_Flip):
-    """Mirrors top and bottom, with probability `p`. The keypoints in `pairs` then change places.
+    """Mirrors top and bottom.
+
+    Args:
+        p: The probability that a sample is changed.
+        pairs: The keypoints that then change places. None takes the dataset's `keypoint_pairs`.
 
     >>> transforms.RandomVerticalFlip(p=1)(sample).boxes.tolist()
     [[10.0, 40.0, 50.0, 100.0]]
     """
 
     @property
-    def rule(self) -> rules.Rule:
-        return rules.FLIP, self.p, 0
+    def rule(self) -> Rule:
+        return Rule(FLIP, (self.p, 0), pairs=self.pairs if self.p else ())
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True)
 class PadCrop(Geometric):
-    """Pads every side with `padding` pixels of `fill`, and crops at random to the former size.
+    """Pads every side, and crops at random to the former size.
+
+    Args:
+        padding: The pixels on each side.
+        fill: The colour of the margins: one grey level, or red, green and blue.
 
     >>> transforms.PadCrop(padding=10)(image, rng=0).shape
     (120, 160, 3)
@@ -308,14 +291,47 @@ class PadCrop(Geometric):
 
     padding: int = 10
     _: KW_ONLY
-    fill: Any = 0
+    fill: Fill = 0
 
-    is_random = True
+    effect = Effect.PLACE
 
     def __post_init__(self) -> None:
         require_length("padding", self.padding, minimum=0)
         object.__setattr__(self, "fill", checked_colour(self.fill))
 
     @property
-    def rule(self) -> rules.Rule:
-        return rules.SHIFT, self.padding
+    def rule(self) -> Rule:
+        return Rule(SHIFT, (self.padding,), self.fill)
+
+
+@public("gluon_reid.transforms")
+@dataclass(frozen=True)
+class Pad(Geometric):
+    """Adds margins.
+
+    Args:
+        padding: The pixels on every side, or those on the left, top, right and bottom.
+        fill: The colour of the margins: one grey level, or red, green and blue.
+
+    >>> transforms.Pad(4)(image).shape
+    (128, 168, 3)
+    """
+
+    padding: int | tuple[int, int, int, int]
+    _: KW_ONLY
+    fill: Fill = 0
+
+    effect = Effect.PLACE
+    is_random = False
+
+    def __post_init__(self) -> None:
+        if np.shape(self.padding) not in ((), (4,)):
+            raise DataError(f"padding must be one number or four, not {self.padding!r}")
+        for side in np.ravel(self.padding).tolist():
+            require_length("padding", side, minimum=0)
+        object.__setattr__(self, "fill", checked_colour(self.fill))
+
+    @property
+    def rule(self) -> Rule:
+        left, top, right, bottom = np.broadcast_to(self.padding, 4).tolist()
+        return Rule(PAD, (top, left, bottom, right), self.fill)

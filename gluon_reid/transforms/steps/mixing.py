@@ -10,35 +10,42 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float32, uintp
 
 from gluon_reid.core.errors import DataError, require_int
-from gluon_reid.core.jit import kernel
+from gluon_reid.core.public import public
 from gluon_reid.images import bulk
 from gluon_reid.images.bulk import Patches
 from gluon_reid.transforms import targets
-from gluon_reid.transforms.base import RandomSource, checked_colour, require_length, require_range
+from gluon_reid.transforms.arguments import Fill, checked_colour, require_length, require_range
+from gluon_reid.transforms.base import RandomSource, name_of
 from gluon_reid.transforms.engine import random_params
-from gluon_reid.transforms.engine.folding import placements
-from gluon_reid.transforms.engine.groups import Group
-from gluon_reid.transforms.engine.moves import Size
+from gluon_reid.transforms.engine.annotations import joined
+from gluon_reid.transforms.engine.groups import Context, Group
 from gluon_reid.transforms.engine.pixels import Images, as_patches, room_for, spans_for
-from gluon_reid.transforms.engine.placement import Placement
+from gluon_reid.transforms.engine.placement import Placements
 from gluon_reid.transforms.engine.resampled import Form, Resampled, targets_of, windows_of
-from gluon_reid.transforms.engine.stages import MIX, Context, Staged, moving_rows, unfit_image
+from gluon_reid.transforms.engine.step import (
+    Effect,
+    Inputs,
+    Params,
+    Step,
+    move_annotations,
+    unfit_image,
+)
+from gluon_reid.transforms.engine.tables import Needs, Seeds, Size, placement_table
+from gluon_reid.transforms.kernels.blending import blend
 from gluon_reid.transforms.steps.geometry import fitted
-from gluon_reid.transforms.targets import Field
+from gluon_reid.transforms.targets import Target, as_numpy
 
 # Whether each tile of a mosaic lies below the centre, and to its right.
 _QUADRANTS = np.array([(0, 0), (0, 1), (1, 0), (1, 1)])
 
 
-class Mixing(Staged):
-    stage = MIX
+class _Mixing(Step[Params]):
+    effect = Effect.MIX
+    suits_threads = True
 
-    suits_threads = joins_stages = True
-
-    def apply_sample(self, sample: Any, source: RandomSource) -> Any:
+    def apply(self, image: np.ndarray, source: RandomSource) -> Any:
         raise self._lacks_partners()
 
     def _lacks_partners(self) -> DataError:
@@ -47,13 +54,19 @@ class Mixing(Staged):
             "one; put it, unchanged and before Normalize, in a dataset's transform="
         )
 
-    def _partners(self, seeds: np.ndarray, context: Context) -> tuple[Group, Images]:
+    def _context_of(self, group: Group) -> Context:
+        if group.context is None or group.context.partners is None:
+            raise self._lacks_partners()
+        return group.context
+
+    def _partners(self, seeds: Seeds, context: Context) -> tuple[Group, Images]:
+        """A sample of the dataset for each seed, and their images."""
         assert context.partners is not None
         numbers = (random_params.uniforms(seeds, 1)[:, 0] * context.partners.total).astype(np.int64)
         group = context.partners.fetch(numbers, random_params.children(seeds, 1)).for_kernels()
         if group.images is None:
             raise unfit_image(self, targets.image_of(group.samples[0]))
-        return group, group.images
+        return Group(group.samples, group.images, group.form), group.images
 
 
 class _Tile(NamedTuple):
@@ -69,7 +82,7 @@ class _Tiled:
         self._tiles = tiles
         self.sizes = tiles[0].images.sizes
 
-    def patches(self, needs: np.ndarray) -> Iterator[Patches]:
+    def patches(self, needs: Needs) -> Iterator[Patches]:
         spans = spans_for(needs, self.sizes)
         pixels, windows = room_for(spans), windows_of(spans)
         for images, rows, areas in self._tiles:
@@ -83,12 +96,23 @@ class _Tiled:
         yield as_patches(slice(0, len(spans)), pixels, spans)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Mosaic(Mixing):
-    """YOLO's mosaic: four images, each fitted to `height` x `width`, around a random point.
+class _MosaicParams(NamedTuple):
+    alone: np.ndarray  # bool (n, 1)
+    centres: np.ndarray  # (n, 2): the row and the column at which the tiles meet
+    seeds: Seeds
 
-    The result is twice as high and as wide. `RandomAffine(height=, width=)` then takes the part to
-    train on. With probability 1 - `p`, the image is alone in the middle.
+
+@public("gluon_reid.transforms")
+@dataclass(frozen=True, kw_only=True)
+class Mosaic(_Mixing[_MosaicParams]):
+    """YOLO's mosaic: four images around a random point, on a canvas twice as high and wide.
+
+    `RandomAffine(height=, width=)` then takes the part to train on.
+
+    Args:
+        height, width: The size that each image is fitted to.
+        p: The probability of a mosaic. Otherwise the image is alone in the middle.
+        fill: The colour of the margins: one grey level, or red, green and blue.
 
     Example::
 
@@ -99,9 +123,7 @@ class Mosaic(Mixing):
     height: int
     width: int
     p: float = 1.0
-    fill: Any = 114
-
-    scales = True
+    fill: Fill = 114
 
     def __post_init__(self) -> None:
         require_length("height", self.height)
@@ -112,12 +134,14 @@ class Mosaic(Mixing):
     def output_size(self, size: Size | None) -> Size:
         return 2 * self.height, 2 * self.width
 
-    def plan(self, group: Group, seeds: np.ndarray, context: Context) -> None:
-        if context.partners is None:
-            raise self._lacks_partners()
-        chances, canvas = random_params.uniforms(seeds, 3), np.array(self.output_size(None))
-        alone = chances[:, :1] >= self.p
-        centres = ((0.25 + chances[:, 1:] / 2) * canvas).astype(np.int64)
+    def make_params(self, inputs: Inputs) -> _MosaicParams:
+        chances = random_params.uniforms(inputs.seeds, 3)
+        centres = ((0.25 + chances[:, 1:] / 2) * self.output_size(None)).astype(np.int64)
+        return _MosaicParams(chances[:, :1] >= self.p, centres, inputs.seeds)
+
+    def transform(self, group: Group, params: _MosaicParams) -> None:
+        alone, centres, seeds = params
+        context, canvas = self._context_of(group), np.array(self.output_size(None))
         tiles: list[_Tile] = []
         members: list[list[Any]] = [[] for _ in seeds]
         for number, sides in enumerate(_QUADRANTS):
@@ -131,20 +155,17 @@ class Mosaic(Mixing):
             sizes, centre = part.images.sizes, centres[rows]
             scaled = fitted(sizes, self.height, self.width)
             offset = np.where(alone[rows], (canvas - scaled) // 2, centre - scaled * (1 - sides))
-            table = placements(sizes, scaled=scaled, offset=offset, canvas=canvas)
-            samples = list(part.samples)
-            for row in moving_rows(part, self):
-                move = Placement.from_row(tuple(sizes[row].tolist()), table[row])
-                samples[row] = targets.moved(samples[row], move)
-            for row, sample in zip(rows, samples, strict=True):
+            table = placement_table(sizes, scaled=scaled, offset=offset, canvas=canvas)
+            move_annotations(self, part, sizes, Placements(table))
+            for row, sample in zip(rows, part.samples, strict=True):
                 members[row].append(sample)
-            images = Resampled(part.images, reduces=context.reduces)
+            images = Resampled(part.images, reduces=context.reduced_decoding)
             images.place(table, group.form.colour(self.fill))
             ends = np.where(sides | alone[rows], canvas, centre)
             tiles.append(_Tile(images, rows, np.hstack([centre * sides, ends])))
         self._require_places(members[0][0])
         merges = (partial(self._merged, centre) for centre in centres.tolist())
-        group.samples = list(map(targets.joined, members, merges))
+        group.samples = list(map(joined, members, merges))
         group.images = _Tiled(tiles)
 
     def _require_places(self, sample: Any) -> None:
@@ -154,19 +175,22 @@ class Mosaic(Mixing):
                 "would tell of one image in four; use MixUp(num_classes=) for class labels"
             )
 
-    def _merged(self, centre: list[int], field: Field, values: list[Any]) -> Any:
+    def _merged(self, centre: list[int], field: Target, values: list[Any]) -> Any:
         if field.role == "keypoints" and np.size(field.value):
             raise DataError(
                 "Mosaic needs keypoints of shape (N, K, 3), to join those of four images"
             )
         if field.role not in ("masks", "mask") or len(values) == 1:
             return field.value
-        (y, x), merged = centre, values[0].copy()
-        if merged.shape[:2] == self.output_size(None):
-            merged[:y, x:], merged[y:, :x] = values[1][:y, x:], values[2][y:, :x]
-            merged[y:, x:] = values[3][y:, x:]
-            return merged
-        return np.maximum.reduce(values)
+        merged = as_numpy(values[0]).copy()
+        rest = () if merged.shape[:2] != self.output_size(None) else (slice(None),) * merged.ndim
+        for value, sides in zip(values[1:], _QUADRANTS[1:], strict=True):
+            rows, columns = (
+                slice(c, None) if s else slice(c) for c, s in zip(centre, sides, strict=True)
+            )
+            quadrant = (..., rows, columns, *rest[2:])
+            merged[quadrant] = as_numpy(value)[quadrant]
+        return merged
 
 
 class _Blended:
@@ -175,46 +199,31 @@ class _Blended:
         self._rows, self._shares = rows, shares
         self.sizes = own.sizes
 
-    def patches(self, needs: np.ndarray) -> Iterator[Patches]:
+    def patches(self, needs: Needs) -> Iterator[Patches]:
         spans = spans_for(needs, self.sizes)
         pixels = room_for(spans)
         self._own.write(pixels, targets_of(spans), Form(), windows=windows_of(spans))
         for run in self._others.patches(needs[self._rows]):
             starts = spans[self._rows[run.rows], bulk.START]
-            _blend(run.pixels, run.spans, self._shares[run.rows], pixels, starts)
+            blend(run.pixels, run.spans, self._shares[run.rows], pixels, starts)
         yield as_patches(slice(0, len(spans)), pixels, spans)
 
 
-@kernel
-def _blend(
-    pixels: np.ndarray, spans: np.ndarray, shares: np.ndarray, out: np.ndarray, starts: np.ndarray
-) -> None:
-    for image in range(len(spans)):
-        share, theirs, ours = float32(shares[image]), spans[image, bulk.START], starts[image]
-        for at in range(spans[image, bulk.HEIGHT] * spans[image, bulk.STRIDE]):
-            own, other = float32(out[uintp(ours + at)]), float32(pixels[uintp(theirs + at)])
-            out[uintp(ours + at)] = np.int32(other + (own - other) * share + float32(0.5))
+class _PairParams(NamedTuple):
+    rows: np.ndarray  # of the samples that are mixed
+    shares: np.ndarray  # for each of those, how much of itself it keeps
+    seeds: Seeds
+    areas: np.ndarray | None = None  # (rows, 4): the corners of what `CutMix` replaces
 
 
 @dataclass(frozen=True)
-class MixUp(Mixing):
-    """With probability `p`, blends the image with another of its size (Zhang et al., 2018).
-
-    Its own share is drawn from Beta(`alpha`, `alpha`). The boxes of both are kept. A class label
-    needs `num_classes`, and becomes the float32 share of each class.
-
-    Example::
-
-        chain = Compose(RandomResizedCrop(height=224, width=224), MixUp(0.2, num_classes=10))
-        train = ClassFolders("photos", "train", chain)
-    """
+class _Pairing(_Mixing[_PairParams]):
+    """Mixes a sample with one other of its size, and their labels by the same shares."""
 
     alpha: float = 1.0
     _: KW_ONLY
     p: float = 1.0
     num_classes: int | None = None
-
-    keeps_size = True
 
     def __post_init__(self) -> None:
         require_range("alpha", self.alpha, 0.001, 10_000)
@@ -222,33 +231,39 @@ class MixUp(Mixing):
         if self.num_classes is not None:
             require_int("num_classes", self.num_classes)
 
-    def plan(self, group: Group, seeds: np.ndarray, context: Context) -> None:
+    def make_params(self, inputs: Inputs) -> _PairParams:
+        rows = np.flatnonzero(random_params.happens(inputs.seeds, self.p))
+        generators = map(np.random.default_rng, inputs.seeds[rows].view(np.uint64).tolist())
+        shares = np.array([generator.beta(self.alpha, self.alpha) for generator in generators])
+        return _PairParams(rows, shares, inputs.seeds[rows])
+
+    def transform(self, group: Group, params: _PairParams) -> None:
         assert group.images is not None
-        if context.partners is None:
-            raise self._lacks_partners()
-        moving_rows(group, self)  # refuses what only looks like boxes
+        context, sizes = self._context_of(group), group.images.sizes
+        for sample, size in zip(group.samples, sizes.tolist(), strict=True):
+            self._check_fields(sample, tuple(size))
         group.samples = samples = [self._with_shares(sample) for sample in group.samples]
-        rows = np.flatnonzero(random_params.happens(seeds, self.p))
-        if not len(rows):
+        if not len(rows := params.rows):
             return
-        partners, images = self._partners(random_params.children(seeds[rows], 1), context)
-        for own, other in zip(
-            group.images.sizes[rows].tolist(), images.sizes.tolist(), strict=True
-        ):
+        partners, images = self._partners(random_params.children(params.seeds, 1), context)
+        for own, other in zip(sizes[rows].tolist(), images.sizes.tolist(), strict=True):
             if own != other:
                 raise DataError(
-                    f"MixUp blends images of one size, but drew {tuple(own)} and {tuple(other)}; "
-                    "put it after a step such as Resize or Letterbox"
+                    f"{name_of(self)} mixes images of one size, but drew {tuple(own)} and "
+                    f"{tuple(other)}; put it after a step such as Resize or Letterbox"
                 )
-        generators = map(np.random.default_rng, seeds[rows].view(np.uint64).tolist())
-        shares = np.array([generator.beta(self.alpha, self.alpha) for generator in generators])
-        for row, partner, share in zip(rows, partners.samples, shares.tolist(), strict=True):
+        for row, partner, share in zip(rows, partners.samples, params.shares.tolist(), strict=True):
             pair = samples[row], self._with_shares(partner)
-            merge = partial(self._merged, self._label_of(pair[0]), share)
-            samples[row] = targets.joined(pair, merge)
-        group.images = _Blended(group.images, images, rows, shares)
+            samples[row] = joined(pair, partial(self._merged, self._label_of(pair[0]), share))
+        group.images = self._mixed(group.images, images, params)
 
-    def _label_of(self, sample: Any) -> Field | None:
+    def _check_fields(self, sample: Any, size: tuple[int, ...]) -> None:
+        targets.must_move(sample, size, name_of(self))  # refuses what only looks like boxes
+
+    def _mixed(self, own: Images, others: Images, params: _PairParams) -> Images:
+        raise NotImplementedError
+
+    def _label_of(self, sample: Any) -> Target | None:
         """The field called label, or else the first beside the image, of a sample without boxes."""
         if targets.has_moving_fields(sample) or not (found := list(targets.annotations_of(sample))):
             return None
@@ -263,20 +278,79 @@ class MixUp(Mixing):
         is_class = value.dtype.kind in "iuf" and not value.ndim
         if not is_class or value.item() not in range(self.num_classes or 0):
             raise DataError(
-                f"MixUp mixes class labels from 0 to below num_classes, which is "
+                f"{name_of(self)} mixes class labels below num_classes, which is "
                 f"{self.num_classes}, but field {label.key!r} is {label.value!r:.60}; pass "
                 "num_classes=, or give labels as arrays of floats"
             )
-        shares = (np.arange(self.num_classes or 0) == value).astype(float32)
-        return targets.joined([sample], lambda f, _: shares if f.key == label.key else f.value)
+        shares = (np.arange(self.num_classes or 0) == value).astype(np.float32)
+        return joined([sample], lambda f, _: shares if f.key == label.key else f.value)
 
-    def _merged(self, label: Field | None, share: float, field: Field, values: list[Any]) -> Any:
+    def _merged(self, label: Target | None, share: float, field: Target, values: list[Any]) -> Any:
         if field.role in targets.MOVING and np.size(field.value):
             raise DataError(
-                f"MixUp cannot blend field {field.key!r}, which is not one for each object; "
-                "use Mosaic, or leave MixUp out"
+                f"{name_of(self)} cannot blend field {field.key!r}, which is not one for each "
+                "object; use Mosaic, or leave MixUp out"
             )
         if label is None or field.key != label.key:
             return field.value
         own, other = map(np.asarray, values)
         return share * own + (1 - share) * other
+
+
+@public("gluon_reid.transforms")
+@dataclass(frozen=True)
+class MixUp(_Pairing):
+    """Blends the image with another of its size (Zhang et al., 2018). All boxes are kept.
+
+    Args:
+        alpha: The image's own share is drawn from Beta(`alpha`, `alpha`).
+        p: The probability that a sample is changed.
+        num_classes: Needed for a class label, which becomes the float32 share of each class.
+
+    Example::
+
+        chain = Compose(RandomResizedCrop(height=224, width=224), MixUp(0.2, num_classes=10))
+        train = ClassFolders("photos", "train", chain)
+    """
+
+    def _mixed(self, own: Images, others: Images, params: _PairParams) -> Images:
+        return _Blended(own, others, params.rows, params.shares)
+
+
+@public("gluon_reid.transforms")
+@dataclass(frozen=True)
+class CutMix(_Pairing):
+    """Pastes a rectangle of another image of the same size (Yun et al., 2019).
+
+    Labels are mixed by the areas of the two. It is not for boxes, masks or keypoints.
+
+    Args:
+        alpha: The image's own share is drawn from Beta(`alpha`, `alpha`).
+        p: The probability that a sample is changed.
+        num_classes: Needed for a class label, which becomes the float32 share of each class.
+
+    Example::
+
+        chain = Compose(RandomResizedCrop(height=224, width=224), CutMix(num_classes=10))
+        train = ClassFolders("photos", "train", chain)
+    """
+
+    def make_params(self, inputs: Inputs) -> _PairParams:
+        rows, shares, seeds, _ = super().make_params(inputs)
+        sizes = inputs.sizes[rows]
+        chances = random_params.uniforms(random_params.children(seeds, 2), 2)
+        centres = (chances * sizes).astype(np.int64)
+        reaches = (np.sqrt(1 - shares)[:, None] / 2 * sizes).astype(np.int64)
+        low, high = np.maximum(centres - reaches, 0), np.minimum(centres + reaches, sizes)
+        kept = 1 - (high - low).prod(axis=1) / sizes.prod(axis=1)
+        return _PairParams(rows, kept, seeds, np.hstack([low, high]))
+
+    def _check_fields(self, sample: Any, size: tuple[int, ...]) -> None:
+        if targets.must_move(sample, size, "CutMix"):
+            raise DataError("CutMix would hide boxes, masks or keypoints; use Mosaic or MixUp")
+
+    def _mixed(self, own: Images, others: Images, params: _PairParams) -> Images:
+        assert params.areas is not None
+        whole = np.hstack([np.zeros_like(own.sizes), own.sizes])
+        under = _Tile(Resampled.of(own), np.arange(len(whole)), whole)
+        return _Tiled([under, _Tile(Resampled.of(others), params.rows, params.areas)])

@@ -8,19 +8,24 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.public import public
 from gluon_reid.core.seeding import BATCH_BITS, tied
 from gluon_reid.transforms.base import RandomSource, Transform
 
 _MAX_SIZES = 256
 
 
+@public("gluon_reid.transforms")
 @dataclass(frozen=True)
 class RandomSize(Transform):
-    """Runs `step` at one of `sizes`, the same for a whole batch: multi-scale training.
+    """Runs a step at one of several sizes, the same for a whole batch: multi-scale training.
 
-    `step` is one with a `height` and a `width`, such as `Letterbox`, and a size is a number or
-    (height, width). For `ResizeShort` it is the short side. The choice comes from the part of the
-    seed that `TiedBatches` gives all keys of a batch, as `gr.DataLoader` does by itself.
+    The choice comes from the part of the seed that `TiedBatches` gives all keys of a batch, as
+    `gr.DataLoader` does by itself.
+
+    Args:
+        step: One with a `height` and a `width`, such as `Letterbox`, or a `ResizeShort`.
+        sizes: Each a number or (height, width). For `ResizeShort`, the short side.
 
     >>> step = transforms.RandomSize(transforms.Letterbox(height=64, width=64), [32, 64])
     >>> step(image, rng=0).shape in [(32, 32, 3), (64, 64, 3)]
@@ -28,14 +33,14 @@ class RandomSize(Transform):
     """
 
     step: Transform
-    sizes: Sequence[Any]
+    sizes: Sequence[int | tuple[int, int]]
 
-    suits_threads = True
+    suits_threads = is_random = True
 
     def __post_init__(self) -> None:
         if not hasattr(self.sizes, "__len__") or not 0 < len(self.sizes) <= _MAX_SIZES:
             raise DataError(f"sizes must list from 1 to {_MAX_SIZES} sizes, not {self.sizes!r:.60}")
-        sizes = tuple(tuple(size) if np.ndim(size) else size for size in self.sizes)
+        sizes = tuple(tuple(np.ravel(s).tolist()) if np.ndim(s) else s for s in self.sizes)
         object.__setattr__(self, "sizes", sizes)
         for size in sizes:
             self._at(size)
@@ -66,8 +71,12 @@ class RandomSize(Transform):
         return self.chosen(source.seed).apply_sample(sample, source)
 
 
+@public("gluon_reid.transforms")
 class TiedBatches:
-    """A batch sampler's batches, with keys that agree on a `RandomSize`: for other loaders.
+    """Wraps a batch sampler for other loaders, so that each batch agrees on a `RandomSize`.
+
+    Args:
+        batch_sampler: Gives the keys of each batch.
 
     Example::
 

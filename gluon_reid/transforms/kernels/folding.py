@@ -1,20 +1,17 @@
-"""Folds a stage's placements and rectangles into one, and finds what it needs of its source.
-
-A table of placements is int64 (images, 2, 6). For rows and then columns it says: `LENGTH` pixels
-from `START` on are scaled to `SCALED`, perhaps `MIRRORED`, and put at `OFFSET` on a `CANVAS`.
-"""
+"""Kernels that fold a stage's crops, flips and resizes into one, and that clip boxes."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gluon_reid.core.jit import bare_kernel, brief_kernel, inner_kernel
 from gluon_reid.images import bulk
 from gluon_reid.images.native import pointer_to
-from gluon_reid.transforms.engine.random_params import LUMA
+from gluon_reid.transforms.kernels.colour_maps import LUMA
 from gluon_reid.transforms.kernels.simd import LANES, load_rgb, repeat, total
 
+# The columns of a `PlacementTable`.
 START, LENGTH, SCALED, OFFSET, MIRRORED, CANVAS = range(6)
 # A folded table adds the range of the canvas in which the image can show.
 FIRST, LAST = 6, 7
@@ -26,58 +23,15 @@ _FAR = 1 << 40
 _EXACT_PIXELS = LANES << 16
 
 
-def placements(
-    sizes: np.ndarray,
-    *,
-    start: Any = None,
-    length: Any = None,
-    scaled: Any = None,
-    offset: Any = None,
-    mirrored: Any = None,
-    canvas: Any = None,
-) -> np.ndarray:
-    """A table for images of `sizes`. What is not given leaves them as they are."""
-    table = np.zeros((len(sizes), 2, 6), np.int64)
-    length = sizes if length is None else length
-    scaled = length if scaled is None else scaled
-    columns = start, length, scaled, offset, mirrored, scaled if canvas is None else canvas
-    for column, values in enumerate(columns):
-        if values is not None:
-            table[..., column] = values
-    return table
-
-
-class Layout(NamedTuple):
-    """All of a stage's geometry, for each image."""
-
-    geometry: np.ndarray  # a folded table
-    rectangles: np.ndarray  # (images, paints, 4): top, left, bottom and right on the last canvas
-    paints: np.ndarray  # float32 (paints, 5)
-    needs: np.ndarray  # as `bulk.Chunk.patches` takes them
-
-
-def fold(tables: list[np.ndarray], paints: np.ndarray) -> Layout:
-    """Each table has a paint: for the margins, or for the window of one that only marks that.
-
-    `tables` are stacks of them. The first is a placement. One that scales may follow only flips and
-    windows.
-    """
-    stack = tables[0] if len(tables) == 1 else np.concatenate(tables)
-    count = stack.shape[1]
-    geometry, needs = np.empty((count, 2, 8), np.int64), np.empty((count, 6), np.int64)
-    rectangles = np.empty((count, len(stack), 4), np.int64)
-    _fold(stack, geometry, rectangles, paints, needs)
-    return Layout(geometry, rectangles, paints, needs)
-
-
 @brief_kernel
-def _fold(
+def fold(
     tables: np.ndarray,
     geometry: np.ndarray,
     rectangles: np.ndarray,
     paints: np.ndarray,
     needs: np.ndarray,
 ) -> None:
+    """Fill `geometry`, `rectangles` and `needs` from a stack of placement tables."""
     for both in range(2 * len(geometry)):
         image, axis = both // 2, both % 2
         boxes = pointer_to(pointer_to(rectangles, image), axis)
@@ -136,7 +90,7 @@ def places_of(axis: Any, low: int, high: int) -> tuple[int, int]:
 
 @inner_kernel
 def _read_by_taps(axis: Any) -> tuple[int, int]:
-    """The part of the window that the visible places draw on."""
+    """The part of the window that the visible pixels are computed from."""
     low, high = places_of(axis, axis[FIRST], axis[LAST])
     length, scale = axis[LENGTH], axis[LENGTH] / axis[SCALED]
     reach = max(scale, 1.0)
@@ -220,3 +174,19 @@ def _mean_grey(pixels: np.ndarray, span: Any, rows: Any, columns: Any) -> float:
         red, green, blue = red + total(reds), green + total(greens), blue + total(blues)
     values = 3 * (rows[1] - rows[0]) * (columns[1] - columns[0])
     return 3 * (LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue) / values
+
+
+@brief_kernel
+def clip_boxes(boxes: np.ndarray, limits: np.ndarray, min_visible: float, kept: np.ndarray) -> bool:
+    """Clip the boxes in place, mark those that are kept, and say if any was cut."""
+    any_cut = False
+    for row in range(len(boxes)):
+        box, is_cut = boxes[row], False
+        whole = (box[2] - box[0]) * (box[3] - box[1])
+        for at in range(4):
+            if not 0 <= box[at] <= limits[at]:
+                is_cut = any_cut = True
+                box[at] = 0 if box[at] < 0 else limits[at] if box[at] > 0 else np.nan
+        area = (box[2] - box[0]) * (box[3] - box[1])
+        kept[row] = not is_cut or (area > 0 and area >= min_visible * whole)
+    return any_cut

@@ -1,65 +1,22 @@
-"""Gaussian blur."""
-
-from dataclasses import dataclass
-from typing import Any
+"""Kernels that blend pixels: with their neighbours for a blur, and with another image for mixup."""
 
 import numpy as np
 from numpy import float32, uintp
 
-from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.jit import inner_kernel, kernel
 from gluon_reid.images import bulk
-from gluon_reid.transforms.base import checked_bounds, require_range
-from gluon_reid.transforms.engine import random_params
-from gluon_reid.transforms.engine.groups import Group
-from gluon_reid.transforms.engine.pixels import Filtered
-from gluon_reid.transforms.engine.stages import FILTER, Context, Staged
 from gluon_reid.transforms.kernels.simd import LANES, copy_bytes, load, repeat, store_some
 
 
-@dataclass(frozen=True)
-class RandomBlur(Staged):
-    """With probability `p`, a Gaussian blur over `kernel_size` pixels, with the edges reflected.
-
-    `sigma` is its deviation in pixels, or a range to draw that from.
-
-    >>> blurred = transforms.RandomBlur(kernel_size=3, p=1)(image, rng=0)
-    """
-
-    kernel_size: int = 5
-    sigma: Any = (0.1, 2.0)
-    p: float = 0.5
-
-    stage = FILTER
-    keeps_size = True
-
-    def __post_init__(self) -> None:
-        require_int("kernel_size", self.kernel_size)
-        if self.kernel_size % 2 == 0 or self.kernel_size > 255:
-            raise DataError(f"kernel_size must be odd and at most 255, not {self.kernel_size}")
-        require_range("p", self.p, 0, 1)
-        bounds = self.sigma if np.ndim(self.sigma) else (self.sigma, self.sigma)
-        object.__setattr__(self, "sigma", checked_bounds("sigma", bounds, 0.001, 1000))
-
-    def plan(self, group: Group, seeds: np.ndarray, context: Context) -> None:
-        assert group.images is not None
-        chances, (least, most) = random_params.uniforms(seeds, 2), self.sigma
-        distances = np.arange(self.kernel_size) - self.kernel_size // 2
-        weights = np.exp(-0.5 * (distances / (least + (most - least) * chances[:, 1:])) ** 2)
-        weights[chances[:, 0] >= self.p] = distances == 0
-        weights[weights < 1e-9] = 0  # which spares the CPU its slow arithmetic on tiny floats
-        weights /= weights.sum(axis=1, keepdims=True)
-        group.images = Filtered(group.images, _blur, weights.astype(float32))
-
-
 @kernel
-def _blur(
+def blur(
     pixels: np.ndarray,
     spans: np.ndarray,
     weights: np.ndarray,
     out: np.ndarray,
     out_spans: np.ndarray,
 ) -> None:
+    """Filter down and then across with each image's row of `weights`, reflecting the edges."""
     taps = weights.shape[1]
     reach = taps // 2
     for image in range(len(spans)):
@@ -93,3 +50,15 @@ def _blur(
 def _reflected(at: int, length: int) -> int:
     at %= max(2 * length - 2, 1)
     return at if at < length else 2 * length - 2 - at
+
+
+@kernel
+def blend(
+    pixels: np.ndarray, spans: np.ndarray, shares: np.ndarray, out: np.ndarray, starts: np.ndarray
+) -> None:
+    """Mix the patches into the images at `starts` in `out`, which keep their `shares`."""
+    for image in range(len(spans)):
+        share, theirs, ours = float32(shares[image]), spans[image, bulk.START], starts[image]
+        for at in range(spans[image, bulk.HEIGHT] * spans[image, bulk.STRIDE]):
+            own, other = float32(out[uintp(ours + at)]), float32(pixels[uintp(theirs + at)])
+            out[uintp(ours + at)] = np.int32(other + (own - other) * share + float32(0.5))
