@@ -102,8 +102,6 @@ class VideoFrames(ImageStore):
         """The videos and images that are read."""
         return {match[1] if (match := _FRAME_NAME.fullmatch(n)) else n for n in self.paths}
 
-    files = source_files
-
     def digests(self, indices: np.ndarray) -> np.ndarray:
         """A frame's is that of its video and its number, so nothing is decoded."""
 

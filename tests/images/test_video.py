@@ -152,6 +152,7 @@ def test_a_manifest_needs_frames_and_boxes_for_a_video(tmp_path):
     write_rows(path, [("path", "identity", "frame", *"xywh"), ("clip.mp4", 1, 3, 0, 0, 9, 9)])
     with pytest.raises(gr.DataError, match="line 2: expected one of the 2 frames"):
         gr.open_reid(path)
+    assert "frame=000002" in gr.open_reid(path, first_frame=2, test_fraction=0).paths[0]
 
 
 def test_digests_tell_crops_apart_and_survive_a_move(tmp_path):

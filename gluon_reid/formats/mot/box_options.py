@@ -1,14 +1,16 @@
 """The options of sets that have boxes in frames."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypedDict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
-from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.errors import DataError, require_int, suggestion
 
 UNKNOWN = -1  # a track, class or visibility that a row does not state
+
+_Options = TypeVar("_Options", bound="BoxOptions")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,14 @@ class BoxOptions:
         if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
             raise DataError(f"track_classes must be a list of names such as 'car', not {names!r}")
         object.__setattr__(self, "track_classes", tuple(names))
+
+    @classmethod
+    def from_keywords(cls: type[_Options], keywords: Mapping[str, Any]) -> _Options:
+        """The options that a user gave, with a hint for a mistyped one."""
+        known = [field.name for field in fields(cls)]
+        for name in keywords.keys() - set(known):
+            raise TypeError(f"there is no option {name!r}; {suggestion(name, known)}")
+        return cls(**keywords)
 
     def shortfalls(
         self, corners: np.ndarray, visibility: np.ndarray

@@ -10,6 +10,7 @@ import numpy as np
 from gluon_reid.core.columns import Ragged, frozen, offsets_of, path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import DetectionSample
 from gluon_reid.datasets.detection import DetectionDataset
 from gluon_reid.formats.common.splits import pick_split
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
+@public()
 class MotDetection(DetectionDataset[DetectionSample]):
     """A detection set with a sample for each frame of MOTChallenge, CVAT or VisDrone sequences.
 
@@ -61,7 +63,7 @@ class MotDetection(DetectionDataset[DetectionSample]):
         report: Report | None = None,
         **options: Unpack[BoxKeywords],
     ) -> None:
-        self.report, chosen = report or Report(), BoxOptions(**options)
+        self.report, chosen = report or Report(), BoxOptions.from_keywords(options)
         sequences = mot_sequences(root, self.report)
         if split is not None:
             split = pick_split(split, sorted({each.split for each in sequences} - {""}), root)

@@ -201,10 +201,9 @@ def _named_order(header: list[str], box: list[int]) -> list[int | None]:
 
 
 def _in_order(cells: list[str], order: list[int | None]) -> list[str]:
-    return [
-        str(_DEFAULTS[place - _FLAG]) if column is None else "".join(cells[column : column + 1])
-        for place, column in enumerate(order)
-    ]
+    found = ("" if column is None else "".join(cells[column : column + 1]) for column in order)
+    fallbacks = [""] * _FLAG + list(map(str, _DEFAULTS))
+    return [cell.strip() or fallback for cell, fallback in zip(found, fallbacks, strict=True)]
 
 
 def _numbers(cells: list[str]) -> list[float]:

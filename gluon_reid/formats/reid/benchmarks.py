@@ -145,8 +145,7 @@ BENCHMARKS = (
         "iLIDS-VID",
         {"": "cam{camera:d}/{identity}/{tracklet}*"},
         "cam1_person001_00317.png",
-        r"cam\d/person\d+/",
-        "sequences",
+        r"cam\d/person\d+/cam\d_person\d+_\d+\.",
     ),
     _by_pattern(
         "PRID 2011",

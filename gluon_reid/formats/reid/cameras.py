@@ -38,6 +38,11 @@ def camera_of(folder: str) -> int:
     return NO_CAMERA
 
 
+def says_camera(name: str) -> bool:
+    """Whether a name can only be a camera's, as `cam2` or `camera_north`, but not `c2` or `Cam`."""
+    return bool(_FOLDER.fullmatch(name) or re.match(r"(?i)cam[_-]\w|camera[_ -]\w", name))
+
+
 def camera_folders(folder: Path) -> list[Path]:
     """The folders in `folder`, if most of them are cameras and not identities."""
     folders = subfolders(folder)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.public import public
 from gluon_reid.datasets.joined_images import join_images
 from gluon_reid.datasets.reid import ReidDataset
 from gluon_reid.formats.reid.benchmarks import MARKET_STYLE
@@ -64,6 +65,7 @@ class ReidFiles(ReidDataset):
         self.report: Report = report
 
 
+@public()
 class Market1501(ReidFiles):
     """One split of Market-1501, as `ReidSample(image, label, camera)`.
 
@@ -92,7 +94,8 @@ class Market1501(ReidFiles):
         **options: Unpack[ReidKeywords],
     ) -> None:
         split, report = split_named(split), report or Report()
-        columns = _read_split(root, Request([split], ReidOptions(**options), report), MARKET_STYLE)
+        request = Request([split], ReidOptions.from_keywords(options), report)
+        columns = _read_split(root, request, MARKET_STYLE)
         super().__init__(columns, split, transform, report)
         report.warn(root)
 
@@ -148,6 +151,7 @@ def _read_split(root: PathLike, request: Request, layouts: tuple[Layout, ...]) -
     return found[split]
 
 
+@public()
 def join_reid(datasets: Iterable[Any], transform: Callable[..., Any] | None = None) -> ReidDataset:
     """Join re-ID sets into one training set.
 

@@ -14,8 +14,8 @@ from gluon_reid.core.text import name_key
 from gluon_reid.datasets.reid import NO_CAMERA
 from gluon_reid.formats.common.splits import split_folders, subfolders
 from gluon_reid.formats.mot.frames import in_time
-from gluon_reid.formats.reid.cameras import camera_folders, camera_in, camera_of
-from gluon_reid.formats.reid.patterns import images_in, pattern_remedy, report_outside
+from gluon_reid.formats.reid.cameras import camera_folders, camera_in, camera_of, says_camera
+from gluon_reid.formats.reid.patterns import MARKET_NAME, images_in, pattern_remedy, report_outside
 from gluon_reid.formats.reid.records import Layout, Record, Request
 
 _GLANCE = 12  # identities
@@ -72,10 +72,10 @@ def _parse_identities(root: Path, request: Request) -> Iterator[Record]:
         names = request.images(folder)
         if camera_folders(folder):
             records += _by_camera(folder, names, split, request)
-        elif _has_unknown_level(names):
+        elif _may_be_places(names):
             raise DataError(
-                f"{folder}: has two levels of folders, and nothing says which is the identities; "
-                f"say so, as in {pattern_remedy(root)}"
+                f"{folder}: its folders may be cameras or places, and not identities; say what the "
+                f"paths mean, as in {pattern_remedy(root)}"
             )
         else:
             records += _by_identity(folder, names, split, request)
@@ -103,7 +103,7 @@ def _by_camera(folder: Path, names: list[str], split: str, request: Request) -> 
             request.unmatched(folder / name, f"a path like {paths} under {folder}")
 
 
-def _has_unknown_level(names: list[str]) -> bool:
+def _may_be_places(names: list[str]) -> bool:
     """Whether the top folders may be places, as in `door/ana` and `yard/ana`, and not people."""
     folders = [each.partition("/")[::2] for each in {name.rpartition("/")[0] for name in names}]
     tops = {top for top, _ in folders} - {""}
@@ -112,7 +112,14 @@ def _has_unknown_level(names: list[str]) -> bool:
     ]
     people = tops & {top for top, _ in set(folders) - set(below)}
     recurring = sum(count > 1 for count in Counter(inner for _, inner in below).values())
-    return 2 * len(people) < len(tops) or recurring > len(tops)
+    paths = (name.partition("/") for name in names)
+    stated = {(top, match[1]) for top, _, file in paths if (match := MARKET_NAME.match(file))}
+    return (
+        2 * len(people) < len(tops)
+        or recurring > len(tops)
+        or 2 * sum(map(says_camera, tops)) > len(tops)
+        or (len(stated) >= 2 * max(len(tops), len({pid for _, pid in stated}), 1))
+    )
 
 
 def _below_cameras(folder: Path) -> list[Path]:

@@ -15,6 +15,7 @@ from gluon_reid.formats.reid.identity_folders import IDENTITY_FOLDERS, TRACKLET_
 from gluon_reid.formats.reid.manifest import MANIFEST, is_marked_manifest
 from gluon_reid.formats.reid.mot import MOT
 from gluon_reid.formats.reid.patterns import (
+    MARKET_NAME,
     checked_patterns,
     pattern_remedy,
     read_patterns,
@@ -33,7 +34,6 @@ _MAX_CHILDREN = 50
 _VERSIONS = (["detected", "labeled"], ["multi_shot", "single_shot"], ["rgb", "sketch"])
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", ".json", ".jsonl", ".mat", ".xml")
 _LIST_WORDS = re.compile(r"(?i)(?<![a-z])(list|ids?|idx|names?|set)(?![a-z])|[\W_\d]")
-_MARKET_NAME = re.compile(r"(^|/)-?\d+_c\d+[s_][^/]*$")
 
 
 def evidence(source: Source) -> Evidence:
@@ -47,7 +47,7 @@ def evidence(source: Source) -> Evidence:
             is_marked = bool(
                 {"query", "gallery"} & set(splits.values())
                 or any(map(camera_folders, [root, *splits]))
-                or any(map(_MARKET_NAME.search, some_images(root)))
+                or any(map(MARKET_NAME.search, some_images(root)))
             )
         else:
             is_marked = layout is not MANIFEST or is_marked_manifest(root, source.encoding)
@@ -129,11 +129,10 @@ def _refuse_other_signs(root: Path, folder: Path) -> None:
         for name in list_files(place, _LIST_SUFFIXES):
             words = _LIST_WORDS.sub(" ", os.path.splitext(name)[0]).lower().split()
             if {"split", "splits"} & set(words) or (words and split_in(words[-1])):
-                template = "/".join([*folder.relative_to(root).parts, "{identity}/*"])
                 raise DataError(
                     f"{place / name}: seems to state a split, in a form that is not known; write "
                     "the splits into a manifest.csv of path, identity and split, or draw new ones "
-                    f"with pattern={template!r} (--pattern '{template}')"
+                    f"with {pattern_remedy(root, folder)}"
                 )
 
 

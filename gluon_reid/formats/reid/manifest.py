@@ -15,8 +15,8 @@ from gluon_reid.core.text import name_key
 from gluon_reid.datasets.reid import NO_CAMERA
 from gluon_reid.formats.common.options import columns_remedy
 from gluon_reid.formats.common.paths import report_unlisted
-from gluon_reid.formats.common.splits import SPLIT_NAMES, split_in, subfolders
-from gluon_reid.formats.reid.cameras import camera_numbers, camera_of
+from gluon_reid.formats.common.splits import SPLIT_NAMES, split_folders, split_in, subfolders
+from gluon_reid.formats.reid.cameras import camera_numbers, says_camera
 from gluon_reid.formats.reid.manifest_boxes import (
     TRACK_HEADINGS,
     Moment,
@@ -51,7 +51,7 @@ _CAMERA = ({"camera"}, {"cam", "camid", "cameraid", "cameraname", "cameranumber"
 _SPLIT = ({"split"}, SPLIT_HEADINGS)
 _CAMERA_LIKE = re.compile(r"(?i)(?<![a-z])[ck][aá]m(?:[eéa]ra|(?![a-z]))")
 # Among names, "NA" and "Nan" are people.
-_NO_IDENTITY = re.compile(r"nan|NaN|None|(?i:n/a|null|unknown)|[?-]+")
+_NO_IDENTITY = re.compile(r"nan|NaN|None|inf|(?i:n/a|null|unknown)|[?-]+|\dE\+\d\d")
 _MANY_CAMERAS = 20
 
 
@@ -75,6 +75,15 @@ def _tables(root: Path) -> dict[Path, str]:
     lists = {path: split for path, split in tables.items() if split in SPLIT_NAMES}
     if len(lists) == len(set(lists.values())) > 1:
         return lists
+    own = {
+        path: split
+        for folder, split in ({} if tables else split_folders(root)).items()
+        for stem in ("manifest", "metadata")
+        for path in (folder / f"{stem}.csv", folder / f"{stem}.jsonl")
+        if path.is_file()
+    }
+    if len(own) == len(set(own.values())) > 1:
+        return own
     return {path: "" for path in tables if path in lists or path.suffix.lower() != ".txt"}
 
 
@@ -260,8 +269,7 @@ def _identity_and_camera(table: Table, first: int, second: int) -> tuple[int, in
 
 
 def _holds_cameras(table: Table, column: int) -> bool:
-    values = set(table.column(column))
-    return all(each.lower().startswith("cam") and camera_of(each) != NO_CAMERA for each in values)
+    return all(map(says_camera, set(table.column(column))))
 
 
 def _holds_splits(table: Table, column: int) -> bool:

@@ -61,9 +61,9 @@ def with_crops(
     visibility = table.find("visibility", VISIBILITY_HEADINGS)
     rows, values = _numbers(table, box, frame, visibility, request.report)
     numbers = values[:, 4].astype(np.int64)
-    if video and numbers.min(initial=1) == 0:
-        request.report.note("manifests whose frames count from 0", table.path)
-        numbers += 1
+    if video:
+        first = request.options.first_frame
+        numbers += 1 - (int(0 not in numbers) if first is None else first)
     names, sizes = _frames(table, rows, numbers, request)
     windows, kept = _windows(table, rows, box, values[:, :4], sizes, request)
     moments = [Moment(_recording(r.image), n) for r, n in zip(rows, numbers.tolist(), strict=True)]
@@ -143,9 +143,9 @@ def _frames(
     names, sizes = [], []
     for row, number in zip(rows, numbers.tolist(), strict=True):
         size, length = known[row.image]
-        if 0 < length < number:
+        if length and not 1 <= number <= length:
             problem = (
-                f"expected one of the {length:,} frames of {row.image}, found a later one; correct "
+                f"expected one of the {length:,} frames of {row.image}, found another; correct "
                 "the row, restore the video"
             )
             skip, kind = request.options.skip_unmatched, "rows of missing frames left out"

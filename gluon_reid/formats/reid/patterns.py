@@ -1,5 +1,6 @@
 """Reads identities, cameras, splits and tracklets from images' paths, by a template of them."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -9,9 +10,10 @@ from itertools import islice
 from pathlib import Path
 
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.files import IMAGE_SUFFIXES, list_images
+from gluon_reid.core.files import IMAGE_SUFFIXES, is_litter, list_images
 from gluon_reid.core.text import name_key
 from gluon_reid.datasets.reid import NO_CAMERA
+from gluon_reid.formats.common.paths import is_image, stem
 from gluon_reid.formats.common.splits import (
     SPLIT_NAMES,
     repeats_splits,
@@ -21,10 +23,11 @@ from gluon_reid.formats.common.splits import (
     subfolders,
 )
 from gluon_reid.formats.mot.frames import in_time
-from gluon_reid.formats.reid.cameras import camera_numbers
+from gluon_reid.formats.reid.cameras import camera_numbers, says_camera
 from gluon_reid.formats.reid.records import JUNK, SPLITS, Record, Request
 
 MAX_WILDCARDS = 16
+MARKET_NAME = re.compile(r"(-?\d+)_c\d+(s\d|_f\d)")  # and DukeMTMC's
 
 _FIELDS = ("split", "identity", "camera", "tracklet")
 _TOKEN = re.compile(r"\{(\w*)(?::([^{}/]+))?\}|\*\*/|\*+|.", re.DOTALL)
@@ -32,7 +35,11 @@ _NUMBER = r"(?:0*-0*1|[0-9]{1,18})(?![0-9])"  # MARS writes -1 as 00-1
 _ANY = {"split": "|".join([*SPLIT_NAMES, "train_all", "trainval"]), "tracklet": "[^/]*?"}
 _SUFFIXES = f"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})*"
 _FIXED = re.compile(r"([^{}*]|\{\w+:(?!d\})[^{}*]+\})+")  # no wildcard, and no open field
-_GLANCE = 20  # images
+_GLANCE = 20  # images, or folders
+_GLANCE_ENTRIES = 1000
+
+# An identity, a camera and a split as they are written, and a tracklet's folder and name.
+_Fields = tuple[str, str, str, tuple[str, str] | None]
 
 
 def _regex(template: str, ending: str = "") -> re.Pattern[str]:
@@ -108,42 +115,42 @@ def read_patterns(
         request: Takes the errors of images that fit no template.
         example: A name that fits, for those errors.
     """
-    fields: list[tuple[str, str, str, dict[str, str]]] = []
+    groups: dict[_Fields, list[str]] = defaultdict(list)
     strays: dict[str, str] = {}
     for folder, split, template in _wanted(start_folders(root, templates), request):
-        fits = _regex(template, _SUFFIXES).fullmatch
+        regex, is_numbered = _regex(template, _SUFFIXES), "{identity:d}" in template
         base, above = f"{folder}/", "".join(f"{name}/" for name in folder.relative_to(root).parts)
         for name in request.images(folder):
-            if match := fits(name_key(above + name)):
-                fields.append((base + name, split, template, match.groupdict()))
-            else:
+            if not (match := regex.fullmatch(name_key(above + name))):
                 strays[base + name] = template
-    for path in sorted(strays.keys() - {path for path, *_ in fields}):
+                continue
+            found = match.groupdict()
+            identity = numbered_identity(found["identity"]) if is_numbered else found["identity"]
+            own = split or found.get("split", "").lower()
+            tracklet = (
+                (base + name.rpartition("/")[0], found["tracklet"]) if "tracklet" in found else None
+            )
+            groups[identity, found.get("camera", ""), own, tracklet].append(base + name)
+    for path in sorted(set(strays).difference(*groups.values())):
         such_as = f", such as {example}" if example else ""
         request.unmatched(path, f"a path like {strays[path].replace('**/', '')}{such_as}")
+    return list(_records(groups, request))
 
-    cameras = camera_numbers(found.get("camera", "") for *_, found in fields)
-    records, tracklets = [], defaultdict(list)
-    for path, split, template, found in fields:
-        if cameras and found["camera"] not in cameras:
-            request.unmatched(path, f"a camera like the others ({min(cameras)!r})")
-            continue
-        identity = found["identity"]
-        if "{identity:d}" in template:
-            identity = numbered_identity(identity)
-        camera = cameras[found["camera"]] if cameras else NO_CAMERA
-        split = split or SPLIT_NAMES.get(
-            found.get("split", "").lower(), "train" * ("split" in found)
-        )
-        if "tracklet" in found:
-            inner, _, name = path.rpartition("/")
-            tracklets[inner, identity, camera, split, found["tracklet"]].append(name)
+
+def _records(groups: dict[_Fields, list[str]], request: Request) -> Iterator[Record]:
+    cameras = camera_numbers(camera for _, camera, _, _ in groups)
+    for (identity, camera, split, tracklet), paths in groups.items():
+        number, split = cameras.get(camera, NO_CAMERA), split and SPLIT_NAMES.get(split, "train")
+        if cameras and camera not in cameras:
+            for path in paths:
+                request.unmatched(path, f"a camera like the others ({min(cameras)!r})")
+        elif tracklet:
+            frames = tuple(sorted((path.rpartition("/")[2] for path in paths), key=in_time))
+            yield Record(
+                f"{paths[0].rpartition('/')[0]}/{frames[0]}", identity, number, split, frames
+            )
         else:
-            records.append(Record(path, identity, camera, split))
-    for (inner, identity, camera, split, _), names in tracklets.items():
-        frames = tuple(sorted(names, key=in_time))
-        records.append(Record(f"{inner}/{frames[0]}", identity, camera, split, frames))
-    return records
+            yield from (Record(path, identity, number, split) for path in paths)
 
 
 def numbered_identity(digits: str) -> str:
@@ -191,32 +198,41 @@ def images_in(folder: Path) -> list[str]:
 
 def some_images(folder: Path, depth: int = 3) -> list[str]:
     """A few of the images below `folder`, as paths from it, found without listing them all."""
-    if names := images_in(folder):
+    names: list[str] = []
+    with suppress(OSError), os.scandir(folder) as scan:
+        files = (entry.name for entry in islice(scan, _GLANCE_ENTRIES) if not entry.is_dir())
+        names = sorted(name for name in files if is_image(name) and not is_litter(name))
+    if names:
         return names[:: len(names) // _GLANCE + 1]
     inner = subfolders(folder)[:_GLANCE] if depth else []
     found = ([f"{each.name}/{name}" for name in some_images(each, depth - 1)] for each in inner)
     return next(filter(None, found), [])
 
 
-def pattern_remedy(root: Path) -> str:
-    """Templates that fit the images below `root`, for an error's message."""
-    folders = [each for each in islice(subfolders(root), _GLANCE) if some_images(each)]
+def pattern_remedy(root: Path, below: Path | None = None) -> str:
+    """Templates that fit the images in `root`, or in its folder `below`, for an error's message."""
+    folders = [] if below else list(filter(some_images, subfolders(root)[:_GLANCE]))
     splits = {split: each for each in folders if (split := split_in(each.name)) in SPLIT_NAMES}
     if len(splits) > 1:
         each = {split: f"{f.name}/{_fitting(f)[0]}" for split, f in splits.items()}
         flag = ",".join(f"{split}={template}" for split, template in each.items())
         return f"pattern={each!r} (--pattern '{flag}')"
-    above = "".join(f"{folder.name}/" for folder in splits.values() if len(folders) == 1)
-    first, *others = (above + template for template in _fitting(root / above))
+    below = below or (folders[0] if len(folders) == len(splits) == 1 else root)
+    above = "".join(f"{name}/" for name in below.relative_to(root).parts)
+    first, *others = (above + template for template in _fitting(below))
     return f"pattern={first!r} (--pattern '{first}')" + "".join(f" or {t!r}" for t in others)
 
 
 def _fitting(folder: Path) -> list[str]:
+    """The likely templates of one image in `folder`, the likeliest first."""
     *folders, name = "".join(some_images(folder)[:1]).split("/")
-    named = "{identity}" + next(
-        (f"{each}*" for each in name.rpartition(".")[0] if each in "_- "), ""
-    )
-    if len(folders) < 2:
-        return ["{identity}/*", f"{{camera}}/{named}"] if folders else [named]
+    named = "{identity}" + next((f"{each}*" for each in stem(name) if each in "_- "), "")
+    if not folders:
+        return [named]
+    if len(folders) == 1:
+        templates = ["{identity}/*", f"{{camera}}/{named}"]
+        return templates[::-1] if says_camera(folders[0]) or MARKET_NAME.match(name) else templates
     above = "*/" * (len(folders) - 2)
+    if says_camera(folders[-1]):
+        return [above + "{identity}/{camera}/*"]
     return [above + "{camera}/{identity}/*", above + "{identity}/{tracklet}/*"]

@@ -13,6 +13,7 @@ from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike, atomic_write, expand, is_litter, write_json
 
 Colour = tuple[int, ...]
+from gluon_reid.core.public import public
 
 _MARKER = "synthetic.json"
 _VERSION = 1
@@ -54,6 +55,7 @@ class _Camera:
     noise: float
 
 
+@public()
 def make_synthetic_market(
     root: PathLike,
     *,
@@ -71,6 +73,14 @@ def make_synthetic_market(
 
     The same arguments give the same files. ``synthetic.json`` records them, so a second call
     draws only what is missing. A folder that holds anything else is refused.
+
+    Args:
+        root: The folder to draw into.
+        train_identities: The people in `bounding_box_train`.
+        test_identities: Those in `query` and `bounding_box_test`.
+        images_per_identity: The images of each.
+        cameras: How many cameras see them.
+        seed: Chooses everything that is drawn.
 
     Example::
 

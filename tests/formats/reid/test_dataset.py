@@ -44,6 +44,8 @@ def test_skipped_images_are_counted(tmp_path):
 
 def test_a_wrong_split_or_layout_is_named(tmp_path):
     write_set(tmp_path / "market", "market", {"train": ROWS["train"]})
+    with pytest.raises(TypeError, match="did you mean 'ignore_cameras'"):
+        gr.Market1501(tmp_path / "market", ignore_camera=True)
     with pytest.raises(DataError, match="not 'val'"):
         gr.Market1501(tmp_path / "market", "val")
     with pytest.raises(DataError, match="no images for the split 'query'"):

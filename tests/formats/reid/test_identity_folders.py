@@ -57,10 +57,12 @@ def test_prid_shares_only_its_first_200_people(tmp_path):
     [
         (
             [f"train/{c}/{who}/1.jpg" for c in ("door", "yard") for who in "ab"] + ["test/d/1.jpg"],
-            "two levels",
+            "may be cameras",
         ),
-        (["train/1/a.jpg", "test/A/2/a.jpg", "test/B/2/a.jpg"], "two levels"),
+        (["train/1/a.jpg", "test/A/2/a.jpg", "test/B/2/a.jpg"], "may be cameras"),
         ([f"{c}/00{who}/1.jpg" for c in "ABC" for who in (1, 2)], "several re-ID sets"),
+        (["camera_north/ana_1.jpg", "camera_south/ana_1.jpg"], "may be cameras"),
+        ([f"{c}/000{n}_c1s1_1.jpg" for c in ("door", "yard") for n in (1, 2)], "may be cameras"),
         (["A/1/a.jpg", "A/2/a.jpg", "B/1/a.jpg"], "has images in .*B as well"),
         (["train_images/1_a.jpg", "probe_images/2_a.jpg"], "named as splits"),
     ],

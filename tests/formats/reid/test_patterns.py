@@ -177,3 +177,10 @@ def test_veri_wild_in_both_releases(tmp_path, is_renumbered):
         (lists / f"{file}.txt").write_text(f"{name}.jpg 0 {camera}" if is_renumbered else name)
     expected = {"train": [("1", 23)], "query": [("2", 41)], "gallery": [("2", 42)]}
     assert people(tmp_path) == people(lists / f"{files[2]}.txt") == expected
+
+
+def test_a_table_in_each_split(tmp_path):
+    for split, who in (("train", "Ana"), ("query", "Bo")):
+        write_image(tmp_path / split / "1.jpg")
+        (tmp_path / split / "metadata.csv").write_text(f"file_name,identity\n1.jpg,{who}")
+    assert people(tmp_path) == {"train": [("Ana", -1)], "query": [("Bo", -1)]}
