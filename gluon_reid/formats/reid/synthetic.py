@@ -11,9 +11,9 @@ from PIL import Image, ImageDraw
 
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike, atomic_write, expand, is_litter, write_json
+from gluon_reid.core.public import public
 
 Colour = tuple[int, ...]
-from gluon_reid.core.public import public
 
 _MARKER = "synthetic.json"
 _VERSION = 1
