@@ -11,9 +11,8 @@ from gluon_reid.backend.arrays import (
 )
 from gluon_reid.backend.buffers import release_idle_buffers
 from gluon_reid.backend.contexts import parse_contexts, pin, split_and_load, to_context
-from gluon_reid.backend.gluoncv_import import import_gluoncv
 from gluon_reid.backend.nesting import map_arrays
-from gluon_reid.backend.registry import backend_named, readable_view
+from gluon_reid.backend.registry import backend_named, import_gluoncv, readable_view
 
 __all__ = [
     "MAX_ELEMENTS",

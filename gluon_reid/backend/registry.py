@@ -1,7 +1,9 @@
-"""Finds the backend for a name or an array. A framework is imported only once it is asked for."""
+"""Finds the backend for a name or an array, and imports a framework once it is asked for."""
 
+import sys
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from gluon_reid.core.frameworks import is_loaded, mxnet_is_installed, require_mx
 
 _FRAMEWORKS = ("mxnet", "torch")
 _CLASSIC = (False, False)
+_GLUONCV_PARTS = ("data", "model_zoo", "nn", "utils", "loss")
 
 
 def backend_named(arrays: str | None) -> Backend:
@@ -59,3 +62,28 @@ def numpy_mode() -> tuple[bool, bool]:
 def enter_numpy_mode(mode: tuple[bool, bool]) -> None:
     if mode != numpy_mode():
         import_module("mxnet.util").set_np(*mode)
+
+
+def import_gluoncv() -> ModuleType:
+    """Import GluonCV, which by itself refuses to load beside PyTorch 2.
+
+    After this, a plain `import gluoncv` works too.
+
+    Example::
+
+        network = import_gluoncv().model_zoo.get_model("resnet18_v1")
+    """
+    require_mxnet("GluonCV")
+    if "gluoncv" not in sys.modules:
+        torch = sys.modules.get("torch")
+        sys.modules["torch"] = None  # type: ignore[assignment]  # GluonCV accepts an ImportError
+        try:
+            import_module("gluoncv")
+        finally:
+            if torch is None:
+                del sys.modules["torch"]
+            else:
+                sys.modules["torch"] = torch
+    for part in _GLUONCV_PARTS:  # GluonCV swallows their ImportErrors
+        import_module(f"gluoncv.{part}")
+    return sys.modules["gluoncv"]

@@ -1,5 +1,6 @@
 """MXNet's backend, and its quirks."""
 
+from functools import cache, partial
 from typing import Any
 
 import mxnet as mx
@@ -7,13 +8,14 @@ import numpy as np
 from mxnet.ndarray import NDArray
 
 from gluon_reid.backend.base import Backend, Made, Shape, split_device
+from gluon_reid.backend.buffers import Buffer, Pool
 from gluon_reid.backend.for_mxnet import c_api, stock_workers
-from gluon_reid.backend.for_mxnet.pinning import pinned_copy
-from gluon_reid.backend.for_mxnet.shared_buffers import allocate_shared
 from gluon_reid.backend.for_numpy import view_of
 from gluon_reid.core.errors import DataError
 
 _CPU = mx.cpu(0)
+_LEAST_ELEMENTS = 1024
+_MOST_ELEMENTS = 1 << 30  # with its room to spare, a buffer stays below MXNet's limit
 
 
 class MxnetBackend(Backend):
@@ -36,7 +38,7 @@ class MxnetBackend(Backend):
 
     def for_foreign_loader(self, shape: Shape, dtype: np.dtype) -> Made | None:
         if stock_workers.prepare_if_inside() and 0 not in shape:
-            return allocate_shared(shape, dtype)
+            return stock_workers.allocate_shared(shape, dtype)
         return None
 
     def from_bytes(self, data: bytes, shape: Shape, dtype: np.dtype) -> NDArray:
@@ -83,9 +85,9 @@ class MxnetBackend(Backend):
         if 0 in array.shape:  # classic MXNet reads a length of 0 as unknown, and cannot copy it
             return c_api.empty(array.shape, np.dtype(array.dtype), context)
         if context.device_type == "cpu_pinned":
-            return pinned_copy(array, context.device_id)
+            return _pinned_copy(array, context.device_id)
         if context.device_type == "gpu" and source.device_type in ("cpu", "cpu_shared"):
-            array = pinned_copy(array, context.device_id)
+            array = _pinned_copy(array, context.device_id)
         return array.copyto(context)
 
     def can_pin(self) -> bool:
@@ -112,6 +114,43 @@ def _gpu_count() -> int:
         return mx.context.num_gpus()
     except mx.MXNetError:  # a CUDA build without a driver
         return 0
+
+
+class _PinnedBuffer(Buffer):
+    """MXNet does not pool pinned memory, and CUDA stalls the GPU to allocate or free it."""
+
+    def __init__(self, device_id: int, dtype: np.dtype, size: int) -> None:
+        self.size = size
+        self._whole = c_api.empty((size,), dtype, mx.cpu_pinned(device_id))
+
+    def is_free(self) -> bool:
+        return c_api.holders_of(self._whole) == 1
+
+    def lend(self, shape: tuple[int, ...]) -> NDArray:
+        return c_api.start_of(self._whole, shape)
+
+
+@cache
+def _pool(device_id: int, dtype: np.dtype) -> Pool:
+    return Pool(partial(_PinnedBuffer, device_id, dtype))
+
+
+@cache
+def _holders_can_be_counted() -> bool:
+    whole = c_api.empty((2,), np.dtype("uint8"), mx.cpu())
+    alone, part = c_api.holders_of(whole), c_api.start_of(whole, (1,))
+    return (alone, c_api.holders_of(part)) == (1, 2)
+
+
+def _pinned_copy(array: NDArray, device_id: int) -> NDArray:
+    """A copy of an array that is not empty, in a buffer that no array, view or operation holds."""
+    target = None
+    if array.shape and array.size <= _MOST_ELEMENTS and _holders_can_be_counted():
+        pool = _pool(device_id, np.dtype(array.dtype))
+        target = pool.lend(max(array.size, _LEAST_ELEMENTS), array.shape)
+    if target is None:
+        return array.copyto(mx.cpu_pinned(device_id))
+    return array.copyto(c_api.of_kind(target, isinstance(array, mx.np.ndarray)))
 
 
 BACKEND = MxnetBackend()
