@@ -1,4 +1,4 @@
-"""From NumPy into a framework: reusable buffers, devices, and the quirks of each framework."""
+"""Converts NumPy's arrays to MXNet's or PyTorch's, reuses buffers, and moves batches to devices."""
 
 from gluon_reid.backend.arrays import (
     MAX_ELEMENTS,

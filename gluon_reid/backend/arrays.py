@@ -34,7 +34,7 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 
 
 def use_backend(backend: Backend) -> AbstractContextManager[None]:
-    """Make this thread's batches of that backend's arrays."""
+    """Have this thread build its batches from the arrays of `backend`."""
     return _setting(_backend, backend)
 
 
@@ -42,7 +42,7 @@ def current_backend() -> Backend:
     return _backend.get() or backend_named(None)
 
 
-def use_allocator(allocator: Allocator) -> AbstractContextManager[None]:
+def use_allocator(allocator: Allocator | None) -> AbstractContextManager[None]:
     """Offer this thread's non-empty allocations to `allocator`, which may decline with None."""
     return _setting(_allocator, allocator)
 
@@ -50,7 +50,7 @@ def use_allocator(allocator: Allocator) -> AbstractContextManager[None]:
 def allocate(shape: Shape, dtype: DTypeLike) -> Made:
     """An uninitialised CPU array and a NumPy view to fill it through, before any other use.
 
-    It is in shared memory inside a loader's worker process, and only there.
+    It is in shared memory inside a loader's worker process, and pinned if the loader pins.
     """
     return _allocate(current_backend(), shape, mxnet_dtype(dtype), for_batch=True)
 
@@ -67,7 +67,7 @@ def _allocate(backend: Backend, shape: Shape, dtype: np.dtype, for_batch: bool) 
     if for_batch:
         allocator = _allocator.get()
         made = allocator(backend, shape, dtype) if allocator and elements else None
-        made = made or backend.for_foreign_loader(shape, dtype)
+        made = made or backend.new_for_stock_worker(shape, dtype)
     size = elements * dtype.itemsize
     if made is None and size >= MIN_POOLED_BYTES:
         made = pool.lend(size, backend, shape, dtype)
@@ -77,7 +77,7 @@ def _allocate(backend: Backend, shape: Shape, dtype: np.dtype, for_batch: bool) 
 def copy_through(
     backend: Backend, value: Any, where: str = "array", for_batch: bool = False
 ) -> Any:
-    """A CPU array of that backend's, with exactly these values."""
+    """Copy `value` exactly into a new CPU array of `backend`."""
     source = as_array(value, where)
     dtype = mxnet_dtype(source.dtype)
     array, view = _allocate(backend, source.shape, dtype, for_batch)
@@ -86,12 +86,12 @@ def copy_through(
 
 
 def to_batch_array(value: Any, where: str = "array") -> Any:
-    """The values in an array such as `allocate` gives."""
+    """Copy `value` into an array from `allocate`."""
     return copy_through(current_backend(), value, where, for_batch=True)
 
 
 def to_ndarray(value: Any, where: str = "array", *, for_batch: bool = False) -> Any:
-    """The values in an NDArray. `for_batch` places it as `allocate` would."""
+    """Copy `value` into an NDArray. With `for_batch`, it lies where `allocate` would put it."""
     return copy_through(backend_named("mxnet"), value, where, for_batch)
 
 
@@ -103,7 +103,7 @@ def to_numpy(value: Any) -> Any:
 
 
 def adopt(backend: Backend, array: Any) -> Any:
-    """Any framework's array as this backend's. Arrays of names or objects stay as they are."""
+    """Convert any framework's array to `backend`. Arrays of names or objects stay as they are."""
     if isinstance(array, backend.array_type):
         return array
     values = readable_view(array)

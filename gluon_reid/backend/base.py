@@ -1,16 +1,19 @@
-"""What the package asks of a framework. A module `for_NAME` gives one `BACKEND` that answers."""
+"""The interface to a framework's arrays. Each module `for_NAME` implements it as `BACKEND`."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+Arrays = Literal["mxnet", "numpy", "torch"]
 Shape = tuple[int, ...]
 # One of the framework's arrays, and a NumPy view to fill it through before any other use.
 Made = tuple[Any, np.ndarray]
+# Starts to copy a batch somewhere. What it returns finishes that, and gives the copy.
+Transfer = Callable[[Any], Callable[[], Any]]
 
 _DEVICE = re.compile(r"([a-z]+)(?:[(:]?(\d{1,4})\)?)?")
 
@@ -34,17 +37,18 @@ class Backend(ABC):
         the last operation on it has run, and then 0. The caller keeps both mapped until then.
         """
 
-    def for_foreign_loader(self, shape: Shape, dtype: np.dtype) -> Made | None:
-        """In a worker process of the framework's own loader: an array that it sends cheaply."""
+    def new_for_stock_worker(self, shape: Shape, dtype: np.dtype) -> Made | None:
+        """An array in shared memory, if this is a worker process of the framework's own loader."""
         return None
 
     def from_bytes(self, data: bytes, shape: Shape, dtype: np.dtype) -> Any:
+        """A new array that holds `data`."""
         array, view = self.new(shape, dtype, True)
         view[...] = np.frombuffer(data, dtype).reshape(shape)
         return array
 
     def shape_of_number(self) -> Shape:
-        """Classic MXNet has no arrays without axes, and batches are the same in each framework."""
+        """The shape of a lone number: (1,) in every backend, as classic MXNet has no scalars."""
         return (1,)
 
     @abstractmethod
@@ -57,12 +61,13 @@ class Backend(ABC):
 
     @abstractmethod
     def take_apart(self, array: Any) -> tuple[np.ndarray, Any] | None:
-        """For another process: its contiguous values, and what `with_flavour` needs besides.
+        """Its contiguous values, to send to another process, and the `kind` for `with_kind`.
 
         None leaves an unusual array to pickle.
         """
 
-    def with_flavour(self, array: Any, flavour: Any) -> Any:
+    def with_kind(self, array: Any, kind: Any) -> Any:
+        """`array` as the type that `take_apart` found, where the framework has two."""
         return array
 
     @abstractmethod
@@ -70,10 +75,31 @@ class Backend(ABC):
         """The device that `name` stands for, checked to exist."""
 
     @abstractmethod
-    def move(self, array: Any, context: Any) -> Any: ...
+    def move(self, array: Any, context: Any) -> Any:
+        """`array` on that device."""
 
     @abstractmethod
-    def can_pin(self) -> bool: ...
+    def can_pin(self) -> bool:
+        """Whether pinned memory is to be had here."""
+
+    def current_gpu(self, context: Any = None) -> int | None:
+        """The number of the GPU that `context` means, or of the current one. None for no GPU."""
+        return 0 if context is None else None
+
+    def new_pinned(
+        self, backend: "Backend", shape: Shape, dtype: np.dtype, device_id: int
+    ) -> Made | None:
+        """For `use_allocator`: an array in reused pinned memory, if a thread may fill one."""
+        return None
+
+    def transfer(self, place: Callable[[Any], Any], contexts: Sequence[Any]) -> Transfer:
+        """Runs `place`, which pins a batch or moves it to `contexts`, beside the caller's work."""
+
+        def start(batch: Any) -> Callable[[], Any]:
+            placed = place(batch)  # MXNet's engine copies in the background by itself.
+            return lambda: placed
+
+        return start
 
     def pin(self, array: Any, device_id: int) -> Any:
         """`array` in memory from which a GPU copies fastest, if `can_pin`."""

@@ -9,16 +9,20 @@ from gluon_reid.backend.base import Backend
 from gluon_reid.backend.nesting import PerSample, children, like, map_arrays
 from gluon_reid.backend.registry import array_types, backend_named, backend_of
 from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.public import public
 
 
 def is_one_context(names: Any) -> bool:
     return isinstance(names, str) or not isinstance(names, Iterable)
 
 
+@public()
 def parse_contexts(names: Any, arrays: str | None = None) -> list[Any]:
     """Contexts from names such as "cpu" and "gpu(1)". A GPU that is not there is an error.
 
-    With `arrays="torch"` they are PyTorch's devices, and "cuda:1" is such a name too.
+    Args:
+        names: A name or a context, or a list of them.
+        arrays: With "torch" the result is PyTorch's devices, and "cuda:1" is a name too.
 
     >>> gr.parse_contexts(["cpu", "cpu(1)"])
     [cpu(0), cpu(1)]
@@ -33,7 +37,7 @@ def parse_contexts(names: Any, arrays: str | None = None) -> list[Any]:
 
 
 def _backend_for(batch: Any, context: Any, arrays: str | None) -> Backend:
-    """The one asked for, else the context's, else that of the batch's arrays, else the default."""
+    """The backend asked for, else the context's, else the batch's, else the default."""
     if arrays is None:
         found = [context]
         map_arrays(found.append, batch)
@@ -54,11 +58,15 @@ def _each_array(
     return map_arrays(placed, batch)
 
 
+@public()
 def to_context(batch: Any, context: Any, *, arrays: str | None = None) -> Any:
     """`batch` with every array on `context`. Containers, and values such as names, are kept.
 
-    `context` is MXNet's, a `torch.device`, or a name. A name takes its framework from the batch,
-    and for NumPy's arrays from `arrays`, as in `DataLoader`.
+    Args:
+        batch: An array, or tuples, dicts and lists around arrays.
+        context: MXNet's context, a `torch.device`, or a name. A name takes its framework from
+            the batch.
+        arrays: The framework for a batch of NumPy's arrays, as in `DataLoader`.
 
     >>> batch = gr.to_context({"images": np.zeros((2, 3)), "names": ["a", "b"]}, "cpu(1)")
     >>> batch["images"].context, batch["names"]
@@ -74,15 +82,21 @@ def pin(batch: Any, device_id: int = 0, *, arrays: str | None = None) -> Any:
     return _each_array(backend, batch, backend.pin, device_id) if backend.can_pin() else batch
 
 
+@public()
 def split_and_load(
     batch: Any, contexts: Any, group: int = 1, *, arrays: str | None = None
 ) -> list[Any]:
     """Split `batch` by samples, and return one batch of the same structure for each context.
 
-    Sizes differ by at most one `group` of adjacent samples; `group=K` keeps the identities of a
-    P x K batch whole. A batch with fewer groups than contexts leaves the last contexts out.
-    The lists of `Append` and `List`, and any list with a name for each sample, are split too.
-    Contexts and `arrays` are as in `to_context`.
+    A batch with fewer groups than contexts leaves the last contexts out. The lists of `Append`
+    and `List`, and any list with a name for each sample, are split too.
+
+    Args:
+        batch: An array, or tuples, dicts and lists around arrays.
+        contexts: Contexts, PyTorch's devices or names, as in `to_context`.
+        group: Adjacent samples that stay together: K keeps the identities of a P x K batch whole.
+            The shards' sizes differ by at most one group.
+        arrays: As in `to_context`.
 
     >>> shards = gr.split_and_load(np.zeros((6, 2)), ["cpu(0)", "cpu(1)"], group=2)
     >>> [shard.shape for shard in shards]

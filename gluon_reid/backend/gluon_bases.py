@@ -14,14 +14,13 @@ if TYPE_CHECKING or mxnet_works():
 else:
 
     class Block:
-        """Nothing is one."""
+        """Only for `isinstance`, which is then always false."""
 
     class Dataset:
         """Ours write all of Gluon's methods anew."""
 
     class DataLoader:
-        def __len__(self) -> int:
-            return len(self._batch_sampler)
+        """Ours writes all of Gluon's methods anew."""
 
     class BatchSampler:
         """Groups a sampler's keys. The attributes are Gluon's, which the loader reads."""

@@ -4,13 +4,19 @@ from typing import Any
 
 from gluon_reid.backend.registry import backend_of
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.public import public
 from gluon_reid.transforms import IMAGENET_MEAN, IMAGENET_STD, Normalize
 
 
+@public()
 def normalize(images: Any, mean: Any = IMAGENET_MEAN, std: Any = IMAGENET_STD) -> Any:
-    """uint8 `images` of shape (N, 3, H, W) as `transforms.Normalize` gives them, on their device.
+    """Normalise a uint8 batch on its own device, as `transforms.Normalize` would.
 
-    They may be an NDArray, a tensor or a NumPy array, and the result is of the same kind.
+    Args:
+        images: An NDArray, a tensor or a NumPy array of shape (N, 3, H, W). The result is of the
+            same kind.
+        mean: As in `transforms.Normalize`.
+        std: Likewise.
 
     Example::
 

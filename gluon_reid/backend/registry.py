@@ -44,7 +44,7 @@ def array_types() -> tuple[Any, ...]:
 
 def backend_of(value: Any) -> Backend | None:
     """The backend whose array or device `value` is."""
-    owners = (d for d in open_backends() if isinstance(value, (d.array_type, d.context_type)))
+    owners = (b for b in open_backends() if isinstance(value, (b.array_type, b.context_type)))
     return next(owners, None)
 
 

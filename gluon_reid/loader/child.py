@@ -1,4 +1,4 @@
-"""The life of a worker process."""
+"""The main loop of a worker process."""
 
 import faulthandler
 import fcntl
@@ -10,22 +10,25 @@ import queue
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 
-from gluon_reid import backend
 from gluon_reid.backend.registry import enter_numpy_mode, open_backends
 from gluon_reid.loader.faults import Failure, name_samples
 from gluon_reid.loader.fetching import NOTHING, Fetcher, Pipeline, Result, Task
 from gluon_reid.loader.global_random import seed_worker
-from gluon_reid.loader.ipc import write_reply
-from gluon_reid.loader.pickling import open_parcel
+from gluon_reid.loader.ipc import write_result
+from gluon_reid.loader.pickling import load_pipeline
 from gluon_reid.loader.ring import Lender
+from gluon_reid.loader.workers import CompilerWatch
 
 
-def serve(pipe: Connection, pipeline: Pipeline | None, mode: tuple[bool, bool]) -> None:
-    """Answer each task on `pipe`, in order, until killed. With no pipeline, one comes first."""
+def serve(
+    pipe: Connection, pipeline: Pipeline | None, mode: tuple[bool, bool], number: int
+) -> None:
+    """Answer each task on `pipe` until it closes. With no `pipeline`, a pickled one comes first."""
     gc.freeze()  # What a fork inherited is the parent's to finalise; GPU arrays may be among it.
     _set_signals()
     _die_with_parent()
@@ -35,25 +38,31 @@ def serve(pipe: Connection, pipeline: Pipeline | None, mode: tuple[bool, bool]) 
             enter_numpy_mode(mode)
             parent_ids: dict[type, int] = {}
             if pipeline is None:
-                pipeline, parent_ids = open_parcel(pipe.recv_bytes())
-            ring = Lender()
-            fetch = Fetcher(pipeline, ring.in_hand)
+                pipeline, parent_ids = load_pipeline(pipe.recv_bytes())
             for each in open_backends():
                 each.enter_worker_process()
+            if pipeline.worker_init is not None:
+                pipeline.worker_init(number)
+            ring = Lender()
+            fetch = Fetcher(pipeline, ring.status, ring.allocate)
         except Exception as error:
             pipe.send(str(Failure(error, "while it set up the dataset and batchify function")))
             return
+        status = CompilerWatch(ring.status).status
         pipe.send(None)
         send_handle(pipe, ring.descriptor, os.getppid())
 
         # Tasks are read even while a sample is stuck, so the parent never blocks in sending one.
         messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        threading.Thread(target=_read_ahead, args=(pipe, messages), daemon=True).start()
-        while True:
-            task, returned = pickle.loads(messages.get())
+        threading.Thread(target=_read_ahead, args=(pipe, messages, fetch), daemon=True).start()
+        while (message := messages.get()) and not fetch.is_stopping:
+            task, returned = pickle.loads(message)
             ring.begin_batch(returned)
-            pipe.send_bytes(_answer(task, pipeline, fetch, ring, parent_ids))
-            ring.in_hand.value = NOTHING
+            started = time.monotonic()
+            answer = _answer(task, pipeline, fetch, ring, parent_ids)
+            status.slowest_batch = max(status.slowest_batch, time.monotonic() - started)
+            pipe.send_bytes(answer)
+            status.loading = NOTHING
 
 
 def _answer(
@@ -63,23 +72,22 @@ def _answer(
     try:
         if not fetch.suits_threads:
             seed_worker(task.seed, is_process=True)
-        with backend.use_allocator(ring.allocate):
-            return write_reply(fetch(task), ring, parent_ids)
+        return write_result(fetch(task), ring, parent_ids)
     except BaseException as error:  # It cannot be pickled, or one of its operations has failed.
         where = f"sending the batch of {name_samples(pipeline.dataset, task.keys)} from its worker"
-        return write_reply(Result(None, Failure(error, where), {}), ring, parent_ids)
+        return write_result(Result(None, Failure(error, where), {}), ring, parent_ids)
     finally:
         for stream in sys.stdout, sys.stderr:  # A killed process flushes nothing.
             with suppress(Exception):
                 stream.flush()
 
 
-def _read_ahead(pipe: Connection, messages: "queue.SimpleQueue[bytes]") -> None:
-    try:
+def _read_ahead(pipe: Connection, messages: "queue.SimpleQueue[bytes]", fetch: Fetcher) -> None:
+    with suppress(EOFError, OSError):
         while True:
             messages.put(pipe.recv_bytes())
-    finally:
-        os._exit(0)
+    fetch.is_stopping = True
+    messages.put(b"")
 
 
 def _set_signals() -> None:

@@ -1,48 +1,69 @@
 """The DataLoader subclass: its arguments, its epochs and its saved state."""
 
 import math
-import multiprocessing.util
-import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from gluon_reid import backend
 from gluon_reid.backend import gluon_bases
+from gluon_reid.backend.base import Arrays, Transfer
 from gluon_reid.backend.contexts import is_one_context
 from gluon_reid.backend.registry import open_backends
 from gluon_reid.batchify import Auto
-from gluon_reid.batchify.base import Batchify, WithArrays
+from gluon_reid.batchify.base import Batchify, BatchifyFn, WithArrays
 from gluon_reid.core.declarations import suits_threads
 from gluon_reid.core.errors import DataError, require_int
-from gluon_reid.core.seeding import fresh_seed
+from gluon_reid.core.public import public
+from gluon_reid.datasets.adapters import as_dataset
 from gluon_reid.loader import state as states
 from gluon_reid.loader.fetching import Pipeline
-from gluon_reid.loader.order import Order
-from gluon_reid.loader.passes import BatchSource, Pass
+from gluon_reid.loader.order import Epoch, Order
+from gluon_reid.loader.passes import Pass, WorkerPool
 from gluon_reid.loader.samplers import EpochSampler, IdentitySampler, ShuffleSampler
-from gluon_reid.loader.torch_parts import as_view, refuse_stream
-from gluon_reid.loader.workers import NoWorkers, ThreadWorkers, Workers
+from gluon_reid.loader.torch_parts import refuse_stream
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from gluon_reid.batchify.images import DetectionBatch
+    from gluon_reid.core.samples import DetectionSample, LabelledSample, ReidSample
+    from gluon_reid.loader import hints
+
+_Batch = TypeVar("_Batch")
 
 
-class DataLoader(gluon_bases.DataLoader):
-    """Gluon's loader, made reproducible, resumable and safe against faults in its workers.
+@public()
+class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
+    """Loads batches as Gluon's loader does, but reproducibly, resumably and without hanging.
 
-    It takes all of Gluon's arguments. Two have new defaults: `batchify_fn` is the dataset's own,
-    else `Auto()`, and `thread_pool=None` picks threads where every part of the pipeline declares
-    `suits_threads`, as this package's do, and processes otherwise. The new arguments are:
-
-    arrays: "mxnet", "numpy" or "torch". None is MXNet where it is installed, else NumPy.
-    seed: fixes the shuffling and the augmentation. None draws a fresh one. A gluon_reid sampler's
-        own seed wins.
-    contexts: a context or a PyTorch device, or a list of them, to prefetch onto. With a list,
-        each batch comes as `split_and_load` gives it, with identities kept whole.
-    max_corrupt: how many distinct samples may fail to load. Each is reported once, listed in
-        `corrupt`, and replaced by another (of the same identity, under `IdentitySampler`).
-    restart_workers: replace a worker process that dies, and redo its batches.
-    start_method: "fork", "spawn" or "forkserver". None follows `multiprocessing`.
+    Args:
+        dataset: Anything with a length that can be indexed.
+        batch_size: Samples in a batch.
+        shuffle: Shuffle each epoch. Under PyTorch's process group, each rank gets its share.
+        sampler: Gives the keys, in place of `shuffle`.
+        last_batch: "keep" a short last batch (the default), "discard" it, or "rollover".
+        batch_sampler: Gives each batch's keys, in place of the four arguments above.
+        batchify_fn: Makes a batch from a list of samples. None is the dataset's own, or `Auto()`.
+        num_workers: Threads or processes. 0 loads in the caller's thread.
+        pin_memory: Put batches in pinned memory, from which a GPU copies fastest.
+        pin_device_id: The GPU to pin for. None is 0 in MXNet, and the current one in PyTorch.
+        prefetch: Batches that are made ahead. None is twice `num_workers`.
+        thread_pool: Use threads. None does if every part of the pipeline declares
+            `suits_threads`, as this package's do, and uses processes otherwise.
+        timeout: Seconds to wait for a batch, not counting compilation. None is no limit.
+        auto_reload: Start prefetching the next epoch when one ends.
+        seed: Fixes the shuffling and the augmentation. None draws a fresh one, unless ranks must
+            agree. A gluon_reid sampler's own seed wins.
+        contexts: A context or a PyTorch device to prefetch onto. With a list of them, each batch
+            comes as `split_and_load` gives it, with identities kept whole.
+        max_corrupt: How many distinct samples may fail to load. Each is reported once, listed in
+            `corrupt`, and replaced by another (of the same identity, under `IdentitySampler`).
+        restart_workers: Replace a worker process that dies, and redo its batches.
+        start_method: "fork", "spawn" or "forkserver". None follows `multiprocessing`.
+        arrays: "mxnet", "numpy" or "torch". None is MXNet where it is installed, else NumPy.
 
     >>> train = gr.Market1501("market", transform=transforms.reid_train())
     >>> with gr.DataLoader(train, 8, shuffle=True, num_workers=2, seed=0) as loader:
@@ -50,6 +71,69 @@ class DataLoader(gluon_bases.DataLoader):
     (8, 3, 256, 128)
     """
 
+    # Overloads for a dataset's own batches, for those of a batchify function, and for the rest.
+    @overload
+    def __init__(
+        self: "DataLoader[Any]",
+        dataset: "hints.Source[hints.Untyped]",
+        batch_size: int | None = None,
+        **options: "Unpack[hints.Options]",
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "DataLoader[hints.ReidBatch]",
+        dataset: "hints.Source[ReidSample]",
+        batch_size: int | None = None,
+        **options: "Unpack[hints.Options]",
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "DataLoader[hints.LabelledBatch]",
+        dataset: "hints.Source[LabelledSample]",
+        batch_size: int | None = None,
+        **options: "Unpack[hints.Options]",
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "DataLoader[DetectionBatch]",
+        dataset: "hints.Source[DetectionSample]",
+        batch_size: int | None = None,
+        **options: "Unpack[hints.Options]",
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        dataset: "hints.Source[Any]",
+        batch_size: int | None = None,
+        *,
+        batchify_fn: Callable[[list[Any]], _Batch],
+        **options: "Unpack[hints.OptionsButArrays]",
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "DataLoader[Any]",
+        dataset: "hints.Source[Any]",
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        sampler: Iterable[Any] | None = None,
+        last_batch: "hints.LastBatch | None" = None,
+        batch_sampler: Iterable[Iterable[Any]] | None = None,
+        batchify_fn: Callable[[Any], Any] | None = None,
+        num_workers: int = 0,
+        pin_memory: bool = False,
+        pin_device_id: int | None = None,
+        prefetch: int | None = None,
+        thread_pool: bool | None = None,
+        timeout: float | None = 120,
+        auto_reload: bool = False,
+        *,
+        seed: int | None = None,
+        contexts: object = None,
+        max_corrupt: int = 0,
+        restart_workers: bool = False,
+        start_method: "hints.StartMethod | None" = None,
+        arrays: Arrays | None = None,
+    ) -> None: ...
     def __init__(
         self,
         dataset: Any,
@@ -61,14 +145,14 @@ class DataLoader(gluon_bases.DataLoader):
         batchify_fn: Callable[[Any], Any] | None = None,
         num_workers: int = 0,
         pin_memory: bool = False,
-        pin_device_id: int = 0,
+        pin_device_id: int | None = None,
         prefetch: int | None = None,
         thread_pool: bool | None = None,
         timeout: float | None = 120,
         auto_reload: bool = False,
         *,
         seed: int | None = None,
-        contexts: Any = None,
+        contexts: object = None,
         max_corrupt: int = 0,
         restart_workers: bool = False,
         start_method: str | None = None,
@@ -80,47 +164,43 @@ class DataLoader(gluon_bases.DataLoader):
         require_int("max_corrupt", max_corrupt, 0)
         if timeout is not None and not timeout > 0:
             raise DataError(f"timeout must be positive, or None for no limit, not {timeout!r}")
-        given = sampler if batch_sampler is None else batch_sampler
-        base_seed = fresh_seed() if seed is None else int(seed)
         refuse_stream(dataset)
-        self._dataset, dataset = dataset, as_view(dataset)
+        self._dataset, dataset = dataset, as_dataset(dataset)
         self._batch_sampler = _choose_batch_sampler(
-            dataset, batch_size, shuffle, sampler, last_batch, batch_sampler, base_seed
+            dataset, batch_size, shuffle, sampler, last_batch, batch_sampler
         )
-        self._order = Order(self._batch_sampler, base_seed)
-        self._seed_is_open = seed is None and (given is None or not self._order.is_pure)
+        self._order = Order(self._batch_sampler, seed, sampler is None and batch_sampler is None)
         self._batchify_fn, arrays = _choose_batchify(dataset, batchify_fn, arrays)
         self.arrays = backend.backend_named(arrays).name
         self._num_workers = max(0, num_workers)
-        self._prefetch = max(0, 2 * self._num_workers if prefetch is None else int(prefetch))
         if thread_pool is None:
             thread_pool = start_method is None and suits_threads(dataset, self._batchify_fn)
         self._thread_pool = thread_pool
-        self._restart_workers = restart_workers
-        self._start_method = start_method
         self.auto_reload = auto_reload
 
         groups = batch_sampler if isinstance(batch_sampler, IdentitySampler) else None
         is_users = not isinstance(self._batchify_fn, Batchify)
-        converts = is_users and arrays is not None
-        pipeline = Pipeline(dataset, self._batchify_fn, max_corrupt, groups, self.arrays, converts)
-        self._supply = BatchSource(
-            pipeline,
-            self._order,
-            workers=NoWorkers(pipeline),
-            prefetch=self._prefetch if self._num_workers else 0,
-            timeout=math.inf if timeout is None else timeout,
-            place=_placement(
-                pin_memory, pin_device_id, contexts, groups, arrays if is_users else self.arrays
-            ),
+        transfer, pinned_for = _choose_transfer(
+            pin_memory, pin_device_id, contexts, groups, arrays if is_users else self.arrays
         )
-        self._prepared: Pass | None = None  # made ahead, by refresh() or load_state_dict()
+        converts = is_users and arrays is not None
+        self._workers = WorkerPool(
+            Pipeline(
+                dataset, self._batchify_fn, self.arrays, converts, max_corrupt, groups, pinned_for
+            ),
+            self._num_workers,
+            prefetch=max(0, 2 * self._num_workers if prefetch is None else int(prefetch)),
+            threads=thread_pool,
+            timeout=math.inf if timeout is None else timeout,
+            start_method=start_method,
+            restart=restart_workers,
+            transfer=transfer,
+        )
+        self._prepared: tuple[Epoch, Pass] | None = None  # by refresh() or load_state_dict()
         self._position: states.Position | None = None  # of the latest pass, until it ends
-        self._hire_workers()
-        if auto_reload:
-            self.refresh()
+        self._reload()
 
-    # These two are not properties, since a subclass may assign to the names.
+    # These are not properties, since a subclass may assign to the names.
     @cached_property
     def dataset(self) -> Any:
         """The dataset that was given, as in PyTorch's loader."""
@@ -130,6 +210,11 @@ class DataLoader(gluon_bases.DataLoader):
     def sampler(self) -> Any:
         """The sampler or batch sampler that was given, or else the one that was made."""
         return self._order.sampler
+
+    @cached_property
+    def batch_sampler(self) -> Any:
+        """The batch sampler that was given or made. Lightning looks for it."""
+        return self._batch_sampler
 
     @property
     def epoch(self) -> int:
@@ -144,7 +229,7 @@ class DataLoader(gluon_bases.DataLoader):
     @property
     def corrupt(self) -> Mapping[Any, str]:
         """The index of each sample that `max_corrupt` let pass, and what was wrong with it."""
-        return MappingProxyType(self._supply.corrupt)
+        return MappingProxyType(self._workers.corrupt)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch `epoch`. A position loaded for that epoch is kept."""
@@ -152,8 +237,11 @@ class DataLoader(gluon_bases.DataLoader):
         self._order.set_epoch(int(epoch))
         self._position = None
 
-    def __iter__(self) -> Iterator[Any]:
-        current = self._prepare()
+    def __len__(self) -> int:
+        return len(self._batch_sampler)
+
+    def __iter__(self) -> Iterator[_Batch]:
+        epoch, current = self._prepare()
         self._prepared = None
         self._order.epoch += 1
         self._position = current.position
@@ -162,20 +250,19 @@ class DataLoader(gluon_bases.DataLoader):
                 yield current.take()
         finally:
             current.close()
-        self._order.rolled_over = current.epoch.rolled_out
+        self._order.rolled_over = epoch.rolled_out
         if self._position is current.position:
             self._position = None
-        if self.auto_reload:
-            self.refresh()
+        self._reload()
 
     def refresh(self) -> None:
         """Start prefetching the next pass now."""
-        self._prepare().prefetch()
+        self._prepare()[1].prefetch()
 
     def clean(self) -> None:
         """Drop the pass that `refresh` or `load_state_dict` prepared."""
         if self._prepared is not None:
-            self._prepared.close()
+            self._prepared[1].close()
             self._prepared = None
 
     def state_dict(self) -> dict[str, Any]:
@@ -184,8 +271,8 @@ class DataLoader(gluon_bases.DataLoader):
         It is the same on every rank. Once a loop has ended, it is the start of the next epoch.
         """
         position = self._position
-        if position is None and self._prepared and self._prepared.epoch.number == self.epoch:
-            position = self._prepared.position
+        if position is None and self._prepared and self._prepared[0].is_next:
+            position = self._prepared[1].position
         if position is None:
             rolled_over = states.save_keys(self._order.rolled_over)
             position = states.Position(self.epoch, rolled_over=rolled_over)
@@ -195,7 +282,7 @@ class DataLoader(gluon_bases.DataLoader):
         """Make the next pass the rest of the saved epoch. Refuses a changed dataset or sampler."""
         saved = states.read_state(state)
         settings = self._order.settings()
-        if self._seed_is_open and isinstance(saved.sampler.get("seed"), int):
+        if self._order.adopts_saved_seed and isinstance(saved.sampler.get("seed"), int):
             settings["seed"] = saved.sampler["seed"]
         states.require_unchanged("dataset", saved.dataset, self._fingerprint)
         states.require_unchanged("sampler", saved.sampler, settings)
@@ -203,60 +290,47 @@ class DataLoader(gluon_bases.DataLoader):
         self._order.seed = settings["seed"]
         self._order.rolled_over = states.restore_keys(saved.rolled_over)
         self.set_epoch(saved.epoch)
-        resumed = Pass(self._supply)
-        resumed.skip_to(saved)
-        self._prepared = resumed
+        epoch, resumed = self._new_pass()
+        resumed.skip_to(saved, may_end_early=settings.get("world_size", 1) > 1)
+        self._prepared = epoch, resumed
 
     def close(self) -> None:
-        """End the workers. Batches stay valid, and another pass starts new workers."""
-        if self._pid == os.getpid():
-            self._supply.workers.stop()
+        """End the workers, each after its current sample. Another pass starts new ones."""
+        self._workers.close()
 
-    def __enter__(self) -> "DataLoader":
+    def __enter__(self) -> "DataLoader[_Batch]":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def __del__(self) -> None:
-        """Nothing: Gluon's ends a pool that does not exist here. See `_hire_workers`."""
+        """Nothing: Gluon's ends a pool that does not exist here, and ours ends by itself."""
 
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
         return states.fingerprint(self._dataset)
 
-    def _prepare(self) -> Pass:
-        if self._pid != os.getpid():  # A forked copy of a loader cannot use its parent's workers.
-            self._hire_workers()
+    def _reload(self) -> None:
+        # The order of a user's sampler with set_epoch() is open until the user has called that.
+        is_open = hasattr(self._order.source, "set_epoch") and not self._order.is_known
+        if self.auto_reload and not is_open:
+            self.refresh()
+
+    def _prepare(self) -> tuple[Epoch, Pass]:
+        if self._workers.is_inherited:
+            self._workers.start()
             if self._prepared is not None:
-                self._prepared.cancel()
-        if self._prepared is None or self._prepared.epoch.number != self.epoch:
+                self._prepared[1].cancel()
+        if self._prepared is None or not self._prepared[0].is_next:
             self.clean()
-            self._prepared = Pass(self._supply)
+            self._prepared = self._new_pass()
         return self._prepared
 
-    def _hire_workers(self) -> None:
-        self._pid = os.getpid()
-        if not self._num_workers:
-            return
-        pipeline, count = self._supply.pipeline, self._num_workers
-        workers: Workers
-        if self._thread_pool:
-            workers = ThreadWorkers(pipeline, count)
-        elif os.name == "posix":
-            from gluon_reid.loader.processes import ProcessWorkers  # Windows cannot import it
-
-            workers = ProcessWorkers(pipeline, count, self._start_method, self._restart_workers)
-        else:
-            raise DataError(
-                "the loader has no worker processes on Windows; pass thread_pool=True if your "
-                "dataset and transforms may run in several threads at once, or else num_workers=0"
-            )
-        self._supply.workers = workers
-        # Unlike weakref.finalize, this never runs in a forked child, and at exit it runs before
-        # multiprocessing waits for the workers.
-        multiprocessing.util.Finalize(self, workers.stop, exitpriority=10)
-        workers.start()
+    def _new_pass(self) -> tuple[Epoch, Pass]:
+        start = states.Position(self.epoch, rolled_over=states.save_keys(self._order.rolled_over))
+        epoch = Epoch(self._order, self._workers.pipeline)
+        return epoch, Pass(self._workers, epoch.tasks, start, checks=not self._order.is_known)
 
 
 def _choose_batch_sampler(
@@ -266,7 +340,6 @@ def _choose_batch_sampler(
     sampler: Any,
     last_batch: str | None,
     batch_sampler: Any,
-    seed: int,
 ) -> Any:
     if batch_sampler is not None:
         if batch_size is not None or shuffle or sampler is not None or last_batch is not None:
@@ -289,7 +362,8 @@ def _choose_batch_sampler(
         if last_batch not in (None, "keep", "discard", "rollover"):
             raise DataError(f"last_batch must be keep, discard or rollover, not {last_batch!r}")
         if sampler is None:
-            sampler = ShuffleSampler(len(dataset), seed, shuffle=shuffle)
+            # A pass in order is not sharded: validation often runs on one rank alone.
+            sampler = ShuffleSampler(len(dataset), 0, None, None if shuffle else 1, shuffle=shuffle)
         elif shuffle:
             raise DataError("shuffle must not be specified if sampler is specified")
         chosen = gluon_bases.BatchSampler(sampler, batch_size, last_batch or "keep")
@@ -305,26 +379,26 @@ def _choose_batch_sampler(
 
 
 def _choose_batchify(
-    dataset: Any, function: Callable[[Any], Any] | None, arrays: str | None
-) -> tuple[Callable[[Any], Any], str | None]:
+    dataset: Any, function: BatchifyFn | None, arrays: str | None
+) -> tuple[BatchifyFn, str | None]:
     """The batchify function, and the arrays that it or the caller asks for."""
     if function is None:
         function = dataset.batchify() if callable(getattr(dataset, "batchify", None)) else Auto()
     if not isinstance(function, WithArrays):
-        return function, arrays
+        return function, arrays or getattr(function, "default_arrays", None)
     if arrays not in (None, function.arrays):
         raise DataError(f"arrays={arrays!r} contradicts {function!r}; give only one of them")
     return function.function, function.arrays
 
 
-def _placement(
+def _choose_transfer(
     pin_memory: bool,
-    pin_device_id: int,
-    contexts: Any,
+    pin_device_id: int | None,
+    contexts: object,
     groups: IdentitySampler | None,
     arrays: str | None,
-) -> Callable[[Any], Any] | None:
-    """What puts a finished batch where the caller wants it. That pins it, on its way to a GPU.
+) -> tuple[Transfer | None, int | None]:
+    """What puts a finished batch where the caller wants it, and the GPU to pin its memory for.
 
     With no `arrays`, a batch is pinned by the framework that made it.
     """
@@ -332,16 +406,18 @@ def _placement(
     if contexts is not None:
         arrays = chosen.name
         targets = backend.parse_contexts(contexts, arrays)
-        if is_one_context(contexts):
-            return partial(backend.to_context, context=targets[0], arrays=arrays)
         group = 1 if groups is None else groups.instances
-        return partial(backend.split_and_load, contexts=targets, group=group, arrays=arrays)
+        place: Callable[[Any], Any]
+        if is_one_context(contexts):
+            place = partial(backend.to_context, context=targets[0], arrays=arrays)
+        else:
+            place = partial(backend.split_and_load, contexts=targets, group=group, arrays=arrays)
+        return chosen.transfer(place, targets), chosen.current_gpu(targets[0])
     if not pin_memory:
-        return None
-    if not any(
-        each.can_pin() for each in ([chosen] if arrays else open_backends())
-    ):  # as PyTorch's loader does
+        return None, None
+    if not any(each.can_pin() for each in ([chosen] if arrays else open_backends())):
         message = f"pin_memory=True has no effect, since {chosen.name} has no GPU to copy to here"
-        warnings.warn(message, stacklevel=3)
-        return None
-    return partial(backend.pin, device_id=pin_device_id, arrays=arrays)
+        warnings.warn(message, stacklevel=4)  # as PyTorch's loader does
+        return None, None
+    gpu = chosen.current_gpu() if pin_device_id is None else pin_device_id
+    return chosen.transfer(partial(backend.pin, device_id=gpu or 0, arrays=arrays), []), gpu

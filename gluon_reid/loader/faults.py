@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from gluon_reid.core.public import public
 from gluon_reid.loader.torch_parts import inner_sample
 
 _SAMPLES_NAMED = 8
@@ -22,10 +23,12 @@ _DEATH_HINTS = {
 }
 
 
+@public()
 class WorkerError(RuntimeError):
     """A worker died or could not start, or raised something that cannot be raised as it is."""
 
 
+@public()
 class WorkerTimeout(WorkerError, TimeoutError, multiprocessing.TimeoutError):
     """A batch did not arrive in time. It is also the type that Gluon's loader raises."""
 

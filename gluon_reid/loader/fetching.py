@@ -1,34 +1,53 @@
 """Makes one batch. The same code runs in the caller, in a thread and in a worker process."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_reid.backend import backend_named, map_arrays, use_backend
-from gluon_reid.backend.arrays import adopt
-from gluon_reid.batchify.base import Batchify
+from gluon_reid.backend import backend_named, map_arrays, use_allocator, use_backend
+from gluon_reid.backend.arrays import Allocator, adopt
+from gluon_reid.batchify.base import Batchify, BatchifyFn, BatchTooLarge, check_room
 from gluon_reid.core.declarations import suits_threads
 from gluon_reid.core.dtypes import refuse_datasets
 from gluon_reid.core.errors import is_exhaustion
-from gluon_reid.core.seeding import KeyArray, SampleKey, rekey, seeding_plain_keys, tied
+from gluon_reid.core.seeding import KeyArray, SampleKey, derive, rekey, seeding_plain_keys, tied
+from gluon_reid.datasets.base import Dataset, mixes, mixing_among, ties_batches
 from gluon_reid.datasets.batches import fused_fetch
-from gluon_reid.datasets.keyed import ties_batches
+from gluon_reid.datasets.loading import before_load
 from gluon_reid.loader.faults import Failure, name_sample, name_samples
-from gluon_reid.loader.order import Keys
 from gluon_reid.loader.samplers import IdentitySampler
+from gluon_reid.transforms.generators import kept_generators, reseed, sample_seeds
 
-# What is in hand, when it is not one sample's index.
+Keys = Sequence[Any]
+
+# What `Status.loading` holds when it is not one sample's index.
 WHOLE_BATCH = -1
 NOTHING = -2
 
 
+class Status(ctypes.Structure):
+    """What a worker is doing. A worker process keeps it in memory that its parent can read."""
+
+    _fields_ = (
+        ("loading", ctypes.c_int64),
+        ("compiling", ctypes.c_int64),
+        ("slowest_batch", ctypes.c_double),  # in seconds
+    )
+
+
 class Task(NamedTuple):
+    """One batch to make."""
+
     keys: Keys
     seed: int
-    numpy_mode: tuple[bool, bool]
+    numpy_mode: tuple[bool, bool] = (False, False)
+    number: int = 0  # in its epoch
+    # The rows that the sampler draws from, as packed bits. None is all, and empty is unknown.
+    rows: bytes | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Two lists of ints pickle several times faster than a list of keys does.
@@ -53,55 +72,131 @@ class Pipeline(NamedTuple):
     """All that a worker needs."""
 
     dataset: Any
-    batchify_fn: Callable[[Any], Any]
-    max_corrupt: int
-    groups: IdentitySampler | None
+    batchify_fn: BatchifyFn
     arrays: str
-    converts: bool  # whether the batchify function is the user's, and may give other arrays
+    converts: bool = False  # whether a user's batchify function must give those arrays too
+    max_corrupt: int = 0
+    groups: IdentitySampler | None = None
+    pin_device_id: int | None = None  # the GPU for which threads write into pinned memory
+    # Set by PyTorch's loader, and called with each worker process's number. As there, workers
+    # then take turns, any `__getitems__` is used, and the caller's generators are left to run on.
+    worker_init: Callable[[int], None] | None = None
 
 
 class Fetcher:
-    """Runs tasks, one at a time. `in_hand` holds the index being loaded, for others to read."""
+    """Runs tasks, one at a time, and keeps `status` up to date for others to read."""
 
-    def __init__(self, pipeline: Pipeline, in_hand: ctypes.c_int64 | None = None) -> None:
-        self._dataset, self._batchify, self._max_corrupt, self._groups = pipeline[:4]
-        self._backend, self._converts = backend_named(pipeline.arrays), pipeline.converts
-        self._fused = fused_fetch(self._dataset, self._batchify)
-        self._ties = ties_batches(self._dataset)
+    def __init__(
+        self, pipeline: Pipeline, status: Status | None = None, allocator: Allocator | None = None
+    ) -> None:
+        self._pipeline = pipeline
+        self._batchify = pipeline.batchify_fn
+        self._backend = backend_named(pipeline.arrays)
+        if allocator is None and pipeline.pin_device_id is not None:
+            allocator = partial(self._backend.new_pinned, device_id=pipeline.pin_device_id)
+        self._allocator = allocator
+        self._use(pipeline.dataset)
+        self._rows: bytes | None = None
+        self._ties, self._mixes = ties_batches(self._dataset), mixes(self._dataset)
+        self._generators: list[Any] | None = None
+        self._keys: Keys = ()
+        self._indices_by_seed: dict[int, int] = {}
+        self._batch_seed = self._samples_begun = 0
         self.suits_threads = suits_threads(self._dataset, self._batchify)
-        self.in_hand = ctypes.c_int64() if in_hand is None else in_hand
-        self.in_hand.value = NOTHING
+        self.status = Status() if status is None else status
+        self.status.loading = NOTHING
+        self.is_stopping = False  # Another thread sets it, to end the batch after this sample.
+
+    def _use(self, dataset: Any) -> None:
+        self._dataset = dataset
+        self._fused = fused_fetch(dataset, self._batchify)
+        if getattr(type(dataset), "__getitems__", None) is Dataset.__getitems__:
+            has_batches = dataset._is_batched
+        else:
+            has_batches = self._pipeline.worker_init and getattr(dataset, "__getitems__", None)
+        if self._fused is None and has_batches:
+            self._fused = partial(_fetch_items, self._pipeline._replace(dataset=dataset))
 
     def __call__(self, task: Task) -> Result:
-        with use_backend(self._backend), seeding_plain_keys(task.seed):
-            return self._make(task._replace(keys=tied(task.keys)) if self._ties else task)
+        self._keep_to_rows(task)
+        if self._generators is None or task.number == 0:
+            self._generators = kept_generators((self._pipeline.dataset, self._batchify))
+        self._keys, self._indices_by_seed = task.keys, {}
+        self._batch_seed, self._samples_begun = task.seed, 0
+        hook, seeds = before_load.set(self._begin_load), sample_seeds.set(None)
+        try:
+            self._seed(task.seed)
+            with (
+                use_backend(self._backend),
+                use_allocator(self._allocator),
+                seeding_plain_keys(task.seed),
+            ):
+                return self._make(tied(task.keys) if self._ties else task.keys)
+        finally:
+            before_load.reset(hook)
+            sample_seeds.reset(seeds)
 
-    def _make(self, task: Task) -> Result:
-        self.in_hand.value = WHOLE_BATCH
+    def _keep_to_rows(self, task: Task) -> None:
+        """Have mosaic and mixup draw only from rows that are trained on: at least this batch's."""
+        if self._mixes and task.rows == b"":
+            self._use(mixing_among(self._pipeline.dataset, np.unique(list(map(int, task.keys)))))
+        elif self._mixes and task.rows != self._rows:
+            whole = self._pipeline.dataset
+            self._use(whole if task.rows is None else mixing_among(whole, _unpacked(task.rows)))
+        self._rows = task.rows
+
+    def _begin_load(self, key: SampleKey) -> None:
+        """Runs before a user's `load` in a batch fetch. A view has changed the key's index."""
+        if not self._indices_by_seed and not getattr(self._dataset, "is_transformed", True):
+            seeded = (each for each in self._keys if isinstance(each, SampleKey))
+            self._indices_by_seed = {each.seed: int(each) for each in seeded}
+        self.status.loading = self._indices_by_seed.get(key.seed, self.status.loading)
+        self._begin_sample(key)
+
+    def _begin_sample(self, key: Any) -> None:
+        if self.is_stopping:
+            raise SystemExit("the loader was closed")
+        self._samples_begun += 1
+        has_seed = isinstance(key, SampleKey)
+        self._seed(key.seed if has_seed else derive(self._batch_seed, self._samples_begun))
+
+    def _seed(self, seed: int) -> None:
+        """Seed the generators that the user's code keeps, and our chains that it calls."""
+        sample_seeds.set(itertools.count(seed))
+        if self._generators:
+            reseed(self._generators, seed)
+
+    def _make(self, keys: Keys) -> Result:
+        self.status.loading = WHOLE_BATCH
         fused_error = None
         if self._fused is not None:
             try:
-                return Result(self._fused(task.keys), None, {})
+                return Result(self._fused(keys), None, {})
             except KeyboardInterrupt:
                 raise
+            except BatchTooLarge as error:
+                return Result(None, self._blame_batch(error, keys), {})
             except BaseException as error:  # a user's step may even call sys.exit
                 fused_error = error  # Go on sample by sample, to find the culprit.
         corrupt: dict[Any, Failure] = {}
         try:
-            keys, samples = self._load_all(task.keys, corrupt)
-            batch = self._combine(keys, samples, bool(corrupt))
+            keys, samples = self._load_all(keys, corrupt)
             if fused_error is not None and not corrupt:
                 raise _Failed(self._blame_batch(fused_error, keys))
+            batch = self._combine(keys, samples)
+        except BatchTooLarge as error:
+            return Result(None, self._blame_batch(error, keys), corrupt)
         except _Failed as failed:
             return Result(None, failed.args[0], corrupt)
         finally:
-            self.in_hand.value = WHOLE_BATCH
+            self.status.loading = WHOLE_BATCH
         return Result(batch, None, corrupt)
 
     def load(self, key: Any) -> Any:
-        """One sample."""
-        self.in_hand.value = key if isinstance(key, int) and key >= 0 else WHOLE_BATCH
+        """Load one sample."""
+        self.status.loading = key if isinstance(key, int) and key >= 0 else WHOLE_BATCH
         try:
+            self._begin_sample(key)
             return self._dataset[key]
         except KeyboardInterrupt:
             raise
@@ -110,7 +205,7 @@ class Fetcher:
 
     def _load_all(self, keys: Keys, corrupt: dict[Any, Failure]) -> tuple[Keys, list[Any]]:
         """The samples, with stand-ins for the corrupt ones, and the keys that gave them."""
-        keys, samples = list(keys), []
+        keys, samples, limit = list(keys), [], self._pipeline.max_corrupt
         for place in range(len(keys)):
             for key in self._candidates(keys, place):
                 if corrupt and key in corrupt:
@@ -120,16 +215,18 @@ class Fetcher:
                 except _Failed as failed:
                     failure = failed.args[0]
                     is_exit = not issubclass(failure.kind, Exception)
-                    if not self._max_corrupt or is_exit or is_exhaustion(failure.cause):
+                    if not limit or is_exit or is_exhaustion(failure.cause):
                         raise
                     corrupt[int(key) if isinstance(key, int) else key] = failure
-                    if len(corrupt) > self._max_corrupt:
+                    if len(corrupt) > limit:
                         raise
                 else:
                     keys[place] = key
                     break
             else:
                 raise _Failed(corrupt[keys[place]])
+            if place == 0 and isinstance(self._batchify, Batchify):
+                check_room(samples[0], len(keys))
         return keys, samples
 
     def _candidates(self, keys: list[Any], place: int) -> Iterator[Any]:
@@ -140,34 +237,33 @@ class Fetcher:
             yield from keys
             return
         rng = np.random.default_rng(getattr(key, "seed", abs(key)))
-        if self._groups is None:
+        groups = self._pipeline.groups
+        if groups is None:
             # One of the same batch has a like shape, if the batch comes from a bucket.
             yield from (rekey(key, index) for index in rng.permutation(keys))
-            yield from (rekey(key, index) for index in rng.permutation(len(self._dataset)))
+            rows = _unpacked(self._rows) if self._rows else np.arange(len(self._dataset))
+            yield from (rekey(key, index) for index in rng.permutation(rows))
             return
-        first = place - place % self._groups.instances
-        same = rng.permutation(self._groups.images_of(keys[first]))
+        first = place - place % groups.instances
+        same = rng.permutation(groups.images_of(keys[first]))
         yield from (rekey(key, index) for index in sorted(same, key=keys.__contains__))
         if place != first:
             return
         # The identity has no sound image, so its whole group goes to one that the batch lacks.
-        present = {index for other in keys for index in self._groups.images_of(other)}
+        present = {index for other in keys for index in groups.images_of(other)}
         for index in rng.permutation(len(self._dataset)):
             if index not in present:
-                images = np.resize(self._groups.images_of(index), self._groups.instances)
+                images = np.resize(groups.images_of(index), groups.instances)
                 group = slice(first, first + len(images))
                 keys[group] = map(rekey, keys[group], images)
                 yield rekey(key, index)
 
-    def _combine(self, keys: Keys, samples: list[Any], has_stand_ins: bool) -> Any:
-        self.in_hand.value = WHOLE_BATCH
+    def _combine(self, keys: Keys, samples: list[Any]) -> Any:
+        self.status.loading = WHOLE_BATCH
         try:
-            if self._fused is not None and has_stand_ins:
+            if self._fused is not None:
                 return self._fused(keys)  # so that sound samples come out as they always do
-            if not isinstance(self._batchify, Batchify):  # ours look for themselves
-                refuse_datasets(samples, "a sample")
-            batch = self._batchify(samples)
-            return map_arrays(partial(adopt, self._backend), batch) if self._converts else batch
+            return _batch_of(self._pipeline, samples)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -175,6 +271,23 @@ class Fetcher:
 
     def _blame_batch(self, error: BaseException, keys: Keys) -> Failure:
         return Failure(error, f"the batch of {name_samples(self._dataset, keys)}")
+
+
+def _fetch_items(pipeline: Pipeline, keys: Keys) -> Any:
+    return _batch_of(pipeline, pipeline.dataset.__getitems__(list(keys)))
+
+
+def _batch_of(pipeline: Pipeline, samples: Sequence[Any]) -> Any:
+    if not isinstance(pipeline.batchify_fn, Batchify) and pipeline.worker_init is None:
+        refuse_datasets(samples, "a sample")  # Our batchify functions look for themselves.
+    batch = pipeline.batchify_fn(samples)
+    if pipeline.converts:
+        return map_arrays(partial(adopt, backend_named(pipeline.arrays)), batch)
+    return batch
+
+
+def _unpacked(rows: bytes) -> np.ndarray:
+    return np.flatnonzero(np.unpackbits(np.frombuffer(rows, np.uint8)))
 
 
 class _Failed(Exception):

@@ -1,4 +1,4 @@
-"""A worker's result on its way to the parent: a pickle whose large arrays stay in the ring."""
+"""Sends a worker's result to the parent, as a pickle whose large arrays stay in the ring."""
 
 import functools
 import io
@@ -16,8 +16,8 @@ from gluon_reid.loader.fetching import Result
 from gluon_reid.loader.ring import Borrower, Lender, Slot
 
 
-def write_reply(result: Result, ring: Lender, parent_ids: dict[type, int]) -> bytes:
-    """The message for `read_reply`. `parent_ids` is for classes that came here as copies."""
+def write_result(result: Result, ring: Lender, parent_ids: dict[type, int]) -> bytes:
+    """The message for `read_result`. `parent_ids` is for classes that came here as copies."""
     file = io.BytesIO()
     _Writer(file, ring, parent_ids).dump(result)
     body = file.getvalue()
@@ -26,7 +26,8 @@ def write_reply(result: Result, ring: Lender, parent_ids: dict[type, int]) -> by
     return pickle.dumps((ring.end_batch(), body if slot is None else slot, len(body)))
 
 
-def read_reply(message: bytes, ring: Borrower, wanted: bool) -> Result | None:
+def read_result(message: bytes, ring: Borrower, wanted: bool) -> Result | None:
+    """The result in `message`. One that is not `wanted` only has its slots taken over."""
     lent, body, length = pickle.loads(message)
     ring.borrow(lent)
     if not wanted:
@@ -52,10 +53,10 @@ class _Writer(cloudpickle.Pickler):
         backend = self._backends.get(type(value))
         if backend is None or (parts := backend.take_apart(value)) is None:
             return None
-        array, flavour = parts
+        array, kind = parts
         slot = self._ring.lend(array)
         data = array.tobytes() if slot is None else slot
-        return "array", backend.name, data, array.shape, array.dtype.str, flavour
+        return "array", backend.name, data, array.shape, array.dtype.str, kind
 
 
 class _Reader(pickle.Unpickler):
@@ -67,13 +68,11 @@ class _Reader(pickle.Unpickler):
         kind, *details = reference
         return _find_class(*details) if kind == "class" else self._array(*details)
 
-    def _array(self, name: str, data: bytes | Slot, shape: Shape, dtype: str, flavour: Any) -> Any:
+    def _array(self, name: str, data: bytes | Slot, shape: Shape, dtype: str, kind: Any) -> Any:
         backend = backend_named(name)
         if isinstance(data, Slot):
-            return backend.with_flavour(
-                self._ring.wrap(data, backend, shape, np.dtype(dtype)), flavour
-            )
-        return backend.with_flavour(backend.from_bytes(data, shape, np.dtype(dtype)), flavour)
+            return backend.with_kind(self._ring.wrap(data, backend, shape, np.dtype(dtype)), kind)
+        return backend.with_kind(backend.from_bytes(data, shape, np.dtype(dtype)), kind)
 
 
 def is_importable(kind: type) -> bool:

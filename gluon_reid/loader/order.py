@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,55 +10,70 @@ import numpy as np
 
 from gluon_reid.backend.gluon_bases import BatchSampler
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.seeding import KeyArray, SampleKey, derive, seeded_keys
+from gluon_reid.core.seeding import KeyArray, SampleKey, derive, fresh_seed
+from gluon_reid.datasets.base import mixes
+from gluon_reid.loader.fetching import Keys, Pipeline, Task
 from gluon_reid.loader.global_random import borrowed_generators
 from gluon_reid.loader.samplers import EpochSampler, ShuffleSampler
-from gluon_reid.loader.torch_parts import inner_sampler, is_torchs
-
-Keys = Sequence[Any]
+from gluon_reid.loader.torch_parts import (
+    inner_sampler,
+    is_distributed_sampler,
+    is_torchs,
+    process_group,
+)
 
 
 class Order:
-    """A batch sampler, its epoch and its seed. Our samplers keep both of these themselves."""
+    """A batch sampler, its epoch and its seed. Our samplers keep both of these themselves.
 
-    def __init__(self, batch_sampler: Any, seed: int) -> None:
+    `owns_sampler` says that the loader made the sampler, so that its seed is the loader's.
+    """
+
+    def __init__(self, batch_sampler: Any, seed: int | None, owns_sampler: bool = False) -> None:
         self.batch_sampler = batch_sampler
         self._is_wrapped = isinstance(batch_sampler, BatchSampler)
         self.sampler = batch_sampler._sampler if self._is_wrapped else batch_sampler
-        self.is_pure = isinstance(self.sampler, EpochSampler)
-        source = self._source = inner_sampler(self.sampler)
+        self.is_ours = isinstance(self.sampler, EpochSampler)
+        source = self.source = inner_sampler(self.sampler)
         # Such a sampler keeps the epoch, and its settings and that epoch decide the order.
-        self.is_known = isinstance(source, EpochSampler) or is_torchs(source, "DistributedSampler")
-        self.rank = getattr(source, "rank", 0) if hasattr(source, "num_replicas") else 0
+        self.is_known = isinstance(source, EpochSampler) or is_distributed_sampler(source)
         self._epoch = 0
-        self._seed = seed
+        self.adopts_saved_seed = seed is None and (owns_sampler or not self.is_ours)
+        self._is_seed_drawn = seed is None and owns_sampler
+        if seed is None and not owns_sampler and self.is_known:
+            seed = int(source.seed)  # which all ranks share
+        self._seed = fresh_seed() if seed is None else int(seed)
+        if owns_sampler:
+            self.sampler.seed = self._seed
 
     @property
     def seed(self) -> int:
-        return self.sampler.seed if self.is_pure else self._seed
+        if self._is_seed_drawn and self.sampler.world_size > 1:
+            self.seed = 0  # Ranks must shuffle alike. DistributedSampler has the same default.
+        return self.sampler.seed if self.is_ours else self._seed
 
     @seed.setter
     def seed(self, seed: int) -> None:
-        self._seed = seed
-        if self.is_pure:
+        self._seed, self._is_seed_drawn = seed, False
+        if self.is_ours:
             self.sampler.seed = seed
 
     @property
     def epoch(self) -> int:
         """The epoch of the next pass."""
-        return self._source.epoch if self.is_known else self._epoch
+        return self.source.epoch if self.is_known else self._epoch
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
         self._epoch = epoch
         if self.is_known:
-            self._source.set_epoch(epoch)
+            self.source.set_epoch(epoch)
 
     def set_epoch(self, epoch: int) -> None:
         """Set the epoch, and tell a user's sampler that wants to know."""
         self.epoch = epoch
-        if hasattr(self._source, "set_epoch"):
-            self._source.set_epoch(epoch)
+        if hasattr(self.source, "set_epoch"):
+            self.source.set_epoch(epoch)
 
     @property
     def rolled_over(self) -> list[Any]:
@@ -73,7 +88,7 @@ class Order:
     def settings(self) -> dict[str, Any]:
         """What a resumed run must match."""
         settings: dict[str, Any] = {"type": type(self.sampler).__name__, "seed": self.seed}
-        if self.is_pure:
+        if self.is_ours:
             settings.update(self.sampler.settings())
         else:
             with suppress(TypeError, NotImplementedError):
@@ -88,41 +103,41 @@ class Order:
     def _shuffling(self) -> dict[str, Any]:
         """The settings of PyTorch's samplers, and of one of ours inside them."""
         names = "seed", "shuffle", "num_replicas", "batch_size", "drop_last"
-        parts = self.sampler, self._source
+        parts = self.sampler, self.source
         found = {n: int(getattr(p, n)) for p in parts for n in names if hasattr(p, n)}
-        return found | (self._source.settings() if isinstance(self._source, EpochSampler) else {})
+        return found | (self.source.settings() if isinstance(self.source, EpochSampler) else {})
 
 
 class Epoch:
-    """The batches of the order's next epoch, each with a seed. Reading them changes no state."""
+    """The tasks of the order's next epoch. Reading them changes no state."""
 
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: Order, pipeline: Pipeline) -> None:
         self.number = order.epoch
-        self.rolled_in = list(order.rolled_over)
+        self._order = order
+        self._told = getattr(order.source, "epoch", None)
         self._sampler = order.batch_sampler
         if isinstance(self._sampler, BatchSampler):
             # A copy, so that what rolls over does not depend on how far the prefetch got.
             self._sampler = copy.copy(self._sampler)
-            self._sampler._prev = list(self.rolled_in)
+            self._sampler._prev = list(order.rolled_over)
         stream = derive(order.seed, self.number)
         # Ranks must shuffle alike, and augment differently.
-        own = derive(order.seed, self.number, order.rank) if order.rank else stream
-        batches = (
-            _batches_of(self._sampler) if order.is_pure else _tamed(self._sampler, stream, own)
-        )
+        rank = rank_of(order.source)
+        own = derive(order.seed, self.number, rank) if rank else stream
+        if order.is_ours:
+            batches = batches_of(self._sampler)
+        else:
+            batches = with_seeds(_with_seeded_generators(self._sampler, stream), own)
         # Gluon's BatchSampler starts its sampler, which reads the epoch, only when first asked.
         first = list(itertools.islice(batches, 1))
         order.epoch = self.number
-        self._batches = enumerate(itertools.chain(first, batches))
-        self._stream = own
+        self.tasks = tasks_of(itertools.chain(first, batches), own, order.source, pipeline)
 
-    def __iter__(self) -> "Epoch":
-        return self
-
-    def __next__(self) -> tuple[Keys, int]:
-        number, keys = next(self._batches)
-        first = keys[0] if keys else None
-        return keys, derive(first.seed if isinstance(first, SampleKey) else self._stream, number)
+    @property
+    def is_next(self) -> bool:
+        """Whether neither the loader nor its sampler has been told another epoch since."""
+        told = getattr(self._order.source, "epoch", None)
+        return self.number == self._order.epoch and told in (self._told, self.number)
 
     @property
     def rolled_out(self) -> list[Any]:
@@ -130,11 +145,64 @@ class Epoch:
         return self._sampler._prev if isinstance(self._sampler, BatchSampler) else []
 
 
-def _batches_of(batch_sampler: Any) -> Iterator[Keys]:
-    """The batches of one of our samplers: as arrays, unless a subclass may give others."""
+def rank_of(sampler: Any) -> int:
+    """The rank that seeds the augmentation, where the sampler's keys carry no seeds."""
+    if isinstance(sampler, EpochSampler):
+        return 0
+    return getattr(sampler, "rank", 0) if hasattr(sampler, "num_replicas") else process_group()[0]
+
+
+def tasks_of(
+    batches: Iterable[Keys], stream: int, sampler: Any, pipeline: Pipeline
+) -> Iterator[Task]:
+    """A task for each batch, with a seed from its first key, or else from `stream`."""
+    rows = None
+    if mixes(pipeline.dataset) or (pipeline.max_corrupt and hasattr(pipeline.dataset, "__len__")):
+        rows = _packed_rows(sampler, len(pipeline.dataset))
+    for number, keys in enumerate(batches):
+        first = keys[0] if keys else None
+        seed = derive(first.seed if isinstance(first, SampleKey) else stream, number)
+        yield Task(keys, seed, number=number, rows=rows)
+
+
+def _packed_rows(sampler: Any, length: int) -> bytes | None:
+    """`Task.rows`: the rows that the sampler may give, on any rank and in any epoch."""
+    rows = _rows_of(sampler, length)
+    if rows is None or rows.dtype.kind not in "iu":
+        return b""
+    is_drawn = np.zeros(length, bool)
+    is_drawn[rows[rows < length]] = True
+    return None if is_drawn.all() else np.packbits(is_drawn).tobytes()
+
+
+def _rows_of(sampler: Any, length: int) -> np.ndarray | None:
+    """None for a sampler that would have to be run to tell, which may change it or never end."""
+    kind = f"{type(sampler).__module__}.{type(sampler).__name__}"
+    if getattr(type(sampler), "__iter__", None) is EpochSampler.__iter__:
+        return np.arange(getattr(sampler, "length", length))
+    if is_distributed_sampler(sampler):
+        return np.arange(len(sampler.dataset))
+    if is_torchs(sampler, "RandomSampler") or is_torchs(sampler, "SequentialSampler"):
+        return np.arange(len(sampler.data_source))
+    if is_torchs(sampler, "SubsetRandomSampler"):
+        return np.asarray(sampler.indices)
+    if is_torchs(sampler, "WeightedRandomSampler"):
+        return np.flatnonzero(np.asarray(sampler.weights))
+    if kind == "mxnet.gluon.data.sampler.RandomSampler":
+        return np.arange(len(sampler))
+    if kind.startswith("mxnet.gluon.data.sampler."):  # The others are not random.
+        return np.asarray(list(sampler))
+    if type(sampler) in (list, tuple, range) or hasattr(sampler, "__array__"):
+        is_nested = len(sampler) and np.ndim(sampler[0])
+        return np.concatenate(list(sampler)) if is_nested else np.asarray(sampler)
+    return None
+
+
+def batches_of(batch_sampler: Any) -> Iterator[Keys]:
+    """A sampler's batches: as arrays if it is ours, unless a subclass may give others."""
     is_wrapped = type(batch_sampler) is BatchSampler
     sampler = batch_sampler._sampler if is_wrapped else batch_sampler
-    if type(sampler).__iter__ is not EpochSampler.__iter__:
+    if getattr(type(sampler), "__iter__", None) is not EpochSampler.__iter__:
         return iter(batch_sampler)
     if not is_wrapped:
         return sampler.draw_key_arrays()
@@ -157,11 +225,10 @@ def _regrouped(stretches: Iterator[KeyArray], size: int, keep_last: bool) -> Ite
         yield rest
 
 
-def _tamed(batch_sampler: Any, stream: int, key_stream: int) -> Iterator[Keys]:
-    """Another library's batches, with seeds on their keys and on the generators they may use."""
+def _with_seeded_generators(batch_sampler: Any, stream: int) -> Iterator[Keys]:
+    """Another library's batches, each drawn while the global generators follow `stream`."""
     with borrowed_generators(stream):
         batches = iter(batch_sampler)
-    position = 0
     for number in itertools.count():
         with borrowed_generators(derive(stream, number)):
             batch = next(batches, None)
@@ -173,7 +240,17 @@ def _tamed(batch_sampler: Any, stream: int, key_stream: int) -> Iterator[Keys]:
                     "with batch_size"
                 )
             keys = list(batch)
-        if all(type(key) is int or isinstance(key, np.integer) for key in keys):
-            keys = seeded_keys(keys, key_stream, position)
+        yield keys
+
+
+def with_seeds(batches: Iterable[Keys], stream: int) -> Iterator[Keys]:
+    """The batches, with seeds on those keys that are plain ints."""
+    position = 0
+    for keys in batches:
+        if not isinstance(keys, KeyArray):
+            keys = list(keys)
+            if all(kind is int or issubclass(kind, np.integer) for kind in set(map(type, keys))):
+                with suppress(OverflowError):  # such as a hash
+                    keys = KeyArray.at(np.fromiter(map(int, keys), np.int64), stream, position)
         position += len(keys)
         yield keys

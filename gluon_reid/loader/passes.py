@@ -1,21 +1,31 @@
-"""One pass over an epoch: prefetches, delivers in order and counts what the caller took."""
+"""A loader's workers, and one pass over an epoch: prefetch, deliver in order and count."""
 
 import itertools
+import math
+import multiprocessing.util
+import os
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from gluon_reid.backend.base import Transfer
 from gluon_reid.backend.registry import numpy_mode
 from gluon_reid.core.errors import DataError, DataWarning
 from gluon_reid.loader.faults import Failure, WorkerTimeout, name_sample, name_samples
-from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Fetcher, Pipeline, Task
-from gluon_reid.loader.order import Epoch, Keys, Order
-from gluon_reid.loader.state import Position, extend_checksum, save_keys
-from gluon_reid.loader.workers import Job, Workers
+from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Fetcher, Keys, Pipeline, Task
+from gluon_reid.loader.state import Position, extend_checksum
+from gluon_reid.loader.workers import (
+    COMPILE_SECONDS,
+    Job,
+    NoWorkers,
+    ThreadWorkers,
+    Workers,
+    is_compiling_here,
+)
 
 # Waiting is counted in slices, so that the time a job spends suspended (Ctrl-Z) is not.
 _SLICE_SECONDS = 0.1
@@ -23,34 +33,80 @@ _PROBE_SECONDS = 1.0
 
 
 @dataclass
-class BatchSource:
-    """What the passes of one loader share."""
+class WorkerPool:
+    """The workers that a loader's passes share, and their settings. They end when this goes."""
 
     pipeline: Pipeline
-    order: Order
-    workers: Workers
+    count: int
     prefetch: int
-    timeout: float
-    place: Callable[[Any], Any] | None  # pins a batch, or moves it to its contexts
-    corrupt: dict[Any, str] = field(default_factory=dict)
+    threads: bool
+    timeout: float = math.inf
+    start_method: str | None = None
+    restart: bool = False
+    transfer: Transfer | None = None  # pins a batch, or moves it to its devices
+
+    def __post_init__(self) -> None:
+        self.corrupt: dict[Any, str] = {}
+        self.start()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked copy, which cannot use its parent's workers."""
+        return self._pid != os.getpid()
+
+    def start(self) -> None:
+        self._pid = os.getpid()
+        self.workers: Workers
+        if not self.count:
+            self.workers = NoWorkers(self.pipeline)
+        elif self.threads:
+            self.workers = ThreadWorkers(self.pipeline, self.count)
+        elif os.name == "posix":
+            from gluon_reid.loader.processes import ProcessWorkers  # Windows cannot import it
+
+            self.workers = ProcessWorkers(
+                self.pipeline, self.count, self.start_method, self.restart, self.timeout
+            )
+        else:
+            raise DataError(
+                "the loader has no worker processes on Windows; pass thread_pool=True if your "
+                "dataset and transforms may run in several threads at once, or else num_workers=0"
+            )
+        # Unlike weakref.finalize, this never runs in a forked child, and at exit it runs before
+        # multiprocessing waits for the workers.
+        multiprocessing.util.Finalize(self, self.workers.stop, exitpriority=10)
+        self.workers.start()
+
+    def close(self) -> None:
+        if not self.is_inherited:
+            self.workers.stop()
 
 
 class Pass:
-    """The batches of the order's next epoch."""
+    """The batches of one epoch. `position` counts those that the caller has taken.
 
-    def __init__(self, supply: BatchSource) -> None:
-        self._supply = supply
+    With `checks`, it also keeps a checksum of their keys, for a sampler that may not repeat itself.
+    """
+
+    def __init__(
+        self, pool: WorkerPool, tasks: Iterator[Task], position: Position, checks: bool
+    ) -> None:
+        self._pool = pool
+        self._tasks = tasks
+        self._checks = checks
         self._jobs: deque[Job] = deque()
-        self._placed: dict[Job, Any] = {}
-        self.epoch = Epoch(supply.order)
-        self.position = Position(self.epoch.number, rolled_over=save_keys(self.epoch.rolled_in))
+        self._transfers: dict[Job, Callable[[], Any]] = {}
+        self.position = position
 
-    def skip_to(self, saved: Position) -> None:
-        """Pass over the batches that an earlier run consumed, without loading them."""
-        for keys, _ in itertools.islice(self.epoch, saved.batches):
-            self._count(keys)
-        repeats = self._supply.order.is_known or self.position.checksum == saved.checksum
-        if self.position.batches != saved.batches or not repeats:
+    def skip_to(self, saved: Position, may_end_early: bool = False) -> None:
+        """Pass over the batches that an earlier run consumed, without loading them.
+
+        `may_end_early` is for a rank that has one batch less than the one that saved.
+        """
+        for task in itertools.islice(self._tasks, saved.batches):
+            self._count(task.keys)
+        repeats = not self._checks or self.position.checksum == saved.checksum
+        if self.position.batches + may_end_early < saved.batches or not repeats:
             raise DataError(
                 f"cannot resume, as the sampler does not repeat the first {saved.batches} batches "
                 f"of epoch {saved.epoch}. Use a gluon_reid sampler, or give yours a set_epoch() "
@@ -58,9 +114,9 @@ class Pass:
             )
 
     def prefetch(self, extra: int = 0) -> None:
-        wanted = max(0, self._supply.prefetch + extra - len(self._jobs))
-        for keys, seed in itertools.islice(self.epoch, wanted):
-            self._jobs.append(self._supply.workers.submit(Task(keys, seed, numpy_mode())))
+        ahead = self._pool.prefetch if self._pool.count else 0
+        for task in itertools.islice(self._tasks, max(0, ahead + extra - len(self._jobs))):
+            self._jobs.append(self._pool.workers.submit(task._replace(numpy_mode=numpy_mode())))
 
     def has_next(self) -> bool:
         self.prefetch(extra=1)
@@ -74,15 +130,16 @@ class Pass:
         self._report(corrupt)
         if failure is not None:
             raise failure.exception()
-        if place := self._supply.place:
-            batch = self._placed.pop(job) if job in self._placed else place(batch)
-            self._place_ahead(place)
+        if transfer := self._pool.transfer:
+            finish = self._transfers.pop(job, None) or transfer(batch)
+            self._transfer_ahead(transfer)
+            batch = finish()
         self._count(job.task.keys)
         return batch
 
     def cancel(self) -> None:
         """Abandon the prefetched batches. If the pass goes on, they are made again."""
-        self._placed.clear()
+        self._transfers.clear()
         for job in self._jobs:
             job.cancel()
 
@@ -92,48 +149,50 @@ class Pass:
 
     def _count(self, keys: Keys) -> None:
         self.position.batches += 1
-        if not self._supply.order.is_known:
+        if self._checks:
             self.position.checksum = extend_checksum(self.position.checksum, keys)
 
-    def _place_ahead(self, place: Callable[[Any], Any]) -> None:
-        """Start copying the next batch. MXNet does that while the caller works on this one."""
+    def _transfer_ahead(self, transfer: Transfer) -> None:
+        """Start copying the next batch, which goes on while the caller works on this one."""
         for job in itertools.islice(self._jobs, 1):
             if job.done() and not job.cancelled() and job.result().failure is None:
                 with suppress(Exception):  # It fails again, and is raised, in its own turn.
-                    self._placed[job] = place(job.result().batch)
+                    self._transfers[job] = transfer(job.result().batch)
 
     def _wait(self) -> None:
-        workers, waited = self._supply.workers, 0.0
-        while waited < self._supply.timeout:
+        workers, waited, compiling = self._pool.workers, 0.0, 0.0
+        while waited < self._pool.timeout:
             for place, job in enumerate(list(self._jobs)):
                 if job.cancelled():  # Its worker was stopped.
                     self._jobs[place] = workers.submit(job.task)
                     waited = 0.0
-            if not workers.wait(self._jobs[0], _SLICE_SECONDS):
+            if workers.wait(self._jobs[0], _SLICE_SECONDS):
+                if not self._jobs[0].cancelled():
+                    return
+            elif workers.is_compiling() and compiling < COMPILE_SECONDS:
+                waited, compiling = 0.0, compiling + _SLICE_SECONDS
+            else:
                 waited += _SLICE_SECONDS
-            elif not self._jobs[0].cancelled():
-                return
         self._time_out()
 
     def _time_out(self) -> NoReturn:
-        supply = self._supply
-        task, index = supply.workers.holdup(self._jobs[0])
-        supply.workers.stop()
+        pool = self._pool
+        task, index = pool.workers.give_up(self._jobs[0])
         if index in (WHOLE_BATCH, NOTHING):
-            index = _find_stuck_sample(supply.pipeline, task.keys)
-        dataset = supply.pipeline.dataset
+            index = _find_stuck_sample(pool.pipeline, task.keys)
+        dataset = pool.pipeline.dataset
         culprit = (
             f"the batch of {name_samples(dataset, task.keys)}"
             if index == WHOLE_BATCH
             else name_sample(dataset, index)
         )
         raise WorkerTimeout(
-            f"timed out after {supply.timeout:g} s: a worker is still loading {culprit}. Look for "
+            f"timed out after {pool.timeout:g} s: a worker is still loading {culprit}. Look for "
             "a stalled disk, a lock or an endless loop; if loading is just slow, raise `timeout`"
         )
 
     def _report(self, corrupt: dict[Any, Failure]) -> None:
-        known, limit = self._supply.corrupt, self._supply.pipeline.max_corrupt
+        known, limit = self._pool.corrupt, self._pool.pipeline.max_corrupt
         for key, failure in corrupt.items():
             if key in known:
                 continue
@@ -161,6 +220,9 @@ def _find_stuck_sample(pipeline: Pipeline, keys: Keys) -> int:
         probe = threading.Thread(target=load, args=(key,), daemon=True)
         probe.start()
         probe.join(_PROBE_SECONDS)
+        while probe.is_alive() and is_compiling_here():
+            probe.join(_PROBE_SECONDS)
+        probe.join(_PROBE_SECONDS)
         if probe.is_alive():
-            return fetcher.in_hand.value
+            return fetcher.status.loading
     return WHOLE_BATCH

@@ -19,7 +19,7 @@ _DEEPEST_PART = 12
 _PARTS_TRIED = 100
 
 
-class Parcel:
+class PickledPipeline:
     """A Process argument that arrives as None, and leaves the pickled pipeline in `data`.
 
     multiprocessing's locks and shared values pickle only while a process starts. But a large
@@ -42,7 +42,7 @@ class Parcel:
         return type(None), ()
 
 
-def open_parcel(data: bytes) -> tuple[Pipeline, dict[type, int]]:
+def load_pipeline(data: bytes) -> tuple[Pipeline, dict[type, int]]:
     """The pipeline, and the parent's id of each class that came as a copy."""
     reader = pickle.Unpickler(io.BytesIO(data))
     return reader.load(), reader.load()

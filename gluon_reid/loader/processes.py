@@ -5,6 +5,7 @@ ends all its workers, and it waits for a stuck one at exit. The parent needs no 
 """
 
 import errno
+import math
 import multiprocessing
 import os
 import pickle
@@ -32,16 +33,18 @@ from gluon_reid.loader.faults import (
     name_sample,
     name_samples,
 )
-from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Pipeline, Result, Task
-from gluon_reid.loader.ipc import read_reply
-from gluon_reid.loader.pickling import Parcel
+from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Pipeline, Result, Status, Task
+from gluon_reid.loader.ipc import read_result
+from gluon_reid.loader.pickling import PickledPipeline
 from gluon_reid.loader.ring import Borrower
-from gluon_reid.loader.workers import Job, threads_paused
+from gluon_reid.loader.workers import COMPILE_SECONDS, Job, Workers, threads_paused
 
 _START_SECONDS = 300
 _MESSAGE_SECONDS = 60
 _END_SECONDS = 5
-_ROLL_CALL_SECONDS = 0.25
+# A worker that is told to stop gets this long for its sample, or three times its slowest batch.
+_FINISH_SECONDS = 10
+_CHECK_SECONDS = 0.25
 _ATTEMPTS_PER_BATCH = 3
 _DESCRIPTORS_PER_WORKER = 4
 _SPARE_DESCRIPTORS = 8
@@ -51,14 +54,16 @@ class _Worker:
     """One process, its pipe, its ring, and the jobs that it has yet to answer."""
 
     ring: Borrower
+    _deadline = _stopped_at = _seconds = 0.0
 
-    def __init__(self, context: Any, pipeline: Pipeline) -> None:
+    def __init__(self, context: Any, pipeline: Pipeline, number: int) -> None:
+        self.number = number
         self.jobs: deque[Job] = deque()
-        self._parcel = None if context.get_start_method() == "fork" else Parcel(pipeline)
+        self._pickled = None if context.get_start_method() == "fork" else PickledPipeline(pipeline)
         self.pipe, theirs = context.Pipe()
         with theirs:
             try:
-                arguments = (theirs, self._parcel or pipeline, numpy_mode())
+                arguments = (theirs, self._pickled or pipeline, numpy_mode(), number)
                 self.process = context.Process(target=serve, args=arguments, daemon=True)
                 self.process.name = f"gluon_reid {self.process.name}"
                 self.process.start()
@@ -66,12 +71,12 @@ class _Worker:
                 self.pipe.close()
                 raise
 
-    def greet(self) -> None:
+    def await_start(self) -> None:
         """Wait until the worker is ready."""
         try:
-            if self._parcel is not None:
-                self.pipe.send_bytes(self._parcel.data)
-                self._parcel = None
+            if self._pickled is not None:
+                self.pipe.send_bytes(self._pickled.data)
+                self._pickled = None
             if not self.pipe.poll(_START_SECONDS):
                 raise WorkerError(f"a worker process did not start within {_START_SECONDS} s")
             if complaint := self.pipe.recv():
@@ -90,23 +95,50 @@ class _Worker:
             for option in socket.SO_SNDTIMEO, socket.SO_RCVTIMEO:
                 view.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _MESSAGE_SECONDS, 0))
 
+    @property
+    def status(self) -> Status:
+        return self.ring.status if hasattr(self, "ring") else Status(NOTHING)
+
+    def ask_to_stop(self, seconds: float) -> None:
+        """Have it exit after its current sample. Killed, it might leave a shared lock held."""
+        self._stopped_at, self._seconds = time.monotonic(), seconds
+        self._deadline = self._stopped_at + seconds
+        # Closing would not do, as workers that were forked later have this end of the pipe too.
+        view = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, fileno=self.pipe.fileno())
+        with suppress(OSError):
+            view.shutdown(socket.SHUT_RDWR)
+        view.detach()
+        for job in self.jobs:
+            job.cancel()
+
+    def is_finishing(self) -> bool:
+        """After `ask_to_stop`: whether it is alive, and still has time left."""
+        now = time.monotonic()
+        if self.status.compiling and now < self._stopped_at + COMPILE_SECONDS:
+            self._deadline = now + self._seconds
+        return now < self._deadline and self.process.is_alive()
+
     def end(self) -> None:
-        """Free all that it has. It must have been killed."""
+        """Kill it if it still runs, and free all that it has."""
+        self.process.kill()
         self.process.join(_END_SECONDS)
         with suppress(ValueError):
             self.process.close()
         self.pipe.close()
         if hasattr(self, "ring"):
             self.ring.close()
-        for job in self.jobs:
-            job.cancel()
 
 
-class ProcessWorkers:
+class ProcessWorkers(Workers):
     """Processes that each answer their own queue of tasks."""
 
     def __init__(
-        self, pipeline: Pipeline, count: int, start_method: str | None, restart: bool
+        self,
+        pipeline: Pipeline,
+        count: int,
+        start_method: str | None = None,
+        restart: bool = False,
+        timeout: float = math.inf,
     ) -> None:
         # get_context(None) would fix the program's start method for good.
         methods = multiprocessing.get_all_start_methods()
@@ -117,9 +149,11 @@ class ProcessWorkers:
         self._pipeline = pipeline
         self._count = count
         self._restart = restart
+        self._timeout = timeout
         self._workers: list[_Worker] = []
-        self._deaths: Counter[int] = Counter()  # by the seed of the task in hand
-        self._next_roll_call = 0.0
+        self._stopping: list[_Worker] = []
+        self._deaths: Counter[int] = Counter()  # by the seed of the current task
+        self._next_check = 0.0
         self._lock = threading.RLock()
 
     def start(self) -> None:
@@ -130,7 +164,7 @@ class ProcessWorkers:
             try:
                 self._launch()
                 for worker in self._workers[running:]:
-                    worker.greet()
+                    worker.await_start()
             except BaseException as error:
                 self.stop()
                 if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
@@ -140,7 +174,10 @@ class ProcessWorkers:
     def submit(self, task: Task) -> Job:
         with self._lock:
             self.start()
-            worker = min(self._workers, key=lambda worker: len(worker.jobs))
+            if self._pipeline.worker_init is None:
+                worker = min(self._workers, key=lambda worker: len(worker.jobs))
+            else:
+                worker = next(w for w in self._workers if w.number == task.number % self._count)
             job = Job(task)
             message = pickle.dumps((task, worker.ring.give_back()), pickle.HIGHEST_PROTOCOL)
             try:
@@ -161,16 +198,30 @@ class ProcessWorkers:
                 self._receive(left)
         return job.done()
 
-    def holdup(self, job: Job) -> tuple[Task, int]:
+    def is_compiling(self) -> bool:
         with self._lock:
+            return any(worker.status.compiling for worker in self._workers)
+
+    def give_up(self, job: Job) -> tuple[Task, int]:
+        with self._lock:
+            found = job.task, WHOLE_BATCH
             for worker in self._workers:
                 if job in worker.jobs:
-                    return worker.jobs[0].task, worker.ring.in_hand
-        return job.task, WHOLE_BATCH
+                    found = worker.jobs[0].task, worker.status.loading
+                    worker.process.kill()
+            self._dismiss(list(self._workers))
+        return found
 
     def stop(self) -> None:
         with self._lock:
-            self._dismiss(list(self._workers))
+            try:
+                self._dismiss(list(self._workers))
+                for worker in list(self._stopping):
+                    while worker in self._stopping and worker.is_finishing():
+                        worker.process.join(_CHECK_SECONDS)
+            finally:  # Ctrl-C ends the wait.
+                while self._stopping:
+                    self._stopping.pop().end()
 
     def _launch(self) -> None:
         if multiprocessing.current_process().daemon:
@@ -188,18 +239,25 @@ class ProcessWorkers:
             warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
             for backend in open_backends():
                 backend.before_fork()
-            while len(self._workers) < self._count:
-                self._workers.append(_Worker(self._context, self._pipeline))
+            for number in sorted(set(range(self._count)) - {w.number for w in self._workers}):
+                self._workers.append(_Worker(self._context, self._pipeline, number))
 
     def _dismiss(self, workers: list[_Worker]) -> None:
+        """Ask them to stop, and cancel their jobs. It does not wait, so errors come at once."""
+        slowest = max((worker.status.slowest_batch for worker in self._workers), default=0)
         for worker in workers:
             self._workers.remove(worker)
-            worker.process.kill()
-        for worker in workers:
+            self._stopping.append(worker)
+            worker.ask_to_stop(min(self._timeout, max(_FINISH_SECONDS, 3 * slowest)))
+        self._end_stopped()
+
+    def _end_stopped(self) -> None:
+        for worker in [worker for worker in self._stopping if not worker.is_finishing()]:
+            self._stopping.remove(worker)
             worker.end()
 
     def _receive(self, seconds: float) -> None:
-        """Read the replies that come within `seconds`, and deal with dead workers."""
+        """Read the results that come within `seconds`, and deal with dead workers."""
         pipes = select.poll()
         by_descriptor = {worker.pipe.fileno(): worker for worker in self._workers}
         for descriptor in by_descriptor:
@@ -209,22 +267,23 @@ class ProcessWorkers:
             for descriptor, _ in ready:
                 if not self._read(by_descriptor[descriptor]):
                     pipes.unregister(descriptor)
-                    self._bury(by_descriptor[descriptor])
+                    self._handle_death(by_descriptor[descriptor])
             ready = pipes.poll(0)
         # A dead worker's pipe stays open if a child of its own still has it.
-        if time.monotonic() > self._next_roll_call:
-            self._next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
+        if time.monotonic() > self._next_check:
+            self._next_check = time.monotonic() + _CHECK_SECONDS
+            self._end_stopped()
             for worker in list(self._workers):
                 if not worker.process.is_alive():
-                    self._bury(worker)
+                    self._handle_death(worker)
 
     def _read(self, worker: _Worker) -> bool:
-        """Read one reply. False if the pipe has closed."""
+        """Read one result. False if the pipe has closed."""
         try:
             message = worker.pipe.recv_bytes()
             job = worker.jobs[0]
             try:
-                result = read_reply(message, worker.ring, wanted=not job.cancelled())
+                result = read_result(message, worker.ring, wanted=not job.cancelled())
             except Exception as error:
                 samples = name_samples(self._pipeline.dataset, job.task.keys)
                 result = Result(None, Failure(error, f"receiving the batch of {samples}"), {})
@@ -239,10 +298,12 @@ class ProcessWorkers:
         self._deaths.pop(job.task.seed, None)
         return True
 
-    def _bury(self, worker: _Worker) -> None:
+    def _handle_death(self, worker: _Worker) -> None:
         worker.process.join(1)
         status = worker.process.exitcode
-        news = f"worker process {worker.process.pid} {describe_exit(status)} {self._held(worker)}."
+        news = (
+            f"worker process {worker.process.pid} {describe_exit(status)} {self._activity(worker)}."
+        )
         # Schedulers send SIGTERM to the whole group. A parent that handles it wants to go on.
         is_expected = status == -signal.SIGTERM and callable(signal.getsignal(signal.SIGTERM))
         attempts = 0
@@ -254,7 +315,7 @@ class ProcessWorkers:
             if not is_expected:
                 warnings.warn(f"{news} It is restarted.", RuntimeWarning, stacklevel=2)
             return
-        self.stop()  # The others may be about to die as well; the next epoch starts afresh.
+        self._dismiss(list(self._workers))  # The others may be about to die as well.
         self._deaths.clear()
         advice = (
             f"That batch has now ended {attempts} workers."
@@ -263,10 +324,10 @@ class ProcessWorkers:
         )
         raise WorkerError(f"{news} {death_hint(status)} {advice}")
 
-    def _held(self, worker: _Worker) -> str:
+    def _activity(self, worker: _Worker) -> str:
         if not worker.jobs:
             return "while idle"
-        dataset, index = self._pipeline.dataset, worker.ring.in_hand
+        dataset, index = self._pipeline.dataset, worker.status.loading
         batch = f"the batch of {name_samples(dataset, worker.jobs[0].task.keys)}"
         if index == NOTHING:
             return f"while idle, before {batch}"

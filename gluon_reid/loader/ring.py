@@ -2,8 +2,7 @@
 
 The first touch of fresh shared memory costs more than making the batch, so each worker keeps
 slots in one memory file. It lends a slot with a batch, and the parent gives it back once
-no array, view or pending operation holds it. The file's first page holds the
-index of the sample in hand.
+no array, view or pending operation holds it. The file's first page holds the worker's status.
 """
 
 import ctypes
@@ -12,6 +11,7 @@ import math
 import mmap
 import os
 import tempfile
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gluon_reid.backend.base import Backend, Made, Shape
+from gluon_reid.loader.fetching import Status
 
 # Smaller arrays go through the pipe, as do all once the caller holds every slot.
 SMALLEST_SHARED_BYTES = 32 * 1024
@@ -33,6 +34,8 @@ _libc.mmap.argtypes = [*_RANGE, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes
 _libc.munmap.argtypes = _RANGE
 _libc.madvise.argtypes = [*_RANGE, ctypes.c_int]
 _CLOSE_ON_EXEC = 1
+_MAP_FIXED = 0x10
+_ACCESS = mmap.PROT_READ | mmap.PROT_WRITE
 
 
 def memory_file() -> int | None:
@@ -52,20 +55,28 @@ class Mapping:
 
     def __init__(self, size: int, descriptor: int | None = None, offset: int = 0) -> None:
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANON if descriptor is None else mmap.MAP_SHARED
-        access = mmap.PROT_READ | mmap.PROT_WRITE
         file = -1 if descriptor is None else descriptor
-        self.address: int = _libc.mmap(None, size, access, flags, file, offset)
+        self.address: int = _libc.mmap(None, size, _ACCESS, flags, file, offset)
         if self.address == -1:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         self.size = size
         self.offset = offset
+        self.used = 0  # bytes, by the array that lies here
+        self.is_shared = descriptor is not None
         self.bytes = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(self.address))
 
-    def discard(self, start: int = 0, end: int | None = None) -> None:
-        """Give these pages back to the system, whichever other processes have them mapped."""
-        if hasattr(mmap, "MADV_REMOVE"):
-            length = (self.size if end is None else end) - start
-            _libc.madvise(self.address + start, length, mmap.MADV_REMOVE)
+    def discard(self) -> None:
+        """Give the file's pages back to the system, whichever other processes have them mapped."""
+        if self.is_shared and hasattr(mmap, "MADV_REMOVE"):
+            _libc.madvise(self.address, self.size, mmap.MADV_REMOVE)
+
+    def make_private(self, descriptor: int) -> None:
+        """Replace the file's pages by copies at the same address, which no worker can write to."""
+        flags = mmap.MAP_PRIVATE | _MAP_FIXED
+        if _libc.mmap(self.address, self.size, _ACCESS, flags, descriptor, self.offset) == -1:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        self.is_shared = False
+        self.bytes[: self.used : mmap.PAGESIZE] |= 0  # the kernel copies a page when it is written
 
     def unmap(self) -> None:
         del self.bytes
@@ -102,7 +113,7 @@ class _Buffer:
 
 
 class Lender:
-    """The worker's side."""
+    """The worker's side of the ring: it allocates slots, and lends them to the parent."""
 
     def __init__(self) -> None:
         descriptor = memory_file()
@@ -112,7 +123,7 @@ class Lender:
                 descriptor = os.dup(file.fileno())
         self.descriptor = descriptor
         self._end = os.write(descriptor, bytes(mmap.PAGESIZE))
-        self.in_hand = ctypes.c_int64.from_address(Mapping(mmap.PAGESIZE, descriptor).address)
+        self.status = Status.from_address(Mapping(mmap.PAGESIZE, descriptor).address)
         self._flags = _InUseFlags()
         self._buffers: list[_Buffer] = []
         self._batch = 0
@@ -185,18 +196,18 @@ class Lender:
 
 
 class Borrower:
-    """The parent's side. What the caller still holds stays mapped after `close`."""
+    """The parent's side of the ring. What the caller still holds stays valid after `close`."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._pid = os.getpid()
         self._flags = _InUseFlags()
         self._borrowed: set[int] = set()
         self._mapped: dict[int, Mapping] = {}
+        _open.add(self)
 
     @property
-    def in_hand(self) -> int:
-        return ctypes.c_int64.from_buffer_copy(os.pread(self._descriptor, 8, 0)).value
+    def status(self) -> Status:
+        return Status.from_buffer_copy(os.pread(self._descriptor, ctypes.sizeof(Status), 0))
 
     def view(self, slot: Slot) -> Mapping:
         if slot.number not in self._mapped:
@@ -204,48 +215,76 @@ class Borrower:
         return self._mapped[slot.number]
 
     def wrap(self, slot: Slot, backend: Backend, shape: Shape, dtype: np.dtype) -> Any:
-        return self._flags.wrap(slot.number, self.view(slot), backend, shape, dtype)[0]
+        with _fork_lock:
+            memory = self.view(slot)
+            memory.used = math.prod(shape) * dtype.itemsize
+            return self._flags.wrap(slot.number, memory, backend, shape, dtype)[0]
 
     def borrow(self, numbers: list[int]) -> None:
         self._borrowed.update(numbers)
 
     def give_back(self) -> list[int]:
         """The borrowed slots that nothing holds any more."""
-        numbers = [number for number in self._borrowed if not self._flags.values[number]]
-        self._borrowed.difference_update(numbers)
+        with _fork_lock:
+            numbers = [number for number in self._borrowed if not self._flags.values[number]]
+            self._borrowed.difference_update(numbers)
+            for number in self._mapped.keys() & numbers:
+                if not self._mapped[number].is_shared:
+                    self._mapped.pop(number).unmap()
         return numbers
+
+    def _shared_and_held(self) -> list[Mapping]:
+        return [m for n, m in list(self._mapped.items()) if m.is_shared and self._flags.values[n]]
+
+    def make_private(self) -> None:
+        """Move the batches that the caller holds out of the worker's file."""
+        for memory in self._shared_and_held():
+            if self in _open:  # The garbage collector may close a loader at any moment.
+                memory.make_private(self._descriptor)
 
     def close(self) -> None:
         """Free all that is not held. Call it once the worker is dead."""
-        held = [memory for number, memory in self._mapped.items() if self._flags.values[number]]
-        with suppress(OSError):
-            whole, start = Mapping(os.fstat(self._descriptor).st_size, self._descriptor), 0
-            for memory in sorted(held, key=lambda memory: memory.offset):
-                whole.discard(start, memory.offset)
-                start = memory.offset + memory.size
-            whole.discard(start)
+        with _fork_lock, suppress(OSError):
+            _open.discard(self)
+            for memory in self._shared_and_held():
+                in_file = Mapping(memory.size, self._descriptor, memory.offset)
+                memory.make_private(self._descriptor)
+                in_file.discard()  # at once, or a hoard of batches would take twice its memory
+                in_file.unmap()
+            whole = Mapping(os.fstat(self._descriptor).st_size, self._descriptor)
+            whole.discard()
             whole.unmap()
         os.close(self._descriptor)
         _closed.append(self)
-        release_orphans()
+        _release_orphans()
 
     def release_unheld(self) -> bool:
         """Unmap what the caller has let go of, and say whether that was the last."""
-        if self._pid != os.getpid():  # The pages are the parent's.
-            return True
         for number in [number for number in self._mapped if not self._flags.values[number]]:
-            memory = self._mapped.pop(number)
-            memory.discard()
-            memory.unmap()
+            self._mapped.pop(number).unmap()
         if not self._mapped:
             self._flags.memory.unmap()
         return not self._mapped
 
 
+_open: set[Borrower] = set()
 _closed: list[Borrower] = []
+_fork_lock = threading.RLock()
 
 
-def release_orphans() -> None:
+def _before_fork() -> None:
+    """A child inherits the batches that its parent holds, and no worker knows when it is done."""
+    _fork_lock.acquire()
+    for borrower in list(_open):
+        borrower.make_private()
+
+
+def _in_child() -> None:
+    _open.clear()
+    _fork_lock.release()
+
+
+def _release_orphans() -> None:
     """Free the batches of ended workers that the caller has dropped since."""
     # Each is off the list while it is worked on: the collector may call this at any moment.
     for _ in range(len(_closed)):
@@ -258,7 +297,10 @@ def release_orphans() -> None:
 def _after_collection(phase: str, info: dict[str, int], closed: list[Borrower] = _closed) -> None:
     # MXNet's deleter runs no Python, so nothing tells us when such a batch goes.
     if closed and phase == "stop" and info["generation"] > 0:
-        release_orphans()
+        _release_orphans()
 
 
 gc.callbacks.append(_after_collection)
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_fork_lock.release, after_in_child=_in_child
+)

@@ -2,8 +2,8 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from gluon_reid.core.columns import frozen, offsets_of
 from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.public import public
 from gluon_reid.core.seeding import KeyArray, SampleKey, derive
-from gluon_reid.loader.torch_parts import is_dataset
+from gluon_reid.loader.torch_parts import caller_shards, is_dataset, process_group
 
 _Item = TypeVar("_Item")
 
@@ -20,19 +21,43 @@ _Item = TypeVar("_Item")
 class EpochSampler(ABC, Generic[_Item]):
     """Base of the samplers. Each pass is the next epoch, unless `set_epoch` says which.
 
-    Every rank makes the same plan of the epoch and takes an equal share of it.
+    Every rank makes the same plan of the epoch and takes its share of it.
     """
 
-    def __init__(self, seed: int, rank: int, world_size: int) -> None:
+    def __init__(self, seed: int, rank: int | None, world_size: int | None) -> None:
         require_int("seed", seed, 0)
-        require_int("world_size", world_size)
-        require_int("rank", rank, 0)
+        if rank is not None:
+            require_int("rank", rank, 0)
+        if world_size is not None:
+            require_int("world_size", world_size)
+        self.seed = int(seed)
+        self.epoch = 0
+        self._given_ranks = rank, world_size
+        self._ranks()
+
+    def _ranks(self) -> tuple[int, int]:
+        """The rank and the world size. Lightning starts its process group after we are built."""
+        rank, world_size = self._given_ranks
+        group = process_group() if rank is None or world_size is None else (0, 1)
+        if group[1] > 1 and caller_shards():
+            group = 0, 1
+        if world_size is None:
+            world_size = group[1]
+        if rank is None:
+            rank = group[0] if world_size == group[1] else 0
         if rank >= world_size:
             raise DataError(f"rank must be from 0 to {world_size - 1} (world_size - 1), not {rank}")
-        self.seed = int(seed)
-        self.rank = int(rank)
-        self.world_size = int(world_size)
-        self.epoch = 0
+        return int(rank), int(world_size)
+
+    @property
+    def rank(self) -> int:
+        """The given one, else that of PyTorch's process group, else 0."""
+        return self._ranks()[0]
+
+    @property
+    def world_size(self) -> int:
+        """The given one, else that of PyTorch's process group, else 1."""
+        return self._ranks()[1]
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch `epoch`, counted from 0."""
@@ -40,11 +65,10 @@ class EpochSampler(ABC, Generic[_Item]):
         self.epoch = int(epoch)
 
     def __iter__(self) -> Iterator[_Item]:
-        # A generator, so an epoch is spent only once it is read: PyTorch's loader calls this twice.
-        yield from self._unpack_key_arrays(self.draw_key_arrays())
+        return _EpochIterator(self)
 
     def draw_key_arrays(self) -> Iterator[KeyArray]:
-        """The next epoch in the loader's quick form: the batches, or else stretches of keys."""
+        """The next epoch's keys as arrays, which the loader reads faster: batches, or long runs."""
         epoch = self.epoch
         self.epoch += 1
         plan = np.random.default_rng(derive(self.seed, epoch))
@@ -75,11 +99,45 @@ class EpochSampler(ABC, Generic[_Item]):
         ]
 
 
+class _EpochIterator(Iterator[_Item]):
+    """One pass over a sampler, with the two methods by which torchdata saves and resumes it."""
+
+    def __init__(self, sampler: EpochSampler[_Item]) -> None:
+        self._sampler = sampler
+        self._items: Iterator[_Item] | None = None
+        self._epoch = self._taken = 0
+
+    def __next__(self) -> _Item:
+        # An epoch is spent only once it is read: PyTorch's loader makes iterators that it drops.
+        if self._items is None:
+            self._epoch = self._sampler.epoch
+            self._items = self._sampler._unpack_key_arrays(self._sampler.draw_key_arrays())
+        item = next(self._items)
+        self._taken += 1
+        return item
+
+    def state_dict(self) -> dict[str, int]:
+        epoch = self._sampler.epoch if self._items is None else self._epoch
+        return {"epoch": epoch, "taken": self._taken}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        self._sampler.set_epoch(state["epoch"])
+        self._items, self._taken = None, 0
+        for _ in islice(self, state["taken"]):
+            pass
+
+
+@public()
 class ShuffleSampler(EpochSampler[SampleKey]):
     """Every index below `length` once an epoch. Give it as `sampler=`, with a `batch_size`.
 
-    Where `world_size` does not divide `length`, fewer than `world_size` samples come twice.
-    `shuffle=False` keeps the order, and still seeds the augmentation.
+    Args:
+        length: The dataset's length.
+        seed: Fixes the order and the augmentation. All ranks need the same.
+        rank: This process's number. None is that of PyTorch's process group, or 0 without one.
+        world_size: The number of processes, found in the same way.
+        shuffle: If true, ranks get equally many samples, so fewer than `world_size` may come
+            twice. If false, the order is kept and each sample comes exactly once.
 
     >>> len(gr.ShuffleSampler(10, rank=0, world_size=2))
     5
@@ -89,8 +147,8 @@ class ShuffleSampler(EpochSampler[SampleKey]):
         self,
         length: int,
         seed: int = 0,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
         *,
         shuffle: bool = True,
     ) -> None:
@@ -100,7 +158,8 @@ class ShuffleSampler(EpochSampler[SampleKey]):
         self.shuffle = bool(shuffle)
 
     def __len__(self) -> int:
-        return -(-self.length // self.world_size)
+        rank, world_size = self._ranks()
+        return len(range(0 if self.shuffle else rank, self.length, world_size))
 
     def settings(self) -> dict[str, Any]:
         return {"samples": self.length, "shuffle": self.shuffle, **super().settings()}
@@ -109,20 +168,30 @@ class ShuffleSampler(EpochSampler[SampleKey]):
         yield from chain.from_iterable(arrays)
 
     def _draw(self, plan: np.random.Generator, stream: int) -> Iterator[KeyArray]:
-        order = self._share(
-            plan.permutation(self.length) if self.shuffle else np.arange(self.length)
-        )
+        if self.shuffle:
+            order = self._share(plan.permutation(self.length))
+        else:
+            order = np.arange(self.rank, self.length, self.world_size)
         step = 4096  # Seeds are made as they are needed.
         for start in range(0, len(order), step):
             yield KeyArray.at(order[start : start + step], stream, start)
 
 
+@public()
 class IdentitySampler(EpochSampler[list[SampleKey]]):
     """Batches of `identities` distinct identities, with `instances` adjacent images of each.
 
     An epoch has as many whole batches as the images would fill (at least one for each rank).
     Identities are drawn in proportion to their images, but at most once a batch. An identity's
     images are dealt like cards: none comes again until all have come.
+
+    Args:
+        pids: Each image's identity, as a number or a name.
+        identities: Identities in a batch (P).
+        instances: Images of each (K).
+        seed: Fixes the order and the augmentation. All ranks need the same.
+        rank: This process's number. None is that of PyTorch's process group, or 0 without one.
+        world_size: The number of processes, found in the same way.
 
     >>> sampler = gr.IdentitySampler([7, 7, 8, 8, 9, 9, 5, 5], identities=2, instances=2)
     >>> [len(batch) for batch in sampler]
@@ -135,14 +204,15 @@ class IdentitySampler(EpochSampler[list[SampleKey]]):
         identities: int,
         instances: int,
         seed: int = 0,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
     ) -> None:
         super().__init__(seed, rank, world_size)
         require_int("identities", identities)
         require_int("instances", instances)
         self.identities = int(identities)
         self.instances = int(instances)
+        self.batch_size = self.identities * self.instances
         self._owners = frozen(_number_identities(pids))
         self._counts = frozen(np.bincount(self._owners))
         if len(self._counts) < identities:
@@ -152,7 +222,7 @@ class IdentitySampler(EpochSampler[list[SampleKey]]):
             )
 
     def __len__(self) -> int:
-        return max(1, len(self._owners) // (self.identities * self.instances * self.world_size))
+        return max(1, len(self._owners) // (self.batch_size * self.world_size))
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -179,18 +249,27 @@ class IdentitySampler(EpochSampler[list[SampleKey]]):
         cards = turns[:, None] * self.instances + np.arange(self.instances)
         groups = decks[offsets_of(self._counts)[owners, None] + cards % self._counts[owners, None]]
 
-        seats = _seat_apart(owners, batches, plan)[self.rank :: self.world_size]
-        for number, row in enumerate(groups[seats].reshape(len(self), -1)):
+        places = _spread_over_rows(owners, batches, plan)[self.rank :: self.world_size]
+        for number, row in enumerate(groups[places].reshape(len(self), -1)):
             yield KeyArray.at(row, stream, number * len(row))
 
 
+@public()
 class BucketSampler(EpochSampler[list[SampleKey]]):
     """Batches of samples of like shape, which need less padding. Every sample comes once an epoch.
 
-    `sizes` holds a length or an aspect ratio for each sample, or its (height, width), which
-    groups by aspect ratio. The shuffled samples are sorted in pools of `pool` batches, and the
-    batches are then shuffled: a larger pool pads less and mixes less. One batch may be short.
-    Where `world_size` does not divide the samples, fewer than `world_size` of them come twice.
+    One batch may be short. Where `world_size` does not divide the samples, fewer than `world_size`
+    of them come twice.
+
+    Args:
+        sizes: A length or an aspect ratio for each sample, or its (height, width), which groups
+            by aspect ratio.
+        batch_size: Samples in a batch.
+        seed: Fixes the order and the augmentation. All ranks need the same.
+        rank: This process's number. None is that of PyTorch's process group, or 0 without one.
+        world_size: The number of processes, found in the same way.
+        pool: The shuffled samples are sorted in pools of this many batches, and the batches are
+            then shuffled. A larger pool pads less and mixes less.
 
     >>> sorted(sorted(map(int, batch)) for batch in gr.BucketSampler([3, 90, 4, 95], batch_size=2))
     [[0, 2], [1, 3]]
@@ -201,8 +280,8 @@ class BucketSampler(EpochSampler[list[SampleKey]]):
         sizes: ArrayLike,
         batch_size: int,
         seed: int = 0,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
         *,
         pool: int = 32,
     ) -> None:
@@ -301,18 +380,18 @@ def _apportion(weights: np.ndarray, total: int, cap: int, rng: np.random.Generat
     return np.full(len(weights), cap)
 
 
-def _seat_apart(owners: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
+def _spread_over_rows(owners: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
     """Positions in `owners` (runs of at most `rows`), in rows that hold no owner twice.
 
     Each stretch of `rows` positions fills one column in random order. Only the run that crosses
     into the next column could meet itself, so there it takes rows that it has not yet had.
     """
-    seats = np.empty((rows, len(owners) // rows), np.int64)
+    places = np.empty((rows, len(owners) // rows), np.int64)
     for column, stretch in enumerate(np.arange(len(owners)).reshape(-1, rows)):
         order = rng.permutation(rows)
         if column:
             crossing = owners[stretch[0]]
-            order = order[np.argsort(owners[seats[order, column - 1]] == crossing, kind="stable")]
+            order = order[np.argsort(owners[places[order, column - 1]] == crossing, kind="stable")]
             rng.shuffle(order[np.count_nonzero(owners[stretch] == crossing) :])
-        seats[order, column] = stretch
-    return rng.permuted(seats, axis=1)
+        places[order, column] = stretch
+    return rng.permuted(places, axis=1)

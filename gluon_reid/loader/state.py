@@ -10,14 +10,14 @@ import numpy as np
 
 from gluon_reid.core.columns import Ragged, Strings
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.seeding import SampleKey
-from gluon_reid.loader.order import Keys
+from gluon_reid.core.seeding import KeyArray, SampleKey
+from gluon_reid.loader.fetching import Keys
 from gluon_reid.loader.torch_parts import is_torchs
 
 VERSION = 1
 _ITEMS_PROBED = 64
 _ARRAY_DATASET = "mxnet.gluon.data.dataset.ArrayDataset"
-# Marks that not every state of this version has.
+# Entries that not every state of this version has.
 _OPTIONAL = {"parts", "shuffling"}
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -81,7 +81,8 @@ def restore_keys(saved: list[tuple[int, int | None]]) -> list[Any]:
 
 
 def extend_checksum(checksum: int, keys: Keys) -> int:
-    return zlib.crc32(repr(keys).encode(), checksum)
+    listed = keys.indices.tolist() if isinstance(keys, KeyArray) else keys
+    return zlib.crc32(repr(listed).encode(), checksum)
 
 
 def fingerprint(dataset: Any) -> dict[str, Any]:
@@ -96,7 +97,7 @@ def fingerprint(dataset: Any) -> dict[str, Any]:
 
 
 def _torch_parts(dataset: Any) -> list[Any]:
-    """Marks of what PyTorch's wrappers hold. An unseeded `random_split` differs in each run."""
+    """Checksums of what PyTorch's wrappers hold. An unseeded `random_split` differs in each run."""
     if is_torchs(dataset, "Subset"):
         return [_of_column(np.asarray(dataset.indices, np.int64)), fingerprint(dataset.dataset)]
     if is_torchs(dataset, "ConcatDataset"):

@@ -1,11 +1,19 @@
-"""Sees through PyTorch's wrappers of datasets and samplers, without importing PyTorch."""
+"""Reads PyTorch's datasets, samplers and process group, without importing PyTorch."""
 
 import bisect
+import inspect
 import sys
 from typing import Any
 
 from gluon_reid.core.errors import DataError
-from gluon_reid.datasets.base import Dataset
+
+# Accelerate's, Lightning's and Ignite's classes that share out a sampler's epoch among the ranks.
+_SHARDERS = {
+    "BatchSamplerShard",
+    "DataLoaderDispatcher",
+    "_DatasetSamplerWrapper",
+    "DistributedProxySampler",
+}
 
 
 def _torch_class(name: str) -> Any:
@@ -31,13 +39,6 @@ def refuse_stream(dataset: Any) -> None:
         )
 
 
-def as_view(dataset: Any) -> Any:
-    """PyTorch's `Subset` of one of our datasets as our own view, which loads whole batches."""
-    if is_torchs(dataset, "Subset") and isinstance(inner := as_view(dataset.dataset), Dataset):
-        return inner.sample(dataset.indices)
-    return dataset
-
-
 def inner_sample(dataset: Any, key: Any) -> tuple[Any, Any] | None:
     """The dataset and key that a `Subset` or a `ConcatDataset` takes this sample from."""
     if is_torchs(dataset, "Subset"):
@@ -51,3 +52,31 @@ def inner_sample(dataset: Any, key: Any) -> tuple[Any, Any] | None:
 def inner_sampler(sampler: Any) -> Any:
     """The sampler whose keys PyTorch's `BatchSampler` groups, or else `sampler` itself."""
     return sampler.sampler if is_torchs(sampler, "BatchSampler") else sampler
+
+
+def is_distributed_sampler(sampler: Any) -> bool:
+    """Whether it iterates as PyTorch's `DistributedSampler`, whose seed and epoch fix its order."""
+    theirs = getattr(_torch_class("DistributedSampler"), "__iter__", None)
+    return getattr(type(sampler), "__iter__", ()) is theirs
+
+
+def process_group() -> tuple[int, int]:
+    """The rank and the world size of PyTorch's default process group, or 0 and 1."""
+    distributed: Any = sys.modules.get("torch.distributed")
+    if hasattr(distributed, "is_initialized") and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
+
+
+def caller_shards() -> bool:
+    """Whether a framework is reading this sampler in order to share it out among the ranks.
+
+    Sharding twice would leave samples out, and those wrappers tell the sampler nothing.
+    """
+    frame = inspect.currentframe()
+    while frame is not None:
+        is_method = frame.f_code.co_varnames[:1] == ("self",)
+        if is_method and type(frame.f_locals.get("self")).__name__ in _SHARDERS:
+            return True
+        frame = frame.f_back
+    return False

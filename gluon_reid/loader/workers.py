@@ -1,6 +1,5 @@
 """What the loader asks of its workers, and the two kinds that live in the caller's process."""
 
-import ctypes
 import queue
 import threading
 import time
@@ -9,20 +8,42 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Protocol
 
+from numba.core import event
+
 from gluon_reid.backend import release_idle_buffers
 from gluon_reid.backend.registry import enter_numpy_mode
 from gluon_reid.loader.faults import Failure
-from gluon_reid.loader.fetching import (
-    WHOLE_BATCH,
-    Fetcher,
-    Pipeline,
-    Result,
-    Task,
-)
+from gluon_reid.loader.fetching import WHOLE_BATCH, Fetcher, Pipeline, Result, Status, Task
 from gluon_reid.loader.global_random import borrowed_generators, seed_worker
 
-# How long a thread may take to finish its batch before it is given up as stuck.
+# How long `stop` waits for a thread. One that takes longer is left to finish by itself.
 _GRACE_SECONDS = 2.0
+# Compiling is not counted against a time limit, unless it goes on for this long.
+COMPILE_SECONDS = 600.0
+
+
+class CompilerWatch(event.Listener):
+    """Keeps `status.compiling` above 0 while Numba compiles in this process."""
+
+    def __init__(self, status: Status) -> None:
+        self.status = status
+        self._depth: list[None] = []  # a list for its atomic append and pop
+        event.register("numba:compiler_lock", self)
+
+    def on_start(self, _: object) -> None:
+        self._depth.append(None)
+        self.status.compiling = len(self._depth)
+
+    def on_end(self, _: object) -> None:
+        del self._depth[-1:]
+        self.status.compiling = len(self._depth)
+
+
+_compiler = CompilerWatch(Status())
+
+
+def is_compiling_here() -> bool:
+    return bool(_compiler.status.compiling)
 
 
 class Job:
@@ -64,6 +85,8 @@ class Job:
 
 
 class Workers(Protocol):
+    """What makes a loader's batches: threads, processes or the caller itself."""
+
     def start(self) -> None:
         """Start the workers that are not running."""
 
@@ -72,18 +95,23 @@ class Workers(Protocol):
     def wait(self, job: Job, seconds: float) -> bool:
         """Whether `job` was done or cancelled within that time."""
 
-    def holdup(self, job: Job) -> tuple[Task, int]:
-        """After a timeout: the task that `job` waits for, and the index that is in hand."""
+    def is_compiling(self) -> bool:
+        """Whether a worker is busy with Numba's compiler."""
+        return is_compiling_here()
+
+    def give_up(self, job: Job) -> tuple[Task, int]:
+        """Stop after a timeout. Returns the task that `job` waited for, and the stuck index."""
 
     def stop(self) -> None:
         """End the workers and cancel their jobs. The next `submit` starts new ones."""
 
 
-class NoWorkers:
+class NoWorkers(Workers):
     """Makes each batch in the calling thread, when it is waited for."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._fetch = Fetcher(pipeline)
+        self._reseeds = not self._fetch.suits_threads and pipeline.worker_init is None
 
     def start(self) -> None:
         pass
@@ -93,11 +121,11 @@ class NoWorkers:
 
     def wait(self, job: Job, seconds: float) -> bool:
         if not job.done():
-            with nullcontext() if self._fetch.suits_threads else borrowed_generators(job.task.seed):
+            with borrowed_generators(job.task.seed) if self._reseeds else nullcontext():
                 job.finish(self._fetch(job.task))
         return True
 
-    def holdup(self, job: Job) -> tuple[Task, int]:
+    def give_up(self, job: Job) -> tuple[Task, int]:
         return job.task, WHOLE_BATCH
 
     def stop(self) -> None:
@@ -105,15 +133,14 @@ class NoWorkers:
 
 
 class _Thread(threading.Thread):
-    """A daemon. ThreadPoolExecutor joins its threads at exit, so a stuck sample would hang it."""
+    """A daemon: ThreadPoolExecutor joins its threads at exit, so a stuck sample would hang it."""
 
     def __init__(self, pipeline: Pipeline, jobs: "queue.SimpleQueue[Job | None]") -> None:
         super().__init__(name="gluon_reid worker", daemon=True)
-        self.in_hand = ctypes.c_int64()
         self.job: Job | None = None
         self.busy = threading.Lock()
         self.is_stuck = False
-        self._fetch = Fetcher(pipeline, self.in_hand)
+        self.fetch = Fetcher(pipeline)
         self._jobs = jobs
 
     def run(self) -> None:
@@ -127,9 +154,9 @@ class _Thread(threading.Thread):
     def _make(self, task: Task) -> Result:
         try:
             enter_numpy_mode(task.numpy_mode)
-            if not self._fetch.suits_threads:
+            if not self.fetch.suits_threads:
                 seed_worker(task.seed, is_process=False)
-            return self._fetch(task)
+            return self.fetch(task)
         except BaseException as error:
             return Result(None, Failure(error, "a worker thread"), {})
 
@@ -148,7 +175,7 @@ def threads_paused() -> Iterator[None]:
         yield
 
 
-class ThreadWorkers:
+class ThreadWorkers(Workers):
     """Threads that take jobs from one queue."""
 
     def __init__(self, pipeline: Pipeline, count: int) -> None:
@@ -173,13 +200,15 @@ class ThreadWorkers:
     def wait(self, job: Job, seconds: float) -> bool:
         return job.wait(seconds)
 
-    def holdup(self, job: Job) -> tuple[Task, int]:
+    def give_up(self, job: Job) -> tuple[Task, int]:
         running = {held: thread for thread in self._threads if (held := thread.job)}
-        if not running:
-            return job.task, WHOLE_BATCH
-        held = job if job in running else next(iter(running))
-        running[held].is_stuck = True
-        return held.task, running[held].in_hand.value
+        held, index = job, WHOLE_BATCH
+        if running:
+            held = job if job in running else next(iter(running))
+            running[held].is_stuck = True
+            index = running[held].fetch.status.loading
+        self.stop()
+        return held.task, index
 
     def stop(self) -> None:
         threads, jobs = self._threads, self._jobs
@@ -192,6 +221,7 @@ class ThreadWorkers:
             _live_threads.discard(thread)
             if job := thread.job:
                 job.cancel()
+            thread.fetch.is_stopping = True
         # A thread that is inside native code when the interpreter ends can crash it.
         deadline = time.monotonic() + _GRACE_SECONDS
         for thread in threads:

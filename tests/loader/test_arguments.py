@@ -172,3 +172,8 @@ def test_auto_reload_prefetches_and_still_obeys_set_epoch():
 def test_bad_arguments_are_refused_when_it_is_built(options, message):
     with pytest.raises(gr.DataError, match=message):
         gr.DataLoader(Numbers(), **options)
+
+
+def test_a_mistyped_keyword_shows_the_right_call():
+    with pytest.raises(TypeError, match=r"(?s)'num_workers'\?.*DataLoader\(dataset, batch_size"):
+        gr.DataLoader(Numbers(), 2, num_worker=2)

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import threading
+import time
 
 import numpy as np
 import psutil
@@ -104,7 +105,7 @@ def test_a_program_exits_quietly_with_stuck_samples_live_iterators_and_held_batc
         stuck = Numbers(size=2**17, faults={5: lambda: time.sleep(600)})
         held = []
         for kind in FORK, THREADS:
-            batches = iter(gr.DataLoader(stuck, 4, **kind))
+            batches = iter(gr.DataLoader(stuck, 4, timeout=3, **kind))
             held += [batches, next(batches)[1:3]]
         pending = [batch + 1 for batch in held[1::2]]
         print(*worker_pids())
@@ -217,3 +218,39 @@ def test_a_low_descriptor_limit_works_or_names_the_remedy(tmp_path):
     """
     status, out, err = run_script(tmp_path, source)
     assert (status, out.split(), err) == (0, ["200", *["True"] * 5, "[]"], "")
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("ending", ["close", "drop", "another dies"])
+def test_a_worker_finishes_its_sample_and_starts_no_other(ending):
+    lock, begun, later = multiprocessing.Lock(), multiprocessing.Event(), multiprocessing.Event()
+
+    def hold_the_lock():
+        with lock:
+            begun.set()
+            time.sleep(0.5)
+
+    faults = {0: hold_the_lock, 1: later.set}
+    if ending == "another dies":
+        faults[4] = lambda: (begun.wait(), os._exit(1))
+    loader = gr.DataLoader(Numbers(faults=faults), 4, **FORK)
+    loader.refresh()
+    assert begun.wait(60)
+    if ending == "another dies":
+        with pytest.raises(gr.WorkerError):
+            list(loader)
+    if ending != "drop":
+        loader.close()
+    del loader
+    assert lock.acquire(block=False) and not later.is_set()
+
+
+@pytest.mark.posix
+def test_closing_ends_a_worker_that_hangs():
+    begun = multiprocessing.Event()
+    dataset = Numbers(faults={0: lambda: (begun.set(), time.sleep(600))})
+    with gr.DataLoader(dataset, 4, timeout=0.3, **FORK) as loader:
+        loader.refresh()
+        assert begun.wait(60)
+        pids = worker_pids()
+    assert pids and all(map(has_ended, pids))

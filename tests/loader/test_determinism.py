@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import gluon_reid as gr
 from gluon_reid import batchify, transforms
@@ -167,3 +168,53 @@ def test_the_seed_also_fixes_gluons_random_sampler():
 
     assert epochs(1) == epochs(1) != epochs(2)
     assert epochs(1)[0] != epochs(1)[1]
+
+
+class KeepsItsOwn(Numbers):
+    def __init__(self):
+        super().__init__(8)
+        self.generators = np.random.RandomState(0), np.random.default_rng(0), random.Random(0)
+        self.chain = transforms.RandomCrop(height=1, width=1)
+        self.pixels = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)
+
+    def __getitem__(self, index):
+        draws = [generator.random() for generator in self.generators]
+        return np.array([*draws, self.chain(self.pixels).ravel() @ [1, 256, 65536]])
+
+
+def test_generators_and_chains_that_a_dataset_keeps_follow_each_samples_seed():
+    def draws(batch_size, seed=0, **kind):
+        with gr.DataLoader(KeepsItsOwn(), batch_size, seed=seed, arrays="numpy", **kind) as loader:
+            return np.concatenate([*loader, *loader])
+
+    first = draws(2)
+    assert len(np.unique(first)) == first.size and (first != draws(2, seed=1)).all()
+    assert (first == draws(4)).all() and (first == draws(1, **FORK)).all()
+
+
+class OwnSampler:
+    def __iter__(self):
+        return iter([3, 2, 1, 0])
+
+
+@pytest.mark.parametrize("kind", [INLINE, FORK], ids=str)
+@pytest.mark.parametrize(
+    "sampling",
+    [
+        {"sampler": [0, 1, 2, 3], "batch_size": 1},
+        {"sampler": gr.ShuffleSampler(4), "batch_size": 2},
+        {"sampler": Shuffled(4), "batch_size": 2},
+        {"sampler": OwnSampler(), "batch_size": 2},
+        {"batch_sampler": [[0], [1, 2, 3]]},
+    ],
+    ids=["list", "ours", "gluon", "own", "batches"],
+)
+def test_mosaic_draws_only_from_the_samplers_rows(tmp_path, sampling, kind):
+    for row in range(8):
+        Image.new("RGB", (32, 32)).save(tmp_path / f"{row}.png")
+        (tmp_path / f"{row}.txt").write_text(f"{row} .5 .5 .9 .9")
+    strong = transforms.detection_train(height=32, width=32, strong=True)
+    dataset = gr.YoloDetection(tmp_path, transform=strong)
+    with gr.DataLoader(dataset, seed=0, arrays="numpy", **sampling, **kind) as loader:
+        labels = [set(row) - {-1} for _ in range(4) for b in loader for row in b.labels.tolist()]
+    assert set().union(*labels) == {0, 1, 2, 3} and max(map(len, labels)) > 1

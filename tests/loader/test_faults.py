@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 
 import gluon_reid as gr
 from gluon_reid import transforms
@@ -51,7 +52,7 @@ def test_a_dead_worker_is_reported_at_once_with_its_samples(tmp_path, action, st
     marker = tmp_path / "died"
     # The batch that is waited for is on the other worker, and never comes.
     faults = {0: once(tmp_path / "slept", lambda: time.sleep(600)), 6: once(marker, action)}
-    with gr.DataLoader(Numbers(faults=faults), 4, **FORK) as loader:
+    with gr.DataLoader(Numbers(faults=faults), 4, timeout=3, **FORK) as loader:
         held = r" while loading sample 6 \(/data/6.jpg\), in the batch of samples 4 .*7.jpg"
         with pytest.raises(WorkerError, match=status + held):
             list(loader)
@@ -269,3 +270,13 @@ def test_datasets_that_gluons_transform_method_returned_are_not_batched(kind, fu
     with loader, pytest.raises(gr.DataError, match=r"holds a dataset.*self\._transform"):
         next(iter(loader))
     assert gr.check_dataset(CallsGluonsMethod(), quiet=True).batchify_fn is None
+
+
+@with_workers
+def test_compiling_does_not_count_against_the_timeout(kind):
+    def compile_slowly():
+        with global_compiler_lock:
+            time.sleep(1.5)
+
+    with gr.DataLoader(Numbers(faults={0: compile_slowly}), 4, timeout=1, **kind) as loader:
+        assert indices(loader) == EPOCH

@@ -1,5 +1,6 @@
 """The loader reads our samplers as arrays, which must hold the keys that iterating gives."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 import gluon_reid as gr
 from gluon_reid.backend.gluon_bases import BatchSampler
-from gluon_reid.loader.order import Epoch, Order
+from gluon_reid.loader.order import batches_of
 
 
 def pairs(batches):
@@ -17,7 +18,7 @@ def pairs(batches):
 
 
 def read(sampler):
-    return pairs(pickle.loads(pickle.dumps(keys)) for keys, _ in Epoch(Order(sampler, 0)))
+    return pairs(pickle.loads(pickle.dumps(keys)) for keys in batches_of(copy.deepcopy(sampler)))
 
 
 @given(st.integers(0, 300), st.integers(1, 70), st.sampled_from(["keep", "discard", "rollover"]))

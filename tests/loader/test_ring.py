@@ -1,5 +1,6 @@
 """Buffers are reused, but never while anything holds them."""
 
+import multiprocessing
 import os
 
 import numpy as np
@@ -9,7 +10,15 @@ import gluon_reid as gr
 from gluon_reid import backend, batchify
 from gluon_reid.backend import to_numpy
 from tests.helpers import mx
-from tests.loader.helpers import FORK, Numbers, every_kind, indices, ring_bytes, worker_pids
+from tests.loader.helpers import (
+    FORK,
+    Numbers,
+    every_kind,
+    indices,
+    ring_bytes,
+    with_workers,
+    worker_pids,
+)
 
 SIZE = 2**17
 BATCH_BYTES = 2 * SIZE * 4
@@ -91,3 +100,30 @@ def test_a_forked_child_cannot_free_its_parents_batch():
         os.waitpid(pid, 0)
         assert len(indices(loader)) == 12
         assert indices(held) == [[0, 1]]
+
+
+@pytest.mark.posix
+@with_workers
+@pytest.mark.parametrize("closes_first", [False, True])
+@pytest.mark.parametrize(
+    "arrays",
+    ["numpy", *(pytest.param(n, marks=getattr(pytest.mark, n)) for n in ("mxnet", "torch"))],
+)
+def test_a_batch_that_a_forked_child_holds_keeps_its_values(kind, arrays, closes_first):
+    def check():
+        done.wait()
+        os._exit(int((backend.readable_view(held[0]) != [[0], [1]]).any()))
+
+    context = multiprocessing.get_context("fork")
+    done, child = context.Event(), context.Process(target=check)
+    with gr.DataLoader(Numbers(24, SIZE), 2, arrays=arrays, **kind) as loader:
+        held = [next(iter(loader))]
+        if closes_first:
+            loader.close()
+        child.start()
+        held.clear()
+        loader.set_epoch(1)
+        assert indices(loader) == indices(loader) == np.arange(24).reshape(12, 2).tolist()
+    done.set()
+    child.join()
+    assert child.exitcode == 0

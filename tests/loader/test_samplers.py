@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gluon_reid.core.errors import DataError
-from gluon_reid.loader.samplers import BucketSampler, IdentitySampler, ShuffleSampler
+from gluon_reid import BucketSampler, DataError, IdentitySampler, ShuffleSampler
 
 PIDS = np.repeat(np.arange(30) * 7, np.arange(30) % 11 + 1)
 MAKERS = {
@@ -151,3 +150,10 @@ def test_buckets_keep_landscape_and_portrait_apart():
 def test_bad_arguments_are_named(make, message):
     with pytest.raises(DataError, match=message):
         make()
+
+
+@given(length=st.integers(0, 50), world_size=st.integers(1, 7))
+def test_an_unshuffled_pass_gives_each_sample_once_over_all_ranks(length, world_size):
+    ranks = [ShuffleSampler(length, 0, r, world_size, shuffle=False) for r in range(world_size)]
+    assert [len(rank) for rank in ranks] == [len(list(rank)) for rank in ranks]
+    assert sorted(key for rank in ranks for key in rank) == list(range(length))

@@ -161,3 +161,19 @@ def test_a_list_of_a_pil_image_and_a_label_is_two_fields():
 def test_features_that_require_a_gradient_are_scored():
     features, pids = torch.eye(2, requires_grad=True), torch.arange(2)
     assert gr.evaluate(features, features, query_pids=pids, gallery_pids=pids).mean_ap == 1
+
+
+def test_ranks_agree_on_their_state_without_a_seed():
+    first, second = (gr.DataLoader(Seeds(), 4, sampler=distributed(rank)) for rank in range(2))
+    assert first.state_dict() == second.state_dict()
+
+
+@pytest.mark.parametrize("iterates_itself", [False, True])
+def test_auto_reload_obeys_set_epoch_of_a_users_sampler(iterates_itself):
+    methods = {"__iter__": lambda self: data.DistributedSampler.__iter__(self)}
+    kind = type("Own", (data.DistributedSampler,), methods if iterates_itself else {})
+    sampler = kind(range(24), 2, 0)
+    loader = gr.DataLoader(Numbers(), 12, sampler=sampler, auto_reload=True)
+    for epoch in 0, 1, 5, 5:
+        sampler.set_epoch(epoch)
+        assert [list(sampler)] == indices(loader)

@@ -1,4 +1,4 @@
-"""MXNet's backend, and its quirks."""
+"""MXNet's backend."""
 
 from functools import cache, partial
 from typing import Any
@@ -36,7 +36,7 @@ class MxnetBackend(Backend):
         array = c_api.wrap_memory(address, shape, dtype, in_use_address)
         return array, view_of(array, address, shape, dtype)
 
-    def for_foreign_loader(self, shape: Shape, dtype: np.dtype) -> Made | None:
+    def new_for_stock_worker(self, shape: Shape, dtype: np.dtype) -> Made | None:
         if stock_workers.prepare_if_inside() and 0 not in shape:
             return stock_workers.allocate_shared(shape, dtype)
         return None
@@ -57,8 +57,8 @@ class MxnetBackend(Backend):
     def take_apart(self, array: NDArray) -> tuple[np.ndarray, bool]:
         return self.read(array), isinstance(array, mx.np.ndarray)
 
-    def with_flavour(self, array: NDArray, flavour: bool) -> NDArray:
-        return c_api.of_kind(array, is_numpy=flavour)
+    def with_kind(self, array: NDArray, kind: bool) -> NDArray:
+        return c_api.of_kind(array, is_numpy=kind)
 
     def parse_context(self, name: Any) -> mx.Context:
         kind, index = split_device(name)
