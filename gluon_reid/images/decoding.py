@@ -5,6 +5,9 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
+from types import ModuleType
 from typing import BinaryIO
 
 import numpy as np
@@ -12,6 +15,7 @@ from PIL import Image, ImageFile
 
 from gluon_reid.core.errors import DataError, DataWarning, import_extra, raise_if_exhausted
 from gluon_reid.core.files import PathLike, read_bytes
+from gluon_reid.core.public import public
 from gluon_reid.core.threads import after_fork
 from gluon_reid.images import jpeg, png
 from gluon_reid.images.alpha import without_alpha
@@ -23,6 +27,7 @@ _HEIF_BRANDS = b"heic heix heim heis hevc hevx mif1 msf1".split()
 _ORIENTATION_TAG = 0x0112
 
 
+@public()
 def read_image(path: PathLike) -> np.ndarray:
     """The image in a file as upright RGB uint8, height x width x 3.
 
@@ -108,10 +113,17 @@ def _open(file: BinaryIO, name: object) -> ImageFile.ImageFile:
         if brands[4:8] != b"ftyp" or brands[8:] not in _HEIF_BRANDS:
             raise
         file.seek(0)
-        # Not registered with Pillow, which would replace the user's own plugin. It turns upright.
-        image = import_extra("pi_heif").HeifImageFile(file)
+        image = _heif_library().HeifImageFile(file)  # It turns the image upright by itself.
     check_size(image.height, image.width, name)
     return image
+
+
+@cache
+def _heif_library() -> ModuleType:
+    """pi-heif, or the newer pillow-heif if it is there, which is not required as it is GPL."""
+    return import_extra(
+        "pi_heif" if find_spec("pi_heif") and not find_spec("pillow_heif") else "pillow_heif"
+    )
 
 
 def _orientation(image: Image.Image) -> int:

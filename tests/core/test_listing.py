@@ -33,16 +33,29 @@ def test_litter_is_skipped(tmp_path):
 
 
 @pytest.mark.posix
-@pytest.mark.parametrize(
-    "link",
-    [("a", "z"), ("a.jpg", "z/1.jpg"), ("z/up", "."), ("z/up", ".."), ("a", "a"), ("a", "no")],
-)
+@pytest.mark.parametrize("link", [("a", "z"), ("a.jpg", "z/1.jpg")])
 def test_a_link_that_adds_nothing_is_left_out_and_reported(tmp_path, link):
     make(tmp_path, "other/2.jpg")
     make(tmp_path / "set", "z/1.jpg", links=[link])
     assert listed(tmp_path / "set") == (["z/1.jpg"], 1)
     with pytest.warns(DataWarning, match=f"links skipped .*: 1 .first: .*set/{link[0]}"):
         list_images(tmp_path / "set", recursive=True)
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("target", [".", ".."])
+def test_a_link_to_a_folder_above_is_not_followed(tmp_path, target):
+    make(tmp_path, "other/2.jpg")
+    make(tmp_path / "set", "z/1.jpg", links=[("z/up", target)])
+    assert listed(tmp_path / "set") == (["z/1.jpg"], 1)
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("target", ["a", "unmounted"])
+def test_a_broken_link_may_be_a_missing_folder(tmp_path, target):
+    make(tmp_path, "z/1.jpg", links=[("a", target)])
+    with pytest.raises(DataError, match="a: the link leads nowhere"):
+        listed(tmp_path)
 
 
 @pytest.mark.posix

@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps
 
-from gluon_reid import DataError
+from gluon_reid import DataError, ImageFolder
 from gluon_reid.images import decode_image, image_size, read_image
 from tests.images.helpers import encode, odd_files, picture
 
@@ -106,3 +107,22 @@ def test_a_tiff_whose_strips_end_early_is_an_error():
     data[data.index(struct.pack("<HHII", 257, 4, 1, 40)) + 8] = 60  # the height
     with pytest.raises(DataError, match="strips"):
         decode_image(data)
+
+
+@pytest.mark.parametrize("suffix", ["avif", "heic"])
+def test_photos_from_phones_are_upright(tmp_path, suffix):
+    """Both hold red at the left and blue at the right, and say to turn that clockwise."""
+    path = tmp_path / f"a.{suffix.upper()}"
+    if suffix == "heic":  # written by pillow-heif from the same pixels
+        path.write_bytes((Path(__file__).parents[1] / "formats/common/turned.heic").read_bytes())
+    else:
+        pixels, exif = np.zeros((64, 128, 3), np.uint8), Image.Exif()
+        pixels[:, :64, 0] = pixels[:, 64:, 2] = 255
+        exif[0x0112] = 6
+        Image.fromarray(pixels).save(path, exif=exif, speed=10)
+    (image,) = ImageFolder(tmp_path)
+    assert image.shape[:2] == image_size(path) == (128, 64)
+    np.testing.assert_allclose(image[[10, -10], 30], [[255, 0, 0], [0, 0, 255]], atol=8)
+    for kept in (30, -20):
+        with pytest.raises(DataError, match="truncated or damaged"):
+            decode_image(path.read_bytes()[:kept])

@@ -1,14 +1,17 @@
 """A dataset over an LMDB database of Caffe Datums."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gluon_reid.core.columns import Strings
+from gluon_reid.core.declarations import inherits
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import LabelledSample
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.formats.caffe.datum import (
@@ -17,6 +20,7 @@ from gluon_reid.formats.caffe.datum import (
     parse_datum,
     swap_red_and_blue,
 )
+from gluon_reid.formats.caffe.format import DATA_FILE
 from gluon_reid.formats.caffe.lmdb_files import LmdbReader
 from gluon_reid.images import ImageStore
 
@@ -29,6 +33,10 @@ class DatumImages(ImageStore):
         self._reader = reader
         self._channel_order = channel_order
         self.paths = Strings(reader.keys.encoded, f"{reader.path}#")
+
+    def source_files(self) -> Iterable[PathLike]:
+        path = self._reader.path
+        return [path / DATA_FILE if path.is_dir() else path]
 
     def datum(self, index: int) -> Any:
         return parse_datum(self._reader[index], self.paths[index])
@@ -61,7 +69,8 @@ class DatumImages(ImageStore):
         return datum.data if datum.encoded else None
 
 
-class CaffeLmdbDataset(ImageDataset):
+@public()
+class CaffeLmdbDataset(ImageDataset[LabelledSample]):
     """The Datums of an LMDB folder, in the order of their keys, as `LabelledSample(image, label)`.
 
     Encoded Datums, and raw ones of one or three channels, give RGB uint8. Others give height x
@@ -79,8 +88,8 @@ class CaffeLmdbDataset(ImageDataset):
     """
 
     images: DatumImages
-
-    suits_threads = True
+    path: Path
+    report: Report
 
     def __init__(
         self,
@@ -101,8 +110,13 @@ class CaffeLmdbDataset(ImageDataset):
     def annotate(self, index: int, image: np.ndarray) -> LabelledSample:
         return LabelledSample(image, self.images.datum(index).label)
 
+    @property
+    def follows_columns(self) -> bool:
+        own = (CaffeLmdbDataset.load, CaffeLmdbDataset.annotate)
+        return self._is_batched and all(inherits(self, each) for each in own) and self._has_images
+
     @cached_property
-    def _follows_columns(self) -> bool:  # type: ignore[override]
+    def _has_images(self) -> bool:
         try:
             self.images.read(0)
         except (DataError, IndexError):  # not a set of images: go sample by sample

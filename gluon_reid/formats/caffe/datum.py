@@ -7,6 +7,7 @@ import numpy as np
 
 from gluon_reid.core.dtypes import Field, as_array, convert
 from gluon_reid.core.errors import DataError, import_extra
+from gluon_reid.core.public import public
 from gluon_reid.images import decode_image
 
 # Name and protobuf type of each field, in the order of their numbers.
@@ -39,8 +40,13 @@ def datum_class() -> Any:
     return factory.GetMessageClass(pool.FindMessageTypeByName("caffe.Datum"))
 
 
+@public("gluon_reid.caffe")
 def parse_datum(data: bytes | bytearray | memoryview, where: str) -> Any:
     """The Datum that `data` serialises.
+
+    Args:
+        data: A value from a database.
+        where: Starts any error message.
 
     >>> data = gr.caffe.array_to_datum(np.ones((1, 1, 2)), label=7).SerializeToString()
     >>> gr.caffe.parse_datum(data, "record 0").label
@@ -56,12 +62,17 @@ def parse_datum(data: bytes | bytearray | memoryview, where: str) -> Any:
         ) from error
 
 
+@public("gluon_reid.caffe")
 def array_to_datum(array: Any, label: Any = None, *, where: str = "array_to_datum") -> Any:
     """A Datum that holds a channels x height x width array of any numeric dtype.
 
     uint8 is stored as bytes. Every other dtype is stored as float32, the only other that the
     format has: floats are rounded, and an integer that float32 cannot hold is a `DataError`.
-    `bytes` are stored as an encoded image. `where` starts any error message.
+
+    Args:
+        array: The values, or the `bytes` of an image file, which are stored as they are.
+        label: A whole number, or None.
+        where: Starts any error message.
 
     >>> gr.caffe.array_to_datum(np.zeros((3, 4, 5), np.uint8), label=7).width
     5
@@ -87,11 +98,16 @@ def array_to_datum(array: Any, label: Any = None, *, where: str = "array_to_datu
     return datum
 
 
+@public("gluon_reid.caffe")
 def datum_to_array(datum: Any, *, where: str = "datum_to_array") -> np.ndarray:
     """The channels x height x width array of a Datum (ours, Caffe's own, or serialised).
 
     Raw bytes give uint8 and floats give float32, with the channels as stored. An encoded image is
-    decoded to RGB. `where` starts any error message.
+    decoded to RGB.
+
+    Args:
+        datum: The Datum, or its bytes.
+        where: Starts any error message.
 
     >>> gr.caffe.datum_to_array(gr.caffe.array_to_datum(np.ones((1, 1, 2)))).tolist()
     [[[1.0, 1.0]]]

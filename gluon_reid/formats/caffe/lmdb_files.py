@@ -12,10 +12,10 @@ from gluon_reid.core.columns import Strings
 from gluon_reid.core.errors import DataError, import_extra
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.partials import partial_file
+from gluon_reid.formats.caffe.format import DATA_FILE
 from gluon_reid.formats.caffe.lmdb_pages import check_pages
 from gluon_reid.formats.common.mapped import MappedFile
 
-_DATA_FILE = "data.mdb"
 _TRANSACTION_BYTES = 16 << 20
 _TRANSACTION_RECORDS = 10_000
 _FIRST_MAP_BYTES = 1 << 20
@@ -25,15 +25,9 @@ _environments: "weakref.WeakValueDictionary[tuple[int, int], Any]" = weakref.Wea
 _opening = threading.Lock()
 
 
-def is_lmdb(path: PathLike) -> bool:
-    """Whether `path` is an LMDB folder, or the `.mdb` file of one."""
-    file = _data_file(path)
-    return file.suffix == ".mdb" and file.is_file()
-
-
 def _data_file(path: PathLike) -> Path:
     full = expand(path)
-    return full / _DATA_FILE if full.is_dir() else full
+    return full / DATA_FILE if full.is_dir() else full
 
 
 class LmdbReader:
@@ -90,7 +84,7 @@ def _map(path: Path) -> MappedFile:
     file = _data_file(path)
     if not file.is_file():
         raise DataError(
-            f"{path}: expected an LMDB folder that holds {_DATA_FILE}, found no such file; check "
+            f"{path}: expected an LMDB folder that holds {DATA_FILE}, found no such file; check "
             "the path (LevelDB folders are not supported)"
         )
     mapped = MappedFile(file)
@@ -118,7 +112,7 @@ def write_values(values: Iterable[bytes], path: PathLike, overwrite: bool = Fals
     folder = expand(path)
     if folder.exists() and not folder.is_dir():
         raise DataError(f"{folder}: expected a folder, found a file; choose another path")
-    if (folder / _DATA_FILE).exists() and not overwrite:
+    if (folder / DATA_FILE).exists() and not overwrite:
         raise DataError(f"{folder}: a database is already there; pass overwrite=True to replace it")
     with partial_file(folder, folder if folder.exists() else folder.parent) as partial:
         try:
@@ -132,7 +126,7 @@ def write_values(values: Iterable[bytes], path: PathLike, overwrite: bool = Fals
         except lmdb.Error as error:
             raise OSError(str(error).removeprefix(f"{partial}: ")) from error
         folder.mkdir(exist_ok=True)
-        os.replace(partial, folder / _DATA_FILE)
+        os.replace(partial, folder / DATA_FILE)
     return folder
 
 

@@ -7,19 +7,25 @@ from typing import Any
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike
+from gluon_reid.core.public import public
 from gluon_reid.formats.caffe.datum import array_to_datum, check_channel_order, swap_red_and_blue
 from gluon_reid.formats.caffe.lmdb_files import write_values
 from gluon_reid.images import decode_image
 
 
+@public("gluon_reid.caffe")
 def write_lmdb(
     samples: Iterable[Any], path: PathLike, *, channel_order: str = "bgr", overwrite: bool = False
 ) -> Path:
     """Write `(image, label)` pairs, from a dataset or any iterable, as an LMDB folder of Datums.
 
-    An image is a height x width (x channels) array, whose RGB is stored as Caffe's BGR unless
-    `channel_order` is "rgb", or the bytes of an image file, which are stored as they are.
     `CaffeLmdbDataset` reads the pairs back in order. A failure leaves no database.
+
+    Args:
+        samples: The pairs. An image is an array of height x width (x channels), or a file's bytes.
+        path: The folder to write, which is returned.
+        channel_order: How RGB arrays are stored: as Caffe's "bgr", or as "rgb".
+        overwrite: Replace a database that is already there.
 
     Example::
 

@@ -8,20 +8,23 @@ import numpy as np
 from gluon_reid.core.columns import frozen, path_column
 from gluon_reid.core.errors import Report
 from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import LabelledSample
 from gluon_reid.datasets.image import ImageDataset
+from gluon_reid.datasets.loading import SampleColumns
 from gluon_reid.formats.classes.reader import ClassOptions, ClassReader
 from gluon_reid.formats.common.options import ColumnRoles
 from gluon_reid.images import ImageFiles, ImageStore
-from gluon_reid.transforms.engine.groups import Columns
 
 
-class LabelledImages(ImageDataset):
+class LabelledImages(ImageDataset[LabelledSample]):
     """Yields `LabelledSample(image, label)`. It has `classes` only if the labels have names."""
 
     columns = (*ImageDataset.columns, "labels")
-
-    suits_threads = _follows_columns = True
+    labels: np.ndarray
+    classes: tuple[str, ...]
+    num_classes: int
+    report: Report
 
     def __init__(
         self,
@@ -37,17 +40,15 @@ class LabelledImages(ImageDataset):
         elif labels.dtype == np.int64:
             self.num_classes = int(labels.max()) + 1
 
-    def annotate(self, index: int, image: np.ndarray) -> LabelledSample:
-        return LabelledSample(image, self.labels.item(index))
-
-    def _annotations(self, indices: np.ndarray, sizes: np.ndarray) -> Sequence[Any]:
-        return Columns(LabelledSample, self.labels[indices])
+    def sample_columns(self) -> SampleColumns:
+        return SampleColumns(LabelledSample, self.labels)
 
     def __repr__(self) -> str:
         classes = f", {self.num_classes:,} classes" if hasattr(self, "num_classes") else ""
         return f"<{type(self).__name__}: {len(self):,} images{classes}>"
 
 
+@public()
 class ClassFolders(LabelledImages):
     """Images labelled by the folder that they are in, or by a table of files and classes.
 

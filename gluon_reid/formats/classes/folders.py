@@ -9,6 +9,7 @@ from gluon_reid.formats.tables.reading import find_tables
 
 # Alone in a split's folder, such a folder only holds it together, as in Tiny ImageNet's val/images.
 _NO_CLASS = ("images", "imgs", "data", "all", "unknown", "unlabeled", "unlabelled")
+_BESIDE_IMAGES = ("labels", "masks", "annotations", "gt")
 
 
 def class_root(folder: Path) -> Path:
@@ -27,11 +28,11 @@ def class_splits(root: Path) -> dict[Path, str]:
     """The folders of splits that hold folders of classes, each with the split's usual name."""
     named = split_folders(root) or _loosely_named(root)
     inside = {folder: class_names(folder) for folder in named}
-    trained = {name for folder in named if named[folder] == "train" for name in inside[folder]}
+    trained = {n for f in named if named[f] == "train" and len(inside[f]) > 1 for n in inside[f]}
 
     def has_classes(folder: Path) -> bool:
         names = inside[folder]
-        return len(names) > 1 or any(n in trained or not is_wrapper(n, folder) for n in names)
+        return len(names) > 1 or any(n in trained or not _is_wrapper(n, folder) for n in names)
 
     return {folder: split for folder, split in named.items() if has_classes(folder)}
 
@@ -39,6 +40,11 @@ def class_splits(root: Path) -> dict[Path, str]:
 def class_names(split: Path) -> set[str]:
     """The classes in a split's folder."""
     return {name_key(folder.name) for folder in subfolders(class_parent(split))}
+
+
+def likely_classes(split: Path) -> set[str]:
+    """`class_names`, less those such as `images` and `labels` that any kind of set may have."""
+    return {name for name in class_names(split) if name.lower() not in _NO_CLASS + _BESIDE_IMAGES}
 
 
 def _loosely_named(root: Path) -> dict[Path, str]:
@@ -53,12 +59,12 @@ def sibling_splits(folder: Path) -> list[Path]:
     """All the splits, if `folder` is one: `pets/val` must have the labels of `pets/train`."""
     if not split_in(folder.name):
         return []
-    splits, own = class_splits(folder.parent), class_names(folder)
+    splits, own = class_splits(folder.parent), likely_classes(folder)
     shares = any(own & class_names(other) for other in splits if other != folder)
     return list(splits) if folder in splits and shares else []
 
 
-def is_wrapper(name: str, split: Path) -> bool:
+def _is_wrapper(name: str, split: Path) -> bool:
     """Whether a folder in `split` has a name such as `images`, which is no class."""
     return name.lower() in (*_NO_CLASS, split.name.lower())
 
@@ -66,5 +72,5 @@ def is_wrapper(name: str, split: Path) -> bool:
 def class_parent(split: Path) -> Path:
     """The folder in which a split's classes are. Archives often give `train/train/`."""
     inner = subfolders(split)
-    is_wrapped = len(inner) == 1 and is_wrapper(inner[0].name, split) and subfolders(inner[0])
+    is_wrapped = len(inner) == 1 and _is_wrapper(inner[0].name, split) and subfolders(inner[0])
     return inner[0] if is_wrapped else split

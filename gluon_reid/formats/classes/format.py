@@ -4,7 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from gluon_reid.core.errors import Report
-from gluon_reid.formats.classes.folders import class_names, class_root, class_splits, sibling_splits
+from gluon_reid.formats.classes.folders import (
+    class_root,
+    class_splits,
+    likely_classes,
+    sibling_splits,
+)
 from gluon_reid.formats.classes.reader import ClassOptions, ClassReader
 from gluon_reid.formats.common.links import report_linked_splits
 from gluon_reid.formats.common.options import COLUMNS, EXACT_NAMES, SKIP_UNMATCHED
@@ -26,7 +31,7 @@ def _recognise(source: Source) -> Evidence:
     splits = class_splits(root)
     # A classifier is tested on the classes that it was trained on, and re-ID on other people.
     trained, tested = (
-        set().union(*(class_names(f) for f in splits if splits[f] in names))
+        set().union(*(likely_classes(f) for f in splits if splits[f] in names))
         for names in (("train",), ("val", "test"))
     )
     if (trained & tested and "query" not in splits.values()) or sibling_splits(root):

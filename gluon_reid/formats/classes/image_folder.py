@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gluon_reid.batchify import Auto, PadImages
 from gluon_reid.batchify.base import BatchifyFn
 from gluon_reid.core.columns import Strings
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, expand
+from gluon_reid.core.public import public
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.formats.common.image_listing import list_photos
 from gluon_reid.images import ImageFiles
 
 
-class BareImages(ImageDataset):
+class BareImages(ImageDataset[np.ndarray]):
     """Samples that are an image and nothing else."""
 
     def batchify(self, round_to: int | None = None) -> BatchifyFn:
@@ -21,6 +24,7 @@ class BareImages(ImageDataset):
         return Auto() if self.output_size and round_to is None else PadImages(round_to)
 
 
+@public()
 class ImageFolder(BareImages):
     """Every image under `root` and its subfolders, of any size, in the sorted order of `paths`.
 
@@ -46,7 +50,7 @@ class ImageFolder(BareImages):
         report: Report | None = None,
     ) -> None:
         folder = expand(root)
-        self.report = report or Report()
+        self.report: Report = report or Report()
         names = list_photos(folder, self.report, skip_unmatched=skip_unmatched)
         if not names:
             raise DataError(

@@ -15,10 +15,10 @@ from gluon_reid.formats.classes.folders import (
     class_parent,
     class_root,
     class_splits,
-    is_wrapper,
     sibling_splits,
 )
 from gluon_reid.formats.common.image_listing import list_photos
+from gluon_reid.formats.common.links import report_linked
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
 from gluon_reid.formats.common.splits import (
     SPLIT_NAMES,
@@ -41,6 +41,7 @@ from gluon_reid.formats.tables.nearby import (
     images_root,
     is_metadata,
     locate_table,
+    refuse_unlisted,
     tables_by_split,
     tables_near,
 )
@@ -75,10 +76,8 @@ class ClassReader:
         if not os.path.exists(path):
             raise DataError(f"{path}: there is no such folder; check the path")
         self._options, self._report = options, report
-        table = options.table if path.is_dir() else path
-        self.root = root = (
-            class_root(path) if table is None else path if path.is_dir() else path.parent
-        )
+        root, table = (path, options.table) if path.is_dir() else (path.parent, path)
+        self.root = root = class_root(root) if table is None else root
         self._folders: dict[str, Path] = {}
         if table is None:
             self._folders = {folder.name: folder for folder in class_splits(root)}
@@ -98,6 +97,10 @@ class ClassReader:
     def read(self, split: str | None) -> tuple[list[str], list[int]]:
         """The paths of a split's images, or with None of all, and their indices into `classes`."""
         names = self.splits if split is None else self._named(split)
+        trained = [folder for name, folder in self._folders.items() if split_in(name) == "train"]
+        report_linked(
+            trained, (self._folders[n] for n in names if n in self._folders), self._report
+        )
         rows = [row for name in names for row in self._tabled.get(name) or self._list(name)]
         if not rows:
             raise DataError(
@@ -174,6 +177,7 @@ class ClassReader:
         )
         if not table.rows:
             return {}
+        refuse_unlisted(table, report, options.skip_unmatched)
         if (split_column := table.find("split", SPLIT_HEADINGS)) is not None:
             table.given["split"] = split_column
         labels = whole_numbers(table.column(table.require("label", LABEL_HEADINGS, CLASS_HEADINGS)))
@@ -261,7 +265,3 @@ class ClassReader:
             kind = "images outside the classes' folders, left out"
             skip = self._options.skip_unmatched
             unmatched(self._report, skip, folder / names[0], problem, kind, len(names))
-
-
-def report_outside_splits(root: Path, report: Report) -> None:
-    """TEMPORARY"""

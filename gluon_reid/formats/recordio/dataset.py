@@ -1,14 +1,16 @@
 """Datasets over MXNet's `.rec` files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gluon_reid.core.columns import Ragged, Strings, frozen
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import LabelledSample
 from gluon_reid.datasets.detection import DetectionDataset
 from gluon_reid.datasets.image import ImageDataset
@@ -16,7 +18,7 @@ from gluon_reid.datasets.steps import refuse_stranding_boxes
 from gluon_reid.formats.detection.boxes import assemble
 from gluon_reid.formats.recordio.labels import first_numbers, holds_boxes, read_boxes
 from gluon_reid.formats.recordio.reader import Records, read_records
-from gluon_reid.images import ImageRefs, ImageStore, decode_image, encoded_size
+from gluon_reid.images import ImageRefs, ImageStore, encoded_size
 
 
 class RecordImages(ImageStore):
@@ -36,8 +38,8 @@ class RecordImages(ImageStore):
     def name(self, index: int) -> str:
         return f"{self._prefix}{index}"
 
-    def read(self, index: int) -> np.ndarray:
-        return decode_image(self.encoded(index), self.name(index))
+    def source_files(self) -> Iterable[PathLike]:
+        return [self._records.file.path]
 
     def encoded(self, index: int) -> bytes:
         return self._records.image(index)
@@ -52,7 +54,8 @@ class RecordImages(ImageStore):
         return ImageRefs(ImageRefs.ENCODED, records.file.data, spans)
 
 
-class RecordIODataset(ImageDataset):
+@public()
+class RecordIODataset(ImageDataset[LabelledSample]):
     """The images of a `.rec` file, with or without its `.idx`, as `LabelledSample(image, label)`.
 
     A label of one number is an int if all are whole, else a float. A longer label is a float32
@@ -75,8 +78,10 @@ class RecordIODataset(ImageDataset):
 
     columns = (*ImageDataset.columns, "labels")
     labels: np.ndarray | Ragged
-
-    suits_threads = _follows_columns = True
+    pids: np.ndarray
+    has_boxes: bool
+    path: Path
+    report: Report
 
     def __init__(
         self,
@@ -109,9 +114,11 @@ class RecordIODataset(ImageDataset):
             self.columns = (*self.columns, "pids")
         self.report.warn(self.path)
 
-    def __getattr__(self, name: str) -> Any:
-        reason = ", since its labels are not identities" if name == "pids" else ""
-        raise AttributeError(f"this RecordIODataset has no attribute {name!r}{reason}")
+    if not TYPE_CHECKING:  # or checkers would accept any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            reason = ", since its labels are not identities" if name == "pids" else ""
+            raise AttributeError(f"this RecordIODataset has no attribute {name!r}{reason}")
 
     def annotate(self, index: int, image: np.ndarray) -> LabelledSample:
         label = self.labels[index]

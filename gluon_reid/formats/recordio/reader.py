@@ -16,7 +16,7 @@ import numpy as np
 
 from gluon_reid.core.columns import Ragged, offsets_of
 from gluon_reid.core.errors import DataError, Report
-from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.files import PathLike
 from gluon_reid.core.text import read_text
 from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.formats.common.options import unmatched
@@ -67,12 +67,6 @@ class _Headers(NamedTuple):
     footprints: np.ndarray  # bytes taken in the file; 0 for a damaged record
     counts: np.ndarray  # of the labels that follow the header
     joined: dict[int, np.ndarray]  # header and labels, as words, of the records that are split
-
-
-def is_recordio(path: PathLike) -> bool:
-    """Whether `path` is a `.rec` file."""
-    file = expand(path)
-    return file.suffix.lower() == ".rec" and file.is_file()
 
 
 def read_records(path: PathLike, report: Report, skip_unmatched: bool = False) -> Records:

@@ -10,6 +10,7 @@ from typing import Any
 from gluon_reid.core.columns import Strings, path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.public import public
 from gluon_reid.core.spelling import refuse_alike
 from gluon_reid.formats.classes.dataset import LabelledImages
 from gluon_reid.formats.classes.image_folder import BareImages
@@ -20,7 +21,6 @@ from gluon_reid.formats.shards import labels as shard_labels
 from gluon_reid.formats.shards.images import Shard, ShardFile, ShardImages
 from gluon_reid.formats.shards.labels import LabelKind, ShardOptions
 from gluon_reid.formats.shards.names import (
-    SHARD_SUFFIXES,
     by_split,
     is_parquet,
     missing_shards,
@@ -34,6 +34,7 @@ from gluon_reid.images import ImageFiles, ImageStore
 Source = PathLike | Sequence[PathLike]
 
 
+@public()
 def open_shards(
     source: Source,
     split: str | None = None,
@@ -108,15 +109,6 @@ def open_shard_splits(
         with report.attempt():
             datasets[name] = labelling.dataset(shards, None)
     return datasets
-
-
-def are_shards(folder: Path, files: Iterable[str], has_images: bool) -> bool:
-    """Whether `files` are the folder's data. Beside its images, a tar is their download."""
-    names = sorted(name for name in files if name.lower().endswith(SHARD_SUFFIXES))
-    if not names or not has_images:
-        return bool(names)
-    tables = [folder / name for name in names if is_parquet(folder / name)]
-    return any("-0" in name for name in names) or any(map(holds_images, tables[:1]))
 
 
 class _Files:

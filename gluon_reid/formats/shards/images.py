@@ -3,7 +3,7 @@
 import os
 import platform
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
@@ -14,7 +14,7 @@ import numpy as np
 
 from gluon_reid.core.columns import Ragged, Strings, offsets_of, path_column
 from gluon_reid.core.errors import DataError, raise_if_exhausted
-from gluon_reid.images import ImageRefs, ImageStore, decode_image
+from gluon_reid.images import ImageRefs, ImageStore
 
 NOWHERE = -1  # the start of an image whose bytes have no known place in the file
 
@@ -98,8 +98,8 @@ class ShardImages(ImageStore):
         place = f"{self.files[shard].path}#{index - self._firsts[shard]}"
         return f"{place} ({own})" if own else place
 
-    def read(self, index: int) -> np.ndarray:
-        return decode_image(self.encoded(index), self.name(index))
+    def source_files(self) -> Iterable[Path]:
+        return [file.path for file in self.files]
 
     def encoded(self, index: int) -> bytes:
         index = range(len(self))[index]
@@ -107,10 +107,7 @@ class ShardImages(ImageStore):
 
     def refs(self, indices: np.ndarray) -> ImageRefs:
         found = self._fetch(np.unique(indices))
-        parts = [found[index] for index in indices.tolist()]
-        offsets, spans = offsets_of(list(map(len, parts))), np.zeros((len(parts), 4), np.int64)
-        spans[:, 0], spans[:, 1] = offsets[:-1], offsets[1:]
-        return ImageRefs(ImageRefs.ENCODED, np.frombuffer(b"".join(parts), np.uint8), spans)
+        return ImageRefs.of_bytes([found[index] for index in indices.tolist()])
 
     def _shard_of(self, indices: Any) -> Any:
         return self._firsts.searchsorted(indices, side="right") - 1

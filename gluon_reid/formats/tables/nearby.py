@@ -1,11 +1,13 @@
 """Finds the label tables of a folder, and names the split that each one is."""
 
+import os
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand, list_files, list_images
+from gluon_reid.formats.common.options import unmatched
 from gluon_reid.formats.common.splits import by_stem, split_in, subfolders
 from gluon_reid.formats.format import EVERYTHING, Option, Source
 from gluon_reid.formats.tables.columns import Table
@@ -40,6 +42,17 @@ def tables_of(source: Source) -> list[Path]:
 def is_metadata(table: Path) -> bool:
     """Whether it has the name by which Hugging Face finds the labels of an image folder."""
     return table.name.lower() in ("metadata.csv", "metadata.jsonl")
+
+
+def refuse_unlisted(table: Table, report: Report, skip_unmatched: bool) -> None:
+    """Refuse images that Hugging Face's metadata lacks, as it labels its whole folder."""
+    if is_metadata(table.path):
+        folder, listed = table.path.parent, {os.path.normpath(row.image) for row in table.rows}
+        names = list_images(folder, True, every_name=True)
+        if lacking := [name for name in names if os.path.normpath(folder / name) not in listed]:
+            problem = f"has no row in {table.path.name} ({len(lacking):,} in all); add one"
+            kind = "images without a row, left out"
+            unmatched(report, skip_unmatched, folder / lacking[0], problem, kind, len(lacking))
 
 
 def locate_table(root: Path, table: PathLike) -> Path:

@@ -10,6 +10,7 @@ from gluon_reid.batchify import PadTexts
 from gluon_reid.core.columns import Strings, path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import TextSample
 from gluon_reid.core.text import name_key
 from gluon_reid.datasets.image import ImageDataset
@@ -22,7 +23,7 @@ from gluon_reid.images import ImageFiles, ImageStore
 BLANK = 0
 
 
-class TextDataset(ImageDataset):
+class TextDataset(ImageDataset[TextSample]):
     """Yields `TextSample(image, target)`: int64 indices, of which 0 is kept for the CTC blank.
 
     Attributes:
@@ -33,8 +34,6 @@ class TextDataset(ImageDataset):
 
     columns = (*ImageDataset.columns, "texts")
 
-    suits_threads = _follows_columns = True
-
     def __init__(
         self,
         images: ImageStore,
@@ -44,9 +43,9 @@ class TextDataset(ImageDataset):
     ) -> None:
         super().__init__(images, transform)
         self._check_column("texts", texts)
-        self.texts = texts
-        self.alphabet = alphabet
-        self.num_classes = len(alphabet) + 1
+        self.texts: Strings = texts
+        self.alphabet: str = alphabet
+        self.num_classes: int = len(alphabet) + 1
         self._indices = {symbol: index for index, symbol in enumerate(alphabet, 1)}
 
     def annotate(self, index: int, image: np.ndarray) -> TextSample:
@@ -57,7 +56,7 @@ class TextDataset(ImageDataset):
         return PadTexts(round_to, pad_val)
 
     def encode(self, text: str) -> np.ndarray:
-        """The target for `text`."""
+        """The int64 target for `text`: the index of each character."""
         try:
             return np.array([self._indices[symbol] for symbol in name_key(text)], np.int64)
         except KeyError as error:
@@ -66,8 +65,9 @@ class TextDataset(ImageDataset):
     def decode(self, indices: Any, *, merge_repeats: bool = False) -> str:
         """The text of one target, without blanks and padding.
 
-        With `merge_repeats`, `indices` is a network's best class at each step, in which a run of
-        one index stands for one symbol.
+        Args:
+            indices: One row of indices, in any framework's array.
+            merge_repeats: Read a run of one index as one symbol, as in a network's output.
         """
         steps = np.asarray(to_numpy(indices))
         if steps.ndim != 1:
@@ -83,6 +83,7 @@ class TextDataset(ImageDataset):
         return "".join(self.alphabet[int(index) - 1] for index in steps if index > BLANK)
 
 
+@public()
 class TextImages(TextDataset):
     """Images of text, labelled by a table, by a text file beside each, or by their names.
 
@@ -121,7 +122,7 @@ class TextImages(TextDataset):
         exact_names: bool = False,
         report: Report | None = None,
     ) -> None:
-        self.report = report or Report()
+        self.report: Report = report or Report()
         folder = expand(root)
         options = TextOptions(columns, text_column, encoding, skip_unmatched, exact_names)
         if table is None:

@@ -15,7 +15,7 @@ from gluon_reid.formats.common.options import ColumnRoles, unmatched
 from gluon_reid.formats.common.paths import is_image
 from gluon_reid.formats.tables.cells import is_integer, is_lost
 from gluon_reid.formats.tables.columns import LABEL_HEADINGS, TEXT_HEADINGS, Row, Table, check_roles
-from gluon_reid.formats.tables.nearby import images_root, is_metadata, tables_near
+from gluon_reid.formats.tables.nearby import images_root, is_metadata, refuse_unlisted, tables_near
 from gluon_reid.formats.tables.reading import MAX_TABLE_BYTES, read_table
 
 GROUND_TRUTH = ".gt.txt"
@@ -156,6 +156,7 @@ def labels_from_table(root: Path, path: Path, options: TextOptions, report: Repo
     table = read_table(path, root, report, options.encoding, columns=columns, skip_unmatched=skip)
     if not table.rows:
         return []
+    refuse_unlisted(table, report, skip)
     column = table.require("text", TEXT_HEADINGS, LABEL_HEADINGS)
     if options.text_column is None:
         texts = _checked_texts(table, column, options.encoding)
@@ -206,6 +207,3 @@ def synth90k_words(rows: list[Row], numbers: Iterable[str], has_lexicon: bool = 
         is_marked = match and (has_lexicon or all(map(str.isdecimal, Path(row.image).parts[-3:-1])))
         words.append(match[1] if match and is_marked and match[2] == number else "")
     return words
-
-
-SURE_TEXT_HEADINGS = TEXT_HEADINGS  # TEMPORARY

@@ -8,14 +8,20 @@ from PIL import Image, ImageDraw, ImageFont
 
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike, atomic_write, expand, list_images
+from gluon_reid.core.public import public
 
 _HEIGHT = 32
 # Each of these is a device on Windows, whatever its suffix.
 _NO_FILE_NAME = re.compile(r"con|prn|aux|nul|(com|lpt)\d")
 
 
+@public()
 def make_synthetic_words(root: PathLike, count: int = 2000) -> Path:
     """Save different random words of 2 to 9 symbols, each in a file that is named after it.
+
+    Args:
+        root: The folder to write into, which is returned.
+        count: The number of words.
 
     >>> len(gr.TextImages(gr.make_synthetic_words("words", count=5)))
     5

@@ -36,11 +36,16 @@ def test_a_batch_holds_the_samples(pets):
     np.testing.assert_array_equal(to_numpy(batch.image), [sample.image for sample in train])
 
 
-def test_images_without_a_class_are_told(pets):
+def test_images_without_a_class_are_refused(pets):
     for name in ("train/stray.png", "test/1.png"):
         write_image(pets / name)
-    with pytest.warns(gr.DataWarning, match="outside the classes' folders, left out: 2"):
-        assert len(gr.ClassFolders(pets)) == 4
+    with pytest.raises(gr.DataError, match=r"stray\.png: has no class.*skip_unmatched=True"):
+        gr.ClassFolders(pets, "train")
+    (pets / "train/stray.png").unlink()
+    with pytest.raises(gr.DataError, match=r"test.1\.png: has no class"):
+        gr.ClassFolders(pets)
+    assert len(gr.ClassFolders(pets, skip_unmatched=True)) == 4
+    assert gr.open_any(pets)["test"][0].shape[2] == 3  # without a label
 
 
 def tree(root, *folders):
@@ -89,9 +94,73 @@ def test_splits_are_not_taken_for_classes(tmp_path):
         gr.ClassFolders(tree(tmp_path, "train", "test"))
 
 
-def test_a_class_in_two_spellings_is_told(tmp_path):
-    with pytest.warns(gr.DataWarning, match="almost alike.*'Cat' and 'cat'"):
+def test_a_class_in_two_spellings_is_refused(tmp_path):
+    with pytest.raises(gr.DataError, match=r"'Cat' and 'cat' are spelled almost alike"):
         gr.ClassFolders(tree(tmp_path, "train/cat", "val/Cat"), "val")
+    assert gr.ClassFolders(tmp_path, "val", exact_names=True).classes == ("Cat", "cat")
+
+
+@pytest.mark.posix
+def test_a_link_may_not_put_an_image_in_two_classes(tmp_path):
+    (tree(tmp_path, "cat", "dog") / "dog/2.png").symlink_to(tmp_path / "cat/1.png")
+    with pytest.raises(gr.DataError, match="in two classes"):
+        gr.ClassFolders(tmp_path)
+
+
+def named(dataset):
+    return [dataset.classes[label] for label in dataset.labels]
+
+
+TABLES = {
+    "hugging face": {
+        "train/metadata.csv": "file_name,label\na.png,dog\nb.png,cat",
+        "val/metadata.jsonl": '{"file_name": "c.png", "label": "dog"}',
+    },
+    "one for each split": {"train.csv": "id,breed\na,dog\nb,cat", "val.txt": "c.png dog"},
+    "a column of splits": {
+        "t.csv": "set;class;file\ntrain;dog;a.png\ntrain;cat;b.png\nValid;dog;c.png"
+    },
+}
+
+
+@pytest.mark.parametrize("layout", TABLES)
+def test_tables_give_all_splits_the_same_classes(tmp_path, layout):
+    for name in ("train/a.png", "train/b.png", "val/c.png"):
+        write_image(tmp_path / name)
+    for name, text in TABLES[layout].items():
+        (tmp_path / name).write_text(text)
+    splits = gr.open_any(tmp_path, kind="classes")
+    assert {name: split.labels.tolist() for name, split in splits.items()} == {
+        "train": [1, 0],
+        "val": [1],
+    }
+    assert named(gr.ClassFolders(tmp_path, "validation")) == ["dog"]
+    if "val.txt" in TABLES[layout]:
+        assert gr.ClassFolders(tmp_path, table="val.txt").labels.tolist() == [1]
+
+
+def test_a_plain_table_of_files_and_classes(tmp_path):
+    table = tree(tmp_path, "part1/a", "part2/b", "part2/c") / "labels.csv"
+    table.write_text("file,age,breed\na/1.png,3,10.0\nb/1.png,4,9.0\nc/1.png,5,10.0")
+    with pytest.raises(gr.DataError, match=r"1 \('age'\), 2 \('breed'\).*--columns label=1"):
+        gr.ClassFolders(table)
+    (found,) = gr.open_any(tmp_path, columns={"label": "breed"}).values()
+    assert (found.classes, found.labels.tolist()) == (("9", "10"), [1, 0, 1])
+    table.write_text("file,label\na/1.png,x\nb/1.png,y\nc/1.png,#REF!")
+    with pytest.raises(gr.DataError, match=r"line 4: .*spreadsheet"):
+        gr.ClassFolders(table)
+    table.write_text("file,label\na/1.png,x\nb/1.png,y\nc/1.png,x")
+    assert gr.ClassFolders(table, classes=["y", "z", "x"]).labels.tolist() == [2, 0, 2]
+    assert named(gr.ClassFolders(tmp_path)) == ["x", "y", "x"]
+
+
+def test_tiny_imagenet(tmp_path):
+    tree(tmp_path, "train/n07/images", "train/n09/images", "val/images", "test/images")
+    (tmp_path / "train/n07/n07_boxes.txt").write_text("1.png\t0\t0\t5\t5\n")
+    (tmp_path / "val/val_annotations.txt").write_text("1.png\tn09\t0\t2\t5\t5\n")
+    splits = gr.open_any(tmp_path)
+    assert (named(splits["train"]), named(splits["val"])) == (["n07", "n09"], ["n09"])
+    assert not hasattr(splits["test"], "labels")
 
 
 def test_packs_keep_classes_and_the_fast_path(pets, tmp_path_factory):
@@ -107,7 +176,7 @@ def test_packs_keep_classes_and_the_fast_path(pets, tmp_path_factory):
 
 
 def test_refusals_name_the_remedy(pets):
-    with pytest.raises(gr.DataError, match=r"no split 'test'; choose from .*'train'"):
+    with pytest.raises(gr.DataError, match=r"no split 'test'; choose from .*train"):
         gr.ClassFolders(pets, "test")
     with pytest.raises(gr.DataError, match="a folder of images for each class"):
         gr.ClassFolders(pets / "train/cat")

@@ -56,3 +56,13 @@ def test_the_images_sample(samples, loader_type, batch_size):
     for index, image in enumerate(images):
         assert (image.dtype, image.shape[2]) == (np.uint8, 3)
         assert np.array_equal(image, dataset[index])
+
+
+def test_no_picture_is_left_out_in_silence(folder):
+    (folder / "download").write_bytes((folder / "b.PNG").read_bytes())
+    (folder / "b.CR2").touch()  # the camera's raw file of b.PNG
+    assert len(gr.ImageFolder(folder)) == 3
+    (folder / "c.jxl").touch()
+    with pytest.raises(gr.DataError, match=r"c\.jxl: .*skip_unmatched=True"):
+        gr.ImageFolder(folder)
+    assert len(gr.ImageFolder(folder, skip_unmatched=True)) == 3

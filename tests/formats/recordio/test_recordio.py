@@ -184,8 +184,9 @@ def test_the_index_gives_the_order_and_what_it_omits_is_reported(path):
     index = write_rec(path, labelled([0, 1, 2])).with_suffix(".idx")
     lines = index.read_text().splitlines()
     index.write_text(f"{lines[2]}\r\n\r\n{lines[0]}", encoding="utf-8-sig")
-    with pytest.warns(DataWarning, match="does not list"):
-        assert RecordIODataset(path).pids.tolist() == [2, 0]
+    with pytest.raises(DataError, match=r"does not list.*skip_unmatched=True"):
+        RecordIODataset(path)
+    assert RecordIODataset(path, skip_unmatched=True).pids.tolist() == [2, 0]
     index.write_text("")  # as a writer that was killed leaves it
     assert RecordIODataset(path).pids.tolist() == [0, 1, 2]
     index.write_text("0\t0\n1\t12\n")
@@ -197,8 +198,9 @@ def test_the_index_gives_the_order_and_what_it_omits_is_reported(path):
 
 
 def test_a_record_without_an_image_is_reported(path):
-    with pytest.warns(DataWarning, match="without an image"):
-        assert len(RecordIODataset(write_rec(path, [*labelled([1]), (1, 2, b"")]))) == 1
+    with pytest.raises(DataError, match="record 1: has a label and no image"):
+        RecordIODataset(write_rec(path, [*labelled([1]), (1, 2, b"")]))
+    assert len(RecordIODataset(path, skip_unmatched=True)) == 1
 
 
 @pytest.mark.parametrize("with_index", [True, False])

@@ -4,6 +4,8 @@ import pickle
 import tarfile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -56,7 +58,7 @@ def test_any_sample_of_any_split_can_be_read(root):
     assert contents(gr.open_shards(root, "val")) == expected(range(17, 22))
     assert contents(pickle.loads(pickle.dumps(train)).sample([12, 2])) == expected([12, 2])
     assert (len(gr.open_shards(root)), train.num_classes, train.names[11]) == (22, 3, "11.jpg")
-    with pytest.raises(gr.DataError, match=r"split 'test', found \['train', 'validation'\]"):
+    with pytest.raises(gr.DataError, match="split 'test'; choose from train, validation"):
         gr.open_shards(root, "test")
 
 
@@ -98,8 +100,12 @@ def test_a_shard_that_is_missing_cut_or_changed_is_told(root):
     with pytest.raises(gr.DataError, match="git lfs pull"):
         gr.open_shards(root, "train")
     first.unlink()
-    with pytest.warns(gr.DataWarning, match=r"shards missing: 1 .*train-00000-of-00002"):
-        assert len(gr.open_shards(root, "train")) == len(gr.open_shards(second)) == 7
+    with pytest.raises(gr.DataError, match="train-00000-of-00002: this shard is missing"):
+        gr.open_shards(root, "train")
+    assert len(gr.open_shards(root, "val")) == 5
+    assert (
+        len(gr.open_shards(root, "train", skip_unmatched=True)) == len(gr.open_shards(second)) == 7
+    )
 
 
 @pytest.mark.parametrize("kind", WRITERS)
@@ -134,10 +140,17 @@ def test_patterns_choose_among_several_sets(tmp_path):
         write_tar(tmp_path / f"{name}.tar", [number])
     with pytest.raises(gr.DataError, match="holds several sets"):
         gr.open_shards(tmp_path)
-    for pattern in ("a/train-{00..01}.tar", "a/*.tar"):
+    for pattern in ("a/train-{00..01}.tar", "a/*.tar", "a/{train-00,*1}.tar"):
         assert contents(gr.open_shards(tmp_path / pattern)) == expected([0, 1])
-    with pytest.raises(gr.DataError, match=r"train-02.tar: cannot read"):
+    with pytest.raises(gr.DataError, match=r"train-02.tar: this shard is missing"):
         gr.open_shards(tmp_path / "a/train-{00..02}.tar")
+    for pattern in ("{0..999999999}.tar", "{a,b.tar"):
+        with pytest.raises(gr.DataError, match="correct"):
+            gr.open_shards(tmp_path / pattern)
+    write_tar(tmp_path / "a/train-03.tar", [3])
+    for source in ("a", "a/*.tar"):
+        with pytest.raises(gr.DataError, match=r"train-02\.tar: this shard is missing"):
+            gr.open_shards(tmp_path / source)
 
 
 def test_a_download_beside_its_images_is_not_the_set(tmp_path):
@@ -150,8 +163,9 @@ def test_class_names_keep_the_files_order_and_withheld_labels_are_not_classes(tm
     write_parquet(tmp_path / "train-0.parquet", [0, 1, 2], {"label": [0, None, 2]})
     write_parquet(tmp_path / "train-1.parquet", [3], {"label": [0]}, classes=["moth", "owl"])
     write_parquet(tmp_path / "test.parquet", [4, 5], {"label": [-1, -1]})
-    with pytest.warns(gr.DataWarning, match=r"without a label left out.*: 1 .*#1 \(1.jpg\)"):
-        train, test = gr.open_any(tmp_path).values()
+    with pytest.raises(gr.DataError, match=r"#1 .1.jpg.: has no label"):
+        gr.open_any(tmp_path)
+    train, test = gr.open_any(tmp_path, skip_unmatched=True).values()
     assert (train.classes, contents(train)) == ((*CLASSES, "owl"), [(0, 0), (2, 2), (3, 2)])
     assert list(map(number_of, test)) == [4, 5]
 
@@ -183,12 +197,39 @@ def test_columns_are_chosen_or_asked_for(tmp_path):
     with pytest.raises(gr.DataError, match="expected labels in 'x', found the columns 'fine'"):
         gr.open_shards(path, label_column="x")
     write_parquet(path, [0, 1], {"age": [1.5, 30.0]}, None)
-    with pytest.warns(gr.DataWarning, match="read without labels.*'age'"):
+    with pytest.raises(gr.DataError, match="label_column='age'"):
         gr.open_shards(path)
     assert contents(gr.open_shards(path, label_column="age")) == [(0, 1.5), (1, 30)]
+    assert contents(gr.open_shards(path, columns={"image": 0, "label": 1})) == [(0, 1.5), (1, 30)]
 
 
-def test_a_stored_path_is_never_opened(tmp_path):
+def test_strings_under_label_may_be_classes_or_texts(tmp_path):
+    path = write_parquet(tmp_path / "a.parquet", [0, 1, 2], {"label": ["a", "A", "a"]}, None)
+    with pytest.raises(gr.DataError, match="label_kind='classes' or label_kind='text'"):
+        gr.open_shards(path)
+    assert gr.open_shards(path, columns={"text": "label"}).texts == ["a", "A", "a"]
+    with pytest.raises(gr.DataError, match="spelled almost alike"):
+        gr.open_shards(path, label_kind="classes")
+
+
+@pytest.mark.parametrize("form", [lambda path: {"bytes": None, "path": path}, str])
+def test_a_file_of_paths_is_read_as_any_table_is(tmp_path, form):
+    for number in (1, 2):
+        (tmp_path / f"{number}.jpg").write_bytes(picture(number))
+    images = [form(str(tmp_path / "2.jpg")), form("3.jpg"), form("1.jpg")]
+    path = write_parquet(tmp_path / "a.parquet", [], {"image": images, "label": [0, 1, 2]}, None)
+    with pytest.raises(gr.DataError, match=r"#1: .*'3\.jpg', which names none"):
+        gr.open_shards(path)
+    assert contents(gr.open_shards(path, skip_unmatched=True)) == [(2, 0), (1, 2)]
+
+
+def test_more_rows_than_the_file_has_room_for_are_refused(tmp_path):
+    pq.write_table(pa.table({"image": pa.nulls(1 << 20, pa.binary())}), tmp_path / "a.parquet")
+    with pytest.raises(gr.DataError, match="has 1,048,576 rows in .* bytes"):
+        gr.open_shards(tmp_path / "a.parquet")
+
+
+def test_among_embedded_images_a_stored_path_is_never_opened(tmp_path):
     (tmp_path / "1.jpg").write_bytes(picture(1))
     images = [{"bytes": picture(2), "path": None}, {"bytes": None, "path": str(tmp_path / "1.jpg")}]
     dataset = gr.open_shards(write_parquet(tmp_path / "a.parquet", [], {"image": images}, None))
@@ -249,12 +290,12 @@ def test_members_are_matched_by_key_in_any_order_and_their_names_stay_text(tmp_p
         link = tarfile.TarInfo("3.jpg")
         link.type, link.linkname = tarfile.SYMTYPE, "a/1.jpg"
         archive.addfile(link)
-    with pytest.warns(gr.DataWarning, match=r"special members skipped: 1 .*no image has their key"):
-        dataset = gr.open_shards(path)
+    with pytest.raises(gr.DataError, match=r"3.jpg.: is a link"):
+        gr.open_shards(path)
+    dataset = gr.open_shards(path, skip_unmatched=True)
     assert (contents(dataset), dataset.names) == ([(1, 5), (2, 7)], ["./a/1.jpg", "../../2.JPEG"])
     assert (dataset.paths, os.listdir(tmp_path)) == ([f"{path}#0", f"{path}#1"], ["deep"])
-    with pytest.warns(gr.DataWarning):
-        assert contents(gr.open_shards(path, image_column="mask.png")) == [(9, 5)]
+    assert contents(gr.open_shards(path, image_column="mask.png", skip_unmatched=True)) == [(9, 5)]
 
 
 def test_json_members_give_labels(tmp_path):

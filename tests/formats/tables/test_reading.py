@@ -8,14 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import gluon_reid as gr
 from gluon_reid.core.columns import path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.text import name_key
-from gluon_reid.formats.reid.layouts import read_reid
-from gluon_reid.formats.reid.records import SPLITS, ReidOptions
 from gluon_reid.formats.tables.reading import find_tables
 from gluon_reid.formats.tables.splitting import MAX_COLUMNS
-from gluon_reid.formats.text.reader import labels_from_table
 from tests.formats.reid.sets import write_image
 
 NAMES = ["img/a1.png", "img/b 2.png", "img/é3.png"]
@@ -32,12 +30,12 @@ def root(tmp_path_factory):
     return root
 
 
-def read(root, content, text_column=None):
-    (root / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    labels = labels_from_table(root, "t.csv", text_column, Report())
+def read(root, content, name="t.csv", **options):
+    (root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    words = gr.TextImages(root, name, **options)
     return [
-        (Path(os.path.normcase(os.path.relpath(label.path, root))).as_posix(), label.text)
-        for label in labels
+        (Path(os.path.normcase(os.path.relpath(path, root))).as_posix(), text)
+        for path, text in zip(words.paths, words.texts, strict=True)
     ]
 
 
@@ -46,7 +44,7 @@ FORMS = {
     "no header": BARE,
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16 tabs": CLEAN.replace(",", "\t").encode("utf-16"),
-    "windows": CLEAN.replace(",", ";").replace("/", "\\").replace("\n", "\r\n").encode("cp1252"),
+    "windows": CLEAN.replace(",", ";").replace("/", "\\").replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "pipes": CLEAN.replace(",", "|"),
@@ -90,7 +88,7 @@ def test_what_a_csv_writer_saves_is_kept_as_typed(root, texts, separator, header
     file = io.StringIO()
     writer = csv.writer(file, delimiter=separator, quoting=quoting)
     writer.writerows([("file", "text")] * header + rows)
-    assert read(root, file.getvalue()) == rows
+    assert read(root, file.getvalue(), text_column=1) == rows
 
 
 def test_quotes_in_a_table_of_tabs_may_be_part_of_the_text(root):
@@ -100,12 +98,36 @@ def test_quotes_in_a_table_of_tabs_may_be_part_of_the_text(root):
 
 def test_text_column_is_a_heading_or_an_index(root):
     table = "Writer,file,Line\nAna,bo/1.png,hello\n"
-    with pytest.raises(DataError, match=r"0 \('Writer'\), 2 \('Line'\).*text_column="):
+    with pytest.raises(DataError, match=r"0 \('Writer'\), 2 \('Line'\).*--columns text=0"):
         read(root, table)
-    assert read(root, table, "line") == read(root, table, 2) == [("bo/1.png", "hello")]
-    for wrong in ("text", 1, 3):
-        with pytest.raises(DataError, match="text_column"):
-            read(root, table, wrong)
+    assert read(root, table, text_column="line") == [("bo/1.png", "hello")]
+    assert read(root, table, columns={"text": 2}) == [("bo/1.png", "hello")]
+    for wrong in ({"text": "text"}, {"text": 1}, {"text": 3}, {"camera": 0}, ["text"]):
+        with pytest.raises(DataError, match="columns="):
+            read(root, table, columns=wrong)
+
+
+def test_two_columns_of_images_need_a_heading_or_columns(root):
+    row = "bo/1.png,bo/2.png,x\n"
+    assert read(root, "mask,image,text\n" + row) == [("bo/2.png", "x")]
+    with pytest.raises(DataError, match="which column holds the path.*--columns path=0"):
+        read(root, "left,right,text\n" + row)
+    assert read(root, "left,right,text\n" + row, columns={"path": "Right"}) == [("bo/2.png", "x")]
+
+
+def test_json_lines_are_a_table(root):
+    lines = [
+        '{"file_name": "bo/1.png", "text": "a, \\"b\\""}',
+        "",
+        '{"text": 7, "file_name": "bo/2.png"}',
+    ]
+    assert read(root, "\n".join(lines), "t.jsonl") == [("bo/1.png", 'a, "b"'), ("bo/2.png", "7")]
+    with pytest.raises(DataError, match="line 4: expected a JSON object"):
+        read(root, "\n".join([*lines, "[1]"]), "t.jsonl")
+
+
+def test_rows_without_an_image_may_be_skipped(root):
+    assert len(read(root, CLEAN + "gone.png,x", skip_unmatched=True)) == 3
 
 
 @pytest.mark.parametrize(
@@ -138,6 +160,7 @@ SPLINTERS = st.binary(max_size=4) | st.sampled_from(
 )
 
 
+@pytest.mark.filterwarnings("ignore::gluon_reid.DataWarning")
 @given(
     table=st.sampled_from([CLEAN, BARE, FORMS["blanks"], FORMS["no suffixes"], MANIFEST]),
     edits=st.lists(st.tuples(st.integers(0, 95), st.integers(0, 30), SPLINTERS), max_size=5),
@@ -150,10 +173,11 @@ def test_a_damaged_table_raises_only_data_error(root, table, edits, collect):
     (root / "t.csv").write_bytes(data)
     paths = []
     with suppress(DataError):
-        paths += [label.path for label in labels_from_table(root, "t.csv", None, Report(collect))]
-    with suppress(DataError):
-        for columns in read_reid(root / "t.csv", SPLITS, ReidOptions(), Report(collect)).values():
-            paths += columns.paths
+        paths += gr.TextImages(root, "t.csv", report=Report(collect)).paths
+    for kind in ("reid", "classes"):
+        with suppress(DataError):
+            for split in gr.open_any(root / "t.csv", Report(collect), kind).values():
+                paths += split.paths
     assert all(map(os.path.isfile, paths))
 
 

@@ -1,4 +1,5 @@
 import os
+import random
 
 import pytest
 
@@ -32,10 +33,10 @@ def rows(*texts, separator="\t"):
     return "".join(f"{n}.jpg{separator}{text}\n" for n, text in zip("abc", texts, strict=False))
 
 
-def test_a_given_encoding_is_used_and_a_guess_is_told(read):
+def test_a_code_page_has_to_be_named(read):
     table = rows("京A1", "沪B2").encode("gbk")
     assert read(table, encoding="gbk") == ["京A1", "沪B2"]
-    with pytest.warns(gr.DataWarning, match="Windows-1252.*¾©A1"):
+    with pytest.raises(gr.DataError, match="line 1.*encoding="):
         read(table)
 
 
@@ -53,28 +54,18 @@ def test_a_given_encoding_is_used_and_a_guess_is_told(read):
         ("1,a.jpg\n2,b.jpg", ["1", "2"]),
         ("x,a\nTotal,b\n#1,c", ["x", "Total", "#1"]),
         (rows("7.0", "[sic]", "{a}"), ["7.0", "[sic]", "{a}"]),
+        (rows('"Stop"', "go"), ['"Stop"', "go"]),
+        (rows('"Stop"', 'a "b"', separator=","), ["Stop", 'a "b"']),
+        (rows("x", "y "), ["x", "y"]),
     ],
 )
 def test_the_other_rows_settle_what_a_cell_means(read, table, texts):
     assert read(table) == texts
 
 
-@pytest.mark.parametrize(
-    ("table", "texts", "warning"),
-    [
-        (rows('"Stop"', "go"), ['"Stop"', "go"], "quotes kept"),
-        (rows('"Stop"', 'a "b"', separator=","), ["Stop", 'a "b"'], "quotes removed"),
-        (rows("x", "y") + rows("x"), ["x", "y"], "repeated rows skipped: 1"),
-        (rows("x", "#NAME?"), ["x", "#NAME?"], "spreadsheet.*line 2"),
-        (rows("x", "1.23E+11"), ["x", "1.23E+11"], "spreadsheet.*line 2"),
-        (rows("x", "y "), ["x", "y "], "blanks at their ends.*line 2"),
-        (rows("1,2,30,40,0"), ["1,2,30,40,0"], "boxes or indices"),
-        ("file,label,xmin\na.jpg,cat,3", ["cat"], "boxes or indices"),
-    ],
-)
-def test_doubtful_rows_are_told(read, table, texts, warning):
-    with pytest.warns(gr.DataWarning, match=warning):
-        assert read(table) == texts
+def test_a_repeated_row_counts_once(read):
+    with pytest.warns(gr.DataWarning, match="repeated rows skipped: 1"):
+        assert read(rows("x", "y") + rows("x")) == ["x", "y"]
 
 
 @pytest.mark.parametrize(
@@ -84,8 +75,12 @@ def test_doubtful_rows_are_told(read, table, texts, warning):
         (rows("x", "y") + "#N/A\tz", "line 3: .*'#N/A', which names none"),
         ("#N/A\tz\n" + rows("x", "y"), "line 1: .*'#N/A', which names none"),
         ("file,text,writer\na.jpg,,Ana", "line 2: the text is empty"),
-        (rows("x") + "t.txt\tz", "line 2: 't.txt' does not end as an image"),
+        (rows("x") + "t.txt\tz", "line 2: 't.txt' is no image"),
         (rows('[{"transcription": "go"}]', "[]"), "line 1: .*found JSON"),
+        (rows("x", "#NAME?"), "line 2: .*spreadsheet.*text_column=1"),
+        (rows("x", "1.23E+11"), "line 2: .*spreadsheet"),
+        (rows("1,2,30,40,0"), "boxes or indices"),
+        ("file,label,xmin\na.jpg,cat,3", "boxes or indices"),
     ],
 )
 def test_rows_that_cannot_be_right_are_refused(read, table, message):
@@ -94,14 +89,14 @@ def test_rows_that_cannot_be_right_are_refused(read, table, message):
 
 
 def test_a_column_that_is_named_is_read_as_typed(read):
-    assert read(rows('{"a": 1}', '{"b": 2}'), text_column=1) == ['{"a": 1}', '{"b": 2}']
+    assert read(rows('{"a": 1}', "#N/A "), text_column=1) == ['{"a": 1}', "#N/A "]
 
 
 def test_images_that_no_row_names_are_counted(tmp_path):
     write(tmp_path, {"a.jpg": None, "b.jpg": None, "c.JFIF": None, "t.txt": rows("x")})
     assert gr.TextImages(tmp_path, "t.txt").report.counts[UNLISTED] == 2
     write(tmp_path, {"u.txt": "b.jpg\ty"})
-    assert gr.inspect_path(tmp_path).notes[UNLISTED] == 1
+    assert gr.inspect_path(tmp_path, kind="text").notes[UNLISTED] == 1
 
 
 def test_a_decomposed_path_prefers_the_file_at_the_root(tmp_path):
@@ -120,13 +115,13 @@ def test_synth90k_has_its_words_in_the_names(tmp_path):
     assert gr.TextImages(tmp_path, "t.txt").texts == ["Door"]
 
 
-def test_numbers_are_looked_up_only_in_a_lexicon_of_words(read, tmp_path):
+def test_numbers_beside_a_lexicon_of_words_are_refused(read, tmp_path):
     assert read(rows(1, 0)) == ["1", "0"]
     write(tmp_path, {"lexicon.txt": "1\n0\n"})
     assert read(rows(1, 0)) == ["1", "0"]
     write(tmp_path, {"lexicon.txt": "door\nwall\n"})
-    with pytest.warns(gr.DataWarning, match="lines of lexicon.txt"):
-        assert read(rows(1, 0)) == ["wall", "door"]
+    with pytest.raises(gr.DataError, match=r"line of lexicon\.txt"):
+        read(rows(1, 0))
 
 
 @pytest.mark.parametrize(
@@ -145,10 +140,52 @@ def test_a_text_file_beside_each_image(tmp_path, image, file):
 
 def test_no_image_or_text_file_is_left_without_its_partner_in_silence(tmp_path):
     write(tmp_path, {"1.png": None, "1.gt.txt": "x", "2.gt.txt": "y"})
-    with pytest.warns(gr.DataWarning, match=r"without an image: 1 .*2\.gt\.txt"):
+    with pytest.raises(gr.DataError, match=r"2\.gt\.txt: .*skip_unmatched=True"):
         gr.TextImages(tmp_path)
     with pytest.raises(gr.DataError, match=r"3\.png: expected its text"):
         gr.TextImages(write(tmp_path, {"3.png": None}))
+    assert gr.TextImages(tmp_path, skip_unmatched=True).texts == ["x"]
+
+
+def test_names_are_not_the_texts_where_other_files_may_have_them(tmp_path):
+    write(tmp_path, {"ab.png": None, "cd.png": None, "ef.png": None, "ab.txt": "open"})
+    with pytest.raises(gr.DataError, match=r"cd\.png: expected its text"):
+        gr.TextImages(tmp_path)
+    (tmp_path / "ab.txt").unlink()
+    with pytest.raises(gr.DataError, match=r"table='t\.csv'"):
+        gr.TextImages(write(tmp_path, {"t.csv": "ab.png,open"}))
+    assert gr.TextImages(tmp_path, exact_names=True).texts == ["ab", "cd", "ef"]
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("metadata.jsonl", '{"file_name": "1.png", "text": "%s"}'),
+        ("metadata.csv", "file_name,text\n1.png,%s"),
+    ],
+)
+def test_hugging_faces_metadata(tmp_path, name, form):
+    for split, text in {"train": "open", "test": "shut"}.items():
+        write(tmp_path, {f"{split}/1.png": None, f"{split}/{name}": form % text})
+    splits = gr.open_any(tmp_path)
+    assert {name: split.texts[0] for name, split in splits.items()} == {
+        "train": "open",
+        "test": "shut",
+    }
+    assert splits["train"].alphabet == splits["test"].alphabet
+    assert gr.TextImages(tmp_path).texts == ["shut", "open"]
+    with pytest.raises(gr.DataError, match=r"2\.png: has no row.*skip_unmatched"):
+        gr.open_any(write(tmp_path, {"train/2.png": None}))
+
+
+@pytest.mark.parametrize(
+    ("symbols", "length", "are_texts"),
+    [("2357bgmw", 5, True), ("2357abcd", 5, False), ("2357bgmw", 11, False)],
+)
+def test_only_short_codes_mark_names_as_texts(tmp_path, symbols, length, are_texts):
+    rng = random.Random(0)
+    write(tmp_path, {"".join(rng.choices(symbols, k=length)) + ".png": None for _ in range(24)})
+    assert hasattr(gr.open_any(tmp_path)["all"], "texts") == are_texts
 
 
 def test_boxes_beside_named_images_are_not_their_texts(tmp_path):
@@ -156,10 +193,13 @@ def test_boxes_beside_named_images_are_not_their_texts(tmp_path):
     assert gr.TextImages(tmp_path).texts == ["AB12"]
 
 
-@pytest.mark.parametrize("names", ["img1 img2 img3", "0001 0002 0003", "door_0 wall_17 roof_5"])
-def test_numbered_names_are_told(tmp_path, names):
-    with pytest.warns(gr.DataWarning, match="look numbered"):
+@pytest.mark.parametrize(
+    "names", ["img1 img2 img3", "0001 0002 0003", "door_0 wall_17 roof_5", "P10 P73 P99"]
+)
+def test_numbered_names_are_refused(tmp_path, names):
+    with pytest.raises(gr.DataError, match=r"look numbered.*exact_names=True"):
         gr.TextImages(write(tmp_path, {f"{name}.png": None for name in names.split()}))
+    assert gr.TextImages(tmp_path, exact_names=True).texts == sorted(names.split())
 
 
 def test_plates_and_codes_are_not_numbered_names(tmp_path):
