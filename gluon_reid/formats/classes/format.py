@@ -1,5 +1,6 @@
 """The entries of classification sets, and of bare folders of images, in the table of formats."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from gluon_reid.formats.classes.folders import (
     likely_classes,
     sibling_splits,
 )
-from gluon_reid.formats.classes.reader import ClassOptions, ClassReader
+from gluon_reid.formats.classes.reader import TINY_IMAGENET_TABLE, ClassOptions, ClassReader
 from gluon_reid.formats.common.links import report_linked_splits
 from gluon_reid.formats.common.options import COLUMNS, EXACT_NAMES, SKIP_UNMATCHED
 from gluon_reid.formats.common.paths import is_image
@@ -19,10 +20,14 @@ from gluon_reid.formats.format import ENCODING, EVERYTHING, Evidence, Format, So
 from gluon_reid.formats.tables.columns import CLASS_HEADINGS
 from gluon_reid.formats.tables.nearby import TABLE, glance_at, tables_of
 
+_LICENCE = re.compile(r"([^/]+)/(licen[cs]e|copying)(\.\w+)?", re.IGNORECASE)
+
 
 def _recognise(source: Source) -> Evidence:
     tables = tables_of(source)
     table = glance_at(tables[0], source.path, source.encoding) if tables else None
+    if any(each.name == TINY_IMAGENET_TABLE for each in tables):
+        return Evidence.MARKED
     if "label" in (source.options.get("columns") or ()) or (table and table.named(CLASS_HEADINGS)):
         return Evidence.MARKED
     if not source.path.is_dir():
@@ -65,6 +70,11 @@ def _open(path: Path, report: Report, **options: Any) -> Splits:
 
 
 def _recognise_images(source: Source) -> Evidence:
+    # Folders that each have a licence of their own are collections from elsewhere, not labels.
+    folders = {name.partition("/")[0] for name in source.names if "/" in name}
+    licensed = {match[1] for name in source.names if (match := _LICENCE.fullmatch(name))}
+    if len(folders) > 1 and folders == licensed:
+        return Evidence.MARKED
     return Evidence.FITS if source.path.is_dir() else Evidence.NONE
 
 

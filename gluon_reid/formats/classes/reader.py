@@ -138,9 +138,7 @@ class ClassReader:
         """The tables that label images which folders of classes do not."""
         root = self.root
         tables = [each for each in tables_near(root) if "submission" not in each.name.lower()]
-        inner = [
-            name for name in class_names(root) if not (is_wrapper(name, root) or split_in(name))
-        ]
+        inner = [name for name in likely_classes(root) if not split_in(name)]
         has_folders = bool(self._folders) or len(inner) > 1
         if has_folders and not self._options.columns:
             tables = [table for table in tables if self._tells_more(table)]

@@ -66,3 +66,10 @@ def test_no_picture_is_left_out_in_silence(folder):
     with pytest.raises(gr.DataError, match=r"c\.jxl: .*skip_unmatched=True"):
         gr.ImageFolder(folder)
     assert len(gr.ImageFolder(folder, skip_unmatched=True)) == 3
+
+
+def test_folders_with_licences_of_their_own_are_not_labels(tmp_path):
+    for name in ("birds", "ships"):
+        write_image(tmp_path / name / "1.png")
+        (tmp_path / name / "LICENSE.txt").touch()
+    assert isinstance(gr.open_any(tmp_path)["all"], gr.ImageFolder)

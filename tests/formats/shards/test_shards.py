@@ -225,7 +225,7 @@ def test_a_file_of_paths_is_read_as_any_table_is(tmp_path, form):
 
 def test_more_rows_than_the_file_has_room_for_are_refused(tmp_path):
     pq.write_table(pa.table({"image": pa.nulls(1 << 20, pa.binary())}), tmp_path / "a.parquet")
-    with pytest.raises(gr.DataError, match="has 1,048,576 rows in .* bytes"):
+    with pytest.raises(gr.DataError, match=r"has 1,048,576 rows in .* bytes"):
         gr.open_shards(tmp_path / "a.parquet")
 
 

@@ -110,7 +110,7 @@ def test_text_column_is_a_heading_or_an_index(root):
 def test_two_columns_of_images_need_a_heading_or_columns(root):
     row = "bo/1.png,bo/2.png,x\n"
     assert read(root, "mask,image,text\n" + row) == [("bo/2.png", "x")]
-    with pytest.raises(DataError, match="which column holds the path.*--columns path=0"):
+    with pytest.raises(DataError, match=r"which column holds the path.*--columns path=0"):
         read(root, "left,right,text\n" + row)
     assert read(root, "left,right,text\n" + row, columns={"path": "Right"}) == [("bo/2.png", "x")]
 

@@ -36,7 +36,7 @@ def rows(*texts, separator="\t"):
 def test_a_code_page_has_to_be_named(read):
     table = rows("京A1", "沪B2").encode("gbk")
     assert read(table, encoding="gbk") == ["京A1", "沪B2"]
-    with pytest.raises(gr.DataError, match="line 1.*encoding="):
+    with pytest.raises(gr.DataError, match=r"line 1.*encoding="):
         read(table)
 
 
