@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.batchify import Auto, PadImages
-from gluon_reid.batchify.base import BatchifyFn
 from gluon_reid.core.columns import Strings
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, expand
@@ -19,7 +18,7 @@ from gluon_reid.images import ImageFiles
 class BareImages(ImageDataset[np.ndarray]):
     """Samples that are an image and nothing else."""
 
-    def batchify(self, round_to: int | None = None) -> BatchifyFn:
+    def batchify(self, round_to: int | None = None) -> Auto | PadImages:
         """Gives `ImageBatch(images, sizes)`, or a plain array if the transform fixes the size."""
         return Auto() if self.output_size and round_to is None else PadImages(round_to)
 

@@ -15,6 +15,7 @@ from gluon_reid.formats.classes.folders import (
     class_parent,
     class_root,
     class_splits,
+    likely_classes,
     sibling_splits,
 )
 from gluon_reid.formats.common.image_listing import list_photos
@@ -24,6 +25,7 @@ from gluon_reid.formats.common.splits import (
     SPLIT_NAMES,
     pick_split,
     repeats_splits,
+    split_folders,
     split_in,
     standard_split,
     subfolders,
@@ -45,7 +47,7 @@ from gluon_reid.formats.tables.nearby import (
     tables_by_split,
     tables_near,
 )
-from gluon_reid.formats.tables.reading import read_table
+from gluon_reid.formats.tables.reading import find_tables, read_table
 
 TINY_IMAGENET_TABLE = "val_annotations.txt"  # no header: a name, a class and a box
 
@@ -84,15 +86,16 @@ class ClassReader:
             tables = self._tables()
         else:
             tables = tables_by_split([locate_table(root, table)], root)
-        self._tabled = {
-            split: rows for n, t in tables.items() for split, rows in self._read(n, t).items()
-        }
+        self._tabled: dict[str, Labelled] = {}
+        for name, file in tables.items():
+            for split, rows in self._read(name, file, images_root(file, root), report).items():
+                self._tabled.setdefault(split, []).extend(rows)
         self._table_files = list(tables.values())
         self._folders = {n: f for n, f in self._folders.items() if not self._has_table(f)}
         if not self._folders and not tables:
             self._folders = {EVERYTHING: root}
         self.splits = sorted([*self._folders, *self._tabled])
-        self.classes = self._classes(table)
+        self.classes = self._classes()
 
     def read(self, split: str | None) -> tuple[list[str], list[int]]:
         """The paths of a split's images, or with None of all, and their indices into `classes`."""
@@ -150,23 +153,23 @@ class ClassReader:
         """Whether a table labels a split without classes, or tells apart one folder's images."""
         split = split_in(path.stem if path.parent == self.root else path.parent.name)
         is_bare = self._folders and split and split not in map(split_in, self._folders)
-        table = glance_at(path, self.root, self._options.encoding)
+        table = glance_at(path, self.root, self._options.encoding, rows=None)
         if table is None:
             return bool(is_bare) or is_metadata(path)
         if not (named := table.named(CLASS_HEADINGS | LABEL_HEADINGS)):
-            return bool(is_bare) and (
-                len(table.value_columns()) == 1 or path.name == TINY_IMAGENET_TABLE
-            )
-        pairs = {(os.path.dirname(row.image), row.cells[named[0]]) for row in table.rows}
+            is_list = not table.header and (table.width == 2 or path.name == TINY_IMAGENET_TABLE)
+            return bool(is_bare) and is_list
+        depth = len(self.root.parts) + (2 if self._folders else 1)  # that of the classes' folders
+        pairs = {(Path(row.image).parts[:depth], row.cells[named[0]]) for row in table.rows}
         return bool(is_bare) or is_metadata(path) or len(pairs) > len(dict(pairs))
 
-    def _read(self, name: str, path: Path, report: Report | None = None) -> dict[str, Labelled]:
+    def _read(self, name: str, path: Path, images: Path, report: Report) -> dict[str, Labelled]:
         """A table's rows by split, which is `name` unless a column gives it."""
-        options, report = self._options, report or self._report
+        options = self._options
         columns = check_roles(options.columns, ("path", "label", "split"), path)
         table = read_table(
             path,
-            images_root(path, self.root),
+            images,
             report,
             options.encoding,
             columns={"label": 1} if path.name == TINY_IMAGENET_TABLE and not columns else columns,
@@ -193,17 +196,15 @@ class ClassReader:
                 splits[split].append((row.image, label))
         return splits
 
-    def _classes(self, table: PathLike | None) -> tuple[str, ...]:
+    def _classes(self) -> tuple[str, ...]:
         folders = list(self._folders.values())
         if folders == [self.root]:
             folders = sibling_splits(self.root) or folders
         tabled = list(self._tabled.values())
-        for path in self._table_files if table is not None else ():
-            if split_in(path.stem):  # val.csv must have the labels of train.csv
-                for other in tables_near(path.parent):
-                    if other != path and split_in(other.stem):
-                        with (quiet := Report(collect=True)).attempt():
-                            tabled += self._read("", other, quiet).values()
+        for other in _sibling_tables(self._table_files):
+            images = other.parent if split_in(other.parent.name) else self.root
+            with (quiet := Report(collect=True)).attempt():
+                tabled += self._read(EVERYTHING, other, images_root(other, images), quiet).values()
         names = {name for rows in tabled for _, name in rows}.union(*map(class_names, folders))
         if not tabled and len(names) > 1 and all(name.lower() in SPLIT_NAMES for name in names):
             raise DataError(
@@ -222,6 +223,8 @@ class ClassReader:
         return tuple(map(str, given))
 
     def _named(self, split: str) -> list[str]:
+        if split in self.splits:
+            return [split]
         usual = standard_split(split)
         alike = [name for name in self.splits if (split_in(name) or name) == usual]
         for folder in subfolders(self.root) if not alike and self._folders else ():
@@ -231,7 +234,7 @@ class ClassReader:
                     "into such folders, or read them without labels with ImageFolder"
                 )
         named = [name for name in self.splits if name != EVERYTHING]
-        return [split] if split in self.splits else alike or [pick_split(split, named, self.root)]
+        return alike or [pick_split(split, named, self.root)]
 
     def _list(self, split: str) -> Labelled:
         folder = self._folders[split]
@@ -242,7 +245,8 @@ class ClassReader:
         names = self._photos(parent)
         if self._report.counts[SECOND_NAMES] > links:
             self._refuse_two_classes(parent)
-        self._strays(parent, [name for name in names if "/" not in name])
+        if folder != self.root or any("/" in name for name in names):
+            self._strays(parent, [name for name in names if "/" not in name])
         return [(f"{parent}/{n}", name_key(n.partition("/")[0])) for n in names if "/" in n]
 
     def _refuse_two_classes(self, parent: Path) -> None:
@@ -259,7 +263,19 @@ class ClassReader:
 
     def _strays(self, folder: Path, names: list[str]) -> None:
         if names:
-            problem = f"has no class ({len(names):,} here have none); move it to a class's folder"
+            problem = f"has no class ({len(names):,} in all); move it to a class's folder"
             kind = "images outside the classes' folders, left out"
             skip = self._options.skip_unmatched
             unmatched(self._report, skip, folder / names[0], problem, kind, len(names))
+
+
+def _sibling_tables(tables: list[Path]) -> list[Path]:
+    """The tables of the other splits: a lone `val.csv` must have the labels of `train.csv`."""
+    if len(tables) != 1:
+        return []
+    (table,) = tables
+    if split_in(table.stem):
+        return [each for each in tables_near(table.parent) if each != table and split_in(each.stem)]
+    folders = split_folders(table.parent.parent) if split_in(table.parent.name) else {}
+    others = [each for folder in folders if folder != table.parent for each in find_tables(folder)]
+    return [each for each in others if each.stem == table.stem]

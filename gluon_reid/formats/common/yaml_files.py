@@ -1,13 +1,11 @@
 """YAML that people typed, read safely: no objects are built, and size and nesting are bounded."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
 import yaml
 
-from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike
 from gluon_reid.core.text import read_text
 
@@ -27,13 +25,7 @@ _TypedLoader.add_implicit_resolver(
 )
 
 
-def read_yaml(
-    path: PathLike,
-    *,
-    as_typed: bool = False,
-    encoding: str | None = None,
-    report: Report | None = None,
-) -> Any:
+def read_yaml(path: PathLike, *, as_typed: bool = False, encoding: str | None = None) -> Any:
     """Return the one document in a YAML file (``None`` if it is empty), or raise ``DataError``.
 
     With ``as_typed`` every scalar stays the text that was typed, so ``no`` and ``007`` survive.

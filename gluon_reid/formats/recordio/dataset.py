@@ -16,6 +16,7 @@ from gluon_reid.datasets.detection import DetectionDataset
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.steps import refuse_stranding_boxes
 from gluon_reid.formats.detection.boxes import assemble
+from gluon_reid.formats.detection.options import ReadOptions
 from gluon_reid.formats.recordio.labels import first_numbers, holds_boxes, read_boxes
 from gluon_reid.formats.recordio.reader import Records, read_records
 from gluon_reid.images import ImageRefs, ImageStore, encoded_size
@@ -130,6 +131,7 @@ class RecordIODataset(ImageDataset[LabelledSample]):
         transform: Callable[..., Any] | None = None,
         *,
         normalized: bool = True,
+        skip_unmatched: bool = False,
     ) -> DetectionDataset:
         """The same records as a detection set, with boxes in pixels. It reads every image's header.
 
@@ -137,6 +139,7 @@ class RecordIODataset(ImageDataset[LabelledSample]):
             classes: The names of the classes. By default they are called by their numbers.
             transform: Applied to each sample.
             normalized: Whether the file's corners run from 0 to 1, as im2rec and GluonCV expect.
+            skip_unmatched: Leave out boxes that are empty or outside their image.
         """
         report, images = Report(self.report.collect), self.images
         names = list(images.paths)
@@ -145,7 +148,9 @@ class RecordIODataset(ImageDataset[LabelledSample]):
         raw, classes = read_boxes(
             self._stored_labels, table, classes, normalized, names.__getitem__, report
         )
-        _, boxes, labels, ignore, table, classes, _ = assemble(names, table, classes, raw, report)
+        options = ReadOptions(skip_unmatched=skip_unmatched)
+        found = assemble(names, table, classes, raw, report, options=options)
+        _, boxes, labels, ignore, table, classes, _ = found
         dataset = DetectionDataset(images, boxes, labels, ignore, table, classes, transform)
         dataset.report = report
         report.warn(self.path)

@@ -16,7 +16,6 @@ from gluon_reid.formats.tables.reading import TABLE_SUFFIXES, find_tables, read_
 TABLE = Option("table", "the table of paths and labels, if the folder has several", metavar="FILE")
 
 _MOST = 20  # more folders are classes or people, and more text files are each an image's own
-_GLANCE_ROWS = 200
 
 
 def tables_near(path: Path) -> list[Path]:
@@ -83,9 +82,11 @@ def images_root(table: Path, folder: Path) -> Path:
     return own if is_split else folder
 
 
-def glance_at(table: Path, folder: Path, encoding: str | None) -> Table | None:
+def glance_at(
+    table: Path, folder: Path, encoding: str | None, rows: int | None = 200
+) -> Table | None:
     """A table's first rows, if it can be read. If not, opening it will say why."""
     with suppress(DataError):
         root = images_root(table, folder) if folder.is_dir() else table.parent
-        return read_table(table, root, Report(collect=True), encoding, _GLANCE_ROWS)
+        return read_table(table, root, Report(collect=True), encoding, rows)
     return None

@@ -59,7 +59,17 @@ def _lists_images(path: Path) -> bool:
     glance = decode_text(start.replace(b"\0", b""), path, "latin-1")
     if path.suffix.lower() == ".jsonl":
         return any(map(is_image, glance.partition("\n")[0].split('"')))
-    return _layout(sample_rows(glance), _named_image) is not None
+    samples = sample_rows(glance)
+    if _layout(samples, _named_image):
+        return True
+    # Kaggle's tables leave the suffix out, under a heading such as "id".
+    finder = ImageFinder(path.parent)
+    for rows in samples.values() if path.suffix.lower() != ".txt" else ():
+        header, *body = [cells for _, cells in rows if len(cells) > 1] or [[]]
+        is_headed = body and PATH_HEADING.fullmatch(plain_name(header[0]))
+        if is_headed and all(finder.similar(cells[0]) for cells in body):
+            return True
+    return False
 
 
 def read_table(

@@ -176,7 +176,7 @@ def test_images_take_the_fast_path_and_floats_do_not(folder):
     batchify = dataset.batchify()
     assert_same(*batches([fused_fetch(dataset, batchify)([5]), batchify([dataset[5]])]))
     floats = write_lmdb([(np.ones((2, 2, 3)), 0)], folder.with_name("floats"))
-    assert fused_fetch(CaffeLmdbDataset(floats, transform), batchify) is None
+    assert dataset.follows_columns and not CaffeLmdbDataset(floats, transform).follows_columns
 
 
 @pytest.mark.parametrize("convert", [np.asarray, np.float32, encode])

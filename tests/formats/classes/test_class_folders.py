@@ -135,6 +135,8 @@ def test_tables_give_all_splits_the_same_classes(tmp_path, layout):
         "val": [1],
     }
     assert named(gr.ClassFolders(tmp_path, "validation")) == ["dog"]
+    if layout == "hugging face":
+        assert gr.ClassFolders(tmp_path / "val").labels.tolist() == [1]
     if "val.txt" in TABLES[layout]:
         assert gr.ClassFolders(tmp_path, table="val.txt").labels.tolist() == [1]
 
