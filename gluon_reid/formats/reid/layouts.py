@@ -50,7 +50,7 @@ def evidence(source: Source) -> Evidence:
                 or any(map(MARKET_NAME.search, some_images(root)))
             )
         else:
-            is_marked = layout is not MANIFEST or is_marked_manifest(root, source.encoding)
+            is_marked = layout is not MANIFEST or is_marked_manifest(root)
         if is_marked:
             return Evidence.MARKED
     return Evidence.FITS if sets else Evidence.NONE

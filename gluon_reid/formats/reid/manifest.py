@@ -87,13 +87,14 @@ def _tables(root: Path) -> dict[Path, str]:
     return {path: "" for path in tables if path in lists or path.suffix.lower() != ".txt"}
 
 
-def is_marked_manifest(root: Path, encoding: str | None) -> bool:
+def is_marked_manifest(root: Path) -> bool:
     """Whether names or headings tell the tables at `root` from those of texts or of classes."""
     for path, split in _tables(root).items():
         if path.name.lower() in _MANIFEST_NAMES or split in ("query", "gallery"):
             return True
         with suppress(DataError):
-            table = read_table(path, path.parent, Report(collect=True), encoding, 1000, _SUFFIXES)
+            # The headings are ASCII, so a table that needs `encoding=` is known too.
+            table = read_table(path, path.parent, Report(collect=True), "latin-1", 100, _SUFFIXES)
             if any(map(table.named, (*_IDENTITY, *_CAMERA))) or (
                 table.named({"id", *TRACK_HEADINGS}) and find_box_columns(table.header, path)
             ):

@@ -165,3 +165,12 @@ def test_numbers_that_never_repeat_may_count_the_rows(read, tmp_path):
 def test_a_query_in_the_gallery_is_there_once(read):
     text = "a.jpg,Ana,1,query\na.jpg,Ana,1,gallery\na.jpg,Ana,1,gallery"
     assert read(text, split="gallery") == (["Ana"], [1])
+
+
+def test_a_manifest_in_a_code_page_is_recognised_and_asks_for_its_encoding(tmp_path):
+    write_image(tmp_path / "a.jpg")
+    (tmp_path / "people.csv").write_bytes("path,person\na.jpg,Zo\xe9\n".encode("cp1252"))
+    with pytest.raises(DataError, match=r"line 2: .*encoding="):
+        gr.open_any(tmp_path)
+    train = gr.open_any(tmp_path, encoding="cp1252", test_fraction=0)["train"]
+    assert train.identity_names == {1: "Zo\xe9"}
