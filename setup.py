@@ -20,9 +20,8 @@ DATA_LAYER = [
     "msgspec>=0.18.6",
     "numba>=0.59",
     "numpy>=1.23",
-    # HEIC. The build of pillow-heif that only decodes, and so holds no GPL code.
-    "pi-heif>=1.4; sys_platform != 'win32' or platform_machine != 'ARM64'",
     "pillow>=11.3",  # the first whose wheels decode AVIF
+    "pillow-heif>=1.9",
     "pyarrow>=21",  # packs need footer metadata
     "pycocotools>=2.0.11",
     "pyyaml>=6",

@@ -17,7 +17,6 @@ _LONG_WORD = re.compile(r"\S{300,}")
 # What brings a module, where that is more than its name. setup.py has the bounds' reasons.
 _REQUIREMENTS = {
     "google": "protobuf",
-    "pi_heif": "pi-heif",
     "onnx": '"onnx<1.19"',
     "ray": '"ray[data]>=2.60,<2.62"',
 }
