@@ -29,6 +29,7 @@ def run(args: argparse.Namespace) -> int:
             ),
             test_transform=transforms.reid_test(height=height, width=width),
             synthetic_root=job.synthetic_root,
+            trained_on=job.trained_on,
         )
         job.say(splits)
 
@@ -49,7 +50,14 @@ def run(args: argparse.Namespace) -> int:
             job.config.model, train.num_classes, contexts, config.seed, pretrained=not job.resuming
         )
         trainer = gr.Trainer(model, config, steps_per_epoch=len(loader), cluster=job.cluster)
-        scorer = gr.Scorer(model.network, splits.query, splits.gallery, contexts, config.evaluate)
+        scorer = gr.Scorer(
+            model.network,
+            splits.query,
+            splits.gallery,
+            contexts,
+            config.evaluate,
+            closed_set=splits.closed_set,
+        )
 
         job.begin(trainer, loader, scorer)
         for shards in job.batches():  # one on each context, copied there ahead of the step

@@ -1,16 +1,24 @@
 """`gluon-reid embed`: the features of a folder of images, on this machine or on Ray."""
 
 import argparse
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from gluon_reid.cli import model_options
+from gluon_reid.cli.source_options import add_source_options, source_options
 from gluon_reid.core.errors import DataError, printable
 from gluon_reid.core.files import expand
 from gluon_reid.core.partials import partial_file
 
+if TYPE_CHECKING:
+    from gluon_reid.models.model import Model
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_model_arguments(parser)
-    parser.add_argument("images", help="a folder (with its subfolders), a pack, or a re-ID set")
+    parser.add_argument(
+        "source", metavar="IMAGES", help="a folder (with its subfolders), or any dataset"
+    )
     parser.add_argument("out", help="the file to write, such as gallery.safetensors")
     parser.add_argument(
         "--split",
@@ -18,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="read IMAGES as a re-ID set, and keep this split's identities for `evaluate`",
     )
     model_options.add_compute_arguments(parser)
-    model_options.add_reid_arguments(parser)
+    add_source_options(parser)
     ray = parser.add_argument_group("on Ray Data (needs the ray extra)")
     ray.add_argument(
         "--ray", nargs="?", const="local", metavar="ADDRESS", help="without one, start a local Ray"
@@ -32,15 +40,17 @@ def run(args: argparse.Namespace) -> int:
         raise DataError("--actors and --gpu are for --ray; on one machine, use --contexts gpu0")
     if args.ray is not None and args.contexts != "cpu":
         raise DataError("--contexts is for one machine; with --ray, use --gpu")
-    if model_options.given_reid_options(args) and not args.split:
+    given = source_options(args)
+    if given.keys() & {"test_fraction", "split_seed"} and not args.split:
         raise DataError("without --split, every image is embedded; add --split to read a re-ID set")
     model = model_options.load(args)
     from gluon_reid.retrieval import embed
+    from gluon_reid.retrieval.image_sources import open_images
 
-    images = args.images
-    if args.split:
-        images = model_options.open_split(args, model, images, args.split)
     _check_output(args.out)
+    images, closed_set = (
+        _open_split(args, model) if args.split else (open_images(args.source, **given), False)
+    )
     options = {"flip": args.flip, "batch_size": args.batch_size, "progress": "embedding"}
     if args.ray is None:
         embeddings = embed(model, images, **options)
@@ -50,18 +60,40 @@ def run(args: argparse.Namespace) -> int:
         embeddings = embed_on_ray(
             model, images, args.ray, actors=args.actors, gpu=args.gpu, **options
         )
-    embeddings.save(args.out)
+    replace(embeddings, closed_set=closed_set).save(args.out)
     count, width = embeddings.features.shape
     target = printable(expand(args.out))
     print(f"wrote {target}: {count:,} images, {width} features, model {model.identity}")
     return 0
 
 
+def _open_split(args: argparse.Namespace, model: "Model") -> tuple[Any, bool]:
+    """The split, without what the model was trained on if it is for testing, and `closed_set`."""
+    from gluon_reid.opening.open import open_reid
+    from gluon_reid.training.held_out import open_held_out, refuse_trained_images
+
+    options = model_options.reid_options(args, model, args.source)
+    if args.split == "train":
+        return open_reid(args.source, "train", **options), False
+    trained_on = model_options.trained_on(model, args.source)
+    try:
+        tested = open_held_out(args.source, trained_on, **options)
+    except DataError:  # The fault may be the other side's, which a set for searching can lack.
+        alone = open_reid(args.source, args.split, **options)
+        refuse_trained_images(alone, trained_on)
+        return alone, False
+    for note in tested.notes:
+        print(note)
+    return getattr(tested, args.split), tested.closed_set
+
+
 def _check_output(path: str) -> None:
-    """Fail before the work, not after it, and never replace a checkpoint or a photo by a slip."""
+    """Fail before the work, not after it."""
     from gluon_reid.models.tensor_files import EMBEDDINGS_FORMAT, refuse_other_format
 
     target = expand(path)
+    if target.is_dir():
+        raise DataError(f"{target}: is a folder; name the file, such as gallery.safetensors")
     refuse_other_format(target, EMBEDDINGS_FORMAT)
     with partial_file(target, target.parent) as partial:
         partial.touch()

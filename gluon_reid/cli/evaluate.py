@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,9 @@ def run(args: argparse.Namespace) -> int:
     plain = _score(scored, args.metric, trials, reranks=False)
     reranked = _score(scored, args.metric, trials, reranks=True) if args.rerank else None
     if args.json:
+        for note in scored.notes:
+            print(note, file=sys.stderr)
+        plain = replace(plain, closed_set=scored.closed_set)
         extra = {"reranked": reranked.as_dict()} if reranked else {}
         print(json.dumps({**plain.as_dict(), **extra}, indent=2))
     else:
@@ -72,13 +76,13 @@ def _score(
 
 
 def _draw(scored: scored_sets.ScoredSet, args: argparse.Namespace) -> Path:
-    from gluon_reid.images import ImageFiles
+    from gluon_reid.images.crops import named_images
     from gluon_reid.metrics.pictures import Side, draw_ranking
 
     sides = []
     for rows, dataset in zip(scored[:2], scored.datasets or (None, None), strict=True):
         assert rows.pids is not None
-        images = ImageFiles(rows.paths) if dataset is None else dataset.images
+        images = named_images(rows.paths) if dataset is None else dataset.images
         cameras = rows.cameras if scored.has_cameras else None
         names = getattr(dataset, "identity_names", None) or {}
         sides.append(Side(rows.features, images, rows.pids, cameras, names))

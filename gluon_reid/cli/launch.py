@@ -23,4 +23,6 @@ def run(args: argparse.Namespace) -> int:
     if args.config:
         options.append(f"--config={args.config}")
     options += [f"--{flag}" for flag in ("resume", "overwrite") if getattr(args, flag)]
-    return launch([sys.executable, *program, *options, *args.overrides], args.workers, args.port)
+    return launch(
+        [sys.executable, *program, *options, *arguments.overrides_of(args)], args.workers, args.port
+    )

@@ -1,19 +1,25 @@
 """Arguments that the commands which use a model share."""
 
 import argparse
-from dataclasses import fields
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from gluon_reid.cli.source_options import add_box_options, add_encoding_option
-from gluon_reid.core.errors import DataError
+from gluon_reid.cli.source_options import source_options
+from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.threads import use_threads
-from gluon_reid.formats.reid.records import ReidOptions
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from gluon_reid.models.model import Model
 
-INPUT_OPTIONS = ("height", "width", "mean", "std")
+# The keywords of `load_model`, by the names of their flags.
+MODEL_OPTIONS = {
+    **{name: name for name in ("height", "width", "mean", "std")},
+    "onnx_output": "output",
+    "model_pooling": "pooling",
+}
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
@@ -23,11 +29,15 @@ def add_model_arguments(parser: argparse.ArgumentParser, nargs: str | None = Non
         metavar="MODEL",
         help="a run's folder or checkpoint, a published model, a saved block or an ONNX file",
     )
-    add = parser.add_argument_group("the model's input (default: what its file says)").add_argument
+    add = parser.add_argument_group(
+        "how the model is read (default: what its file says)"
+    ).add_argument
     for side in ("--height", "--width"):
         add(side, type=int, metavar="PIXELS")
     for level in ("--mean", "--std"):
         add(level, type=_levels, metavar="R,G,B", help="for an ONNX file, with pixels from 0 to 1")
+    add("--onnx-output", metavar="NAME", help="the output of an ONNX file that has the features")
+    add("--model-pooling", choices=["average", "gem"], help="for fast-reid's weights")
 
 
 def _levels(text: str) -> float | list[float]:
@@ -50,46 +60,56 @@ def add_metric_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--metric", choices=["cosine", "euclidean"], default="cosine")
 
 
-def add_reid_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("how a re-ID set is read (default: as in training)")
-    switch = argparse.BooleanOptionalAction
-    group.add_argument("--ignore-cameras", action=switch, help="count same-camera matches too")
-    group.add_argument("--skip-unmatched", action=switch, help="leave out misnamed images")
-    group.add_argument("--test-fraction", type=float, help="held out of a set without splits")
-    group.add_argument("--split-seed", type=int, help="chooses the identities that are held out")
-    add_encoding_option(group.add_argument)
-    add_box_options(parser)
-
-
 def load(args: argparse.Namespace) -> "Model":
     """The model that the arguments name, on their contexts. This is where MXNet is imported."""
     use_threads()
     from gluon_reid.models.loading import load_model
 
     contexts = getattr(args, "contexts", "cpu").split(",")
-    return load_model(args.checkpoint, contexts, **{n: vars(args)[n] for n in INPUT_OPTIONS})
+    options = {keyword: vars(args)[name] for name, keyword in MODEL_OPTIONS.items()}
+    return load_model(args.checkpoint, contexts, **options)
 
 
-def given_reid_options(args: argparse.Namespace) -> dict[str, Any]:
-    """The options for `open_reid` that were typed."""
-    values = {field.name: getattr(args, field.name, None) for field in fields(ReidOptions)}
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def open_split(args: argparse.Namespace, model: "Model", root: PathLike, split: str) -> Any:
-    """One split of a re-ID set, read with the options given, or else as the model's run read it."""
-    from gluon_reid.opening.open import open_reid
+def reid_options(args: argparse.Namespace, model: "Model", root: PathLike) -> dict[str, Any]:
+    """The keywords of `open_reid`: those that were typed, and else as the model's run had them."""
     from gluon_reid.packing import pack_splits
 
-    given = given_reid_options(args)
-    if given and pack_splits(root):
-        raise DataError(
-            f"{root}: packs keep the {', '.join(given)} that they were written with; leave that "
-            "option out, or give the set that they were packed from"
-        )
-    # The split holds for a moved copy too: another one would test on training identities.
-    inherited = dict(model.held_out)
-    data = model.config.data if model.config else None
-    if data and expand(root).resolve() in [expand(path).resolve() for path in data.roots]:
-        inherited |= {field.name: getattr(data, field.name) for field in fields(ReidOptions)}
-    return open_reid(root, split, **inherited | given)
+    inherited = dict(model.held_out) | (_options_in_training(model, root) or {})
+    if pack_splits(root):  # They were split when they were written.
+        inherited = {"ignore_cameras": inherited.get("ignore_cameras", False)}
+    return inherited | source_options(args)
+
+
+def own_roots(model: "Model") -> list[str]:
+    """The sets that the model's run trained on. A checkpoint may know them only by name."""
+    from gluon_reid.training.config_files import load_config
+    from gluon_reid.training.run_folder import CONFIG
+
+    roots = list(model.config.data.roots) if model.config else []
+    if roots and model.source and (file := model.source.parent / CONFIG).is_file():
+        with suppress(DataError):
+            for index, whole in enumerate(load_config(file).data.roots[: len(roots)]):
+                path, known = expand(whole), expand(roots[index])
+                if not known.exists() and path.exists() and path.resolve().name == known.name:
+                    roots[index] = whole
+    return roots
+
+
+def trained_on(model: "Model", root: PathLike) -> "np.ndarray":
+    """The digests of the model's training images, for a test on `root`.
+
+    Checkpoints before version 3 have none, so on the run's own set they come from its files.
+    """
+    from gluon_reid.opening.open import open_reid
+    from gluon_reid.training.held_out import digests_of
+
+    if not len(model.trained_on) and (options := _options_in_training(model, root)) is not None:
+        with suppress(DataError):
+            return digests_of(open_reid(root, "train", report=Report(collect=True), **options))
+    return model.trained_on
+
+
+def _options_in_training(model: "Model", root: PathLike) -> dict[str, Any] | None:
+    """How the model's run read `root`, or None if that is not one of its sets."""
+    roots, path = [expand(each).resolve() for each in own_roots(model)], expand(root).resolve()
+    return model.config.data.options(roots.index(path)) if model.config and path in roots else None

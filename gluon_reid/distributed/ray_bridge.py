@@ -21,9 +21,12 @@ def to_ray(dataset: Any, seed: int = 0) -> Any:
     """A lazy `ray.data.Dataset` of the samples of `dataset`, or of the pack at that path, in order.
 
     Its columns are `index` and the samples' fields: a bare image is `image`, and a plain tuple's
-    fields are `field0`, `field1` and so on. Arrays keep their dtype and their own shapes. Random
-    transforms draw from `seed`, so a task that Ray runs again gives the same samples. Ray must be
-    connected (see `ray_session`), and the files must have the same path on every machine.
+    fields are `field0`, `field1` and so on. Arrays keep their dtype and their own shapes. Ray must
+    be connected (see `ray_session`), and the files must have the same path on every machine.
+
+    Args:
+        dataset: Any dataset, or the path of a pack.
+        seed: Decides random transforms, so that a task that Ray runs again gives the same samples.
 
     Example::
 
@@ -56,8 +59,12 @@ def from_ray(
 
     Every column of arrays is padded at the end of each axis, and gains a column `NAME_shape` with
     each sample's own shape. That holds whether or not this batch's shapes differ, so all batches
-    have one structure. `pad_val` is a number, or maps column names to numbers (the rest get 0).
-    `arrays` is as in `DataLoader`.
+    have one structure.
+
+    Args:
+        batch: A dict of columns, as `iter_batches` gives.
+        pad_val: A number, or a dict of numbers by column (the rest get 0).
+        arrays: As for `DataLoader`.
 
     >>> gr.from_ray({"ids": np.int64([4, 5])}, arrays="numpy")["ids"].tolist()
     [4, 5]

@@ -55,10 +55,19 @@ def embed_on_ray(
 ) -> Embeddings:
     """What `embed` gives, computed on the Ray cluster at `address`, or on a local Ray.
 
-    `checkpoint` is whatever `load_model` takes or gives, or a `Model` of a block. Each actor takes
-    one CPU, and one GPU if `gpu` is set, and loads the model once. By default there are as many as
-    fit. The model is sent to them, but they read the images themselves, so those must have the
-    same path on every machine. An actor that dies is replaced.
+    Each actor takes one CPU and loads the model once. The model is sent to them, but they read the
+    images themselves, so those must have the same path on every machine. An actor that dies is
+    replaced.
+
+    Args:
+        checkpoint: Whatever `load_model` takes or gives, or a `Model` of a block.
+        images: As for `embed`.
+        address: "auto", or the cluster's HOST:PORT.
+        actors: How many there are. By default, as many as fit.
+        gpu: Give each actor a GPU.
+        flip: Average with the features of the mirror image.
+        batch_size: How many images the network gets at once.
+        progress: The title of a progress bar, if one is wanted.
 
     Example::
 
@@ -110,6 +119,7 @@ def _packed(model: Model) -> tuple[dict[str, bytes], dict[str, Any]]:
     """A block goes as its graph, so that no actor needs its class, a download or PyTorch."""
     if isinstance(model.network, OnnxNetwork) and model.source:
         options = {name: getattr(model, name) for name in ("height", "width", "mean", "std")}
+        options["output"] = model.network.output
         return {file.name: file.read_bytes() for file in onnx_files(model.source)}, options
     model.require_block("sent to Ray")
     with tempfile.TemporaryDirectory() as folder:

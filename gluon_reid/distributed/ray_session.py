@@ -26,6 +26,9 @@ def ray_session(address: str | None = None) -> Iterator[ModuleType]:
     A local Ray listens on 127.0.0.1 only, has no dashboard and collects no usage statistics. It
     stops on leaving. If the program has already connected to Ray, that is used and left running.
 
+    Args:
+        address: "auto", or the cluster's HOST:PORT.
+
     Example::
 
         with ray_session():

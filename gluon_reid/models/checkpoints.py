@@ -20,7 +20,7 @@ from gluon_reid.core.files import PathLike, expand
 from gluon_reid.models import graphs
 from gluon_reid.models.config import Config, ModelConfig
 from gluon_reid.models.config_checks import config_from_dict
-from gluon_reid.models.model import Levels, TrainedModel
+from gluon_reid.models.model import Levels, Model
 from gluon_reid.models.network import ReidModel
 from gluon_reid.models.tensor_files import CHECKPOINT, CHECKPOINT_FORMAT, TensorFile, write_tensors
 
@@ -46,7 +46,7 @@ def load_checkpoint(
     contexts: Sequence[mx.Context],
     height: int | None = None,
     width: int | None = None,
-) -> TrainedModel:
+) -> Model:
     """The model in a checkpoint file or a run's folder, at its own input size or at this one."""
     with open_checkpoint(path) as file:
         header, config = read_header(file)
@@ -65,7 +65,7 @@ def load_checkpoint(
             model.set_weights(weights)
             network = model.network
         trained = trained_model(network, weights, config, header.mean, header.std, file.path)
-        object.__setattr__(trained, "trained_on", file.trained_on())
+        trained.trained_on = file.trained_on()
     return trained
 
 
@@ -76,7 +76,7 @@ def trained_model(
     mean: Levels,
     std: Levels,
     source: Path,
-) -> TrainedModel:
+) -> Model:
     """A network that holds `weights`, with the identity that they and its layout give it."""
     model = config.model
     # Strides, stripes and stems change the features without changing any weight.
@@ -87,8 +87,10 @@ def trained_model(
     digest = hashlib.sha256(repr(layout).encode())
     for name in sorted(weights):
         digest.update(weights[name].tobytes())
-    identity = digest.hexdigest()[:16]
-    return TrainedModel(network, model.height, model.width, mean, std, identity, config, source)
+    size = {"height": model.height, "width": model.width}
+    trained = Model(network, mean=mean, std=std, identity=digest.hexdigest()[:16], **size)
+    trained.config, trained.source = config, source
+    return trained
 
 
 def network_weights(network: Any) -> dict[str, np.ndarray]:

@@ -64,7 +64,7 @@ def extract_features(
 
 
 def _runner(network: Any, contexts: Sequence[Any] | None) -> Runner:
-    if isinstance(runner := getattr(network, "runner", network), Runner):
+    if isinstance(runner := getattr(network, "inference_runner", network), Runner):
         return runner
     runner = runner_for(network)
     # A bare function gets the arrays that the loader gives by default.

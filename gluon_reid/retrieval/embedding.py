@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from gluon_reid.core.files import IMAGE_SUFFIXES
+from gluon_reid.datasets.adapters import source_files
 from gluon_reid.datasets.base import Dataset
 from gluon_reid.datasets.image import ImageDataset
-from gluon_reid.formats.sources import mapped_files
 from gluon_reid.images import ImageStore
 from gluon_reid.models.features import extract_features
 from gluon_reid.models.model import Model
@@ -22,18 +23,30 @@ def embed(
     batch_size: int = 64,
     num_workers: int = 1,
     progress: str | None = None,
+    kind: str | None = None,
+    **options: Any,
 ) -> Embeddings:
-    """The features of `images`: a folder with its subfolders, a pack, a list, or any dataset.
+    """Compute the features of many images, and keep them with the images' paths.
 
-    The items of a list or dataset are paths or RGB uint8 images, or tuples that start with one.
     The model's preprocessing replaces the transform of a dataset of ours. A re-ID dataset's pids,
-    cameras and tracklets are kept. `flip` averages with the mirror image. `progress` titles a bar.
+    cameras and tracklets are kept.
+
+    Args:
+        model: What `load_model` gives, or a `Model` of your own.
+        images: A folder with its subfolders, any path that `open_any` takes, a list, or a dataset.
+            Items are paths or RGB uint8 images, or tuples that start with one.
+        flip: Average with the features of the mirror image.
+        batch_size: How many images the network gets at once.
+        num_workers: The loader's workers.
+        progress: The title of a progress bar, if one is wanted.
+        kind: For a path, as for `open_any`.
+        **options: The same.
 
     Example::
 
         embed(load_model("run"), "~/photos").save("gallery.safetensors")
     """
-    dataset = open_images(images)
+    dataset = open_images(images, kind, **options)
     features = extract_features(
         model,
         inputs_of(dataset.images, model),
@@ -72,7 +85,13 @@ def embeddings_of(dataset: Any, features: np.ndarray, model: Model, flip: bool) 
     """Join features with what the dataset knows of their images."""
     cameras = dataset.cameras if getattr(dataset, "has_cameras", False) else None
     pids, tracklets = (getattr(dataset, name, None) for name in ("pids", "tracklets"))
-    sources = tuple(filter(None, (model.source, *mapped_files(dataset))))
-    return Embeddings(
-        features, dataset.images.paths, model.identity, flip, pids, cameras, sources, tracklets
+    packs = (
+        file for file in source_files(dataset) if not str(file).lower().endswith(IMAGE_SUFFIXES)
     )
+    sources = tuple(filter(None, (model.source, *packs)))
+    images, digests = dataset.images, None
+    if pids is not None and not isinstance(inputs_of(images, model), _Ready):
+        digests = images.digests(np.arange(len(images)))
+    trained = 0 if digests is None else int(np.isin(digests, model.trained_on).sum())
+    labels = pids, cameras, sources, tracklets, digests, trained
+    return Embeddings(features, images.paths, model.identity, flip, *labels)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -11,18 +12,31 @@ import mxnet as mx
 from gluon_reid.backend import to_ndarray
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, atomic_write, expand, write_json
-from gluon_reid.core.overwriting import refuse_overwriting
+from gluon_reid.core.overwriting import refuse_other_kind, refuse_overwriting
 from gluon_reid.models.graphs import INPUT, OUTPUT, agree, features_on_cpu, trace_features
 from gluon_reid.models.model import Model, probe_images
 from gluon_reid.models.onnx_models import RECORD_KEY, RECORD_VERSION, OnnxNetwork
 from gluon_reid.models.onnx_writing import to_onnx
+from gluon_reid.models.tensor_files import TRAINED_ON, digests_to_text
+
+# By the end of its name: what each output is, and how a file of that kind starts.
+_OUTPUTS = {
+    ".onnx": ("an ONNX export of gluon_reid's", rb"\x08.\x12\ngluon_reid"),
+    "-symbol.json": ("MXNet's symbol", rb'\s*\{\s*"nodes"'),
+    "-0000.params": ("MXNet's parameters", rb"\x12\x01\0{14}"),
+    "-preprocessing.json": ("an export's preprocessing", rb'\{\s*"version": \d+,\s*"model"'),
+}
 
 
 def export(model: Model, path: PathLike) -> list[Path]:
     """Write a model of a Gluon block with its preprocessing, and return the files.
 
-    `NAME.onnx` writes that file, after checking it in onnxruntime. Any other path is a prefix for
-    MXNet's `NAME-symbol.json` and `NAME-0000.params`. Both come with `NAME-preprocessing.json`.
+    Each comes with `NAME-preprocessing.json`, and replaces only a file of its own kind.
+
+    Args:
+        model: A model whose network is a Gluon block.
+        path: `NAME.onnx` writes that file, after checking it in onnxruntime. Any other path is a
+            prefix for MXNet's `NAME-symbol.json` and `NAME-0000.params`.
 
     Example::
 
@@ -41,12 +55,14 @@ def export(model: Model, path: PathLike) -> list[Path]:
     files.append(Path(f"{prefix}-preprocessing.json"))
     for output in files:
         refuse_overwriting(output, filter(None, [model.source]))
+        _refuse_other_kind(output)
     symbol, weights = trace_features(model.network)
     probe = probe_images(model.height, model.width)
     expected = features_on_cpu(symbol, weights, probe)
     record = _preprocessing(model, expected.shape[1])
     if is_onnx:
-        data = _to_onnx(symbol, weights, record)
+        metadata = {RECORD_KEY: json.dumps(record), TRAINED_ON: digests_to_text(model.trained_on)}
+        data = to_onnx(symbol, weights, (model.height, model.width), record["features"], metadata)
         if not agree(OnnxNetwork(data, where=target)(probe), expected):
             raise DataError(
                 f"{target}: not written, since onnxruntime's features differ from MXNet's; export "
@@ -58,6 +74,16 @@ def export(model: Model, path: PathLike) -> list[Path]:
         _write_mxnet(symbol, weights, *files[:2])
     write_json(files[-1], record)
     return files
+
+
+def _refuse_other_kind(output: Path) -> None:
+    kind, start = next(own for end, own in _OUTPUTS.items() if output.name.lower().endswith(end))
+
+    def is_own(path: Path) -> object:
+        with path.open("rb") as file:
+            return re.match(start, file.read(64), re.DOTALL)
+
+    refuse_other_kind(output, kind, is_own)
 
 
 def _preprocessing(model: Model, width: int) -> dict[str, Any]:
@@ -96,8 +122,3 @@ def _write_mxnet(
             # MXNet writes only by name, takes no name that is not UTF-8, and names no cause.
             mx.nd.save(f"{scratch}/params", tagged)
             parameters.write(Path(scratch, "params").read_bytes())
-
-
-def _to_onnx(symbol: mx.sym.Symbol, weights: dict[str, Any], record: dict[str, Any]) -> bytes:
-    size, metadata = (record["height"], record["width"]), {RECORD_KEY: json.dumps(record)}
-    return to_onnx(symbol, weights, size, record["features"], metadata)

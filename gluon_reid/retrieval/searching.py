@@ -42,13 +42,20 @@ def search(
     *,
     threshold: float | None = None,
 ) -> list[Any]:
-    """The `top` images of `gallery` nearest to `query`, an image file or an RGB uint8 array.
+    """Find the images of a gallery that are nearest to a query.
 
-    They come as `Match`es, the nearest first, and ties go by gallery order. With a `threshold`,
-    such as `calibrate` finds, farther ones are left out, so an empty list says that nobody matches.
-    For a folder of queries, or their `Embeddings`, the result is a `(path, matches)` for each.
-    A query is averaged with its mirror image if the gallery was. Another model's embeddings are
-    refused.
+    Args:
+        model: The model that embedded the gallery. Another one is refused.
+        gallery: What `embed` gave. If it was averaged with mirror images, so is the query.
+        query: An image file or an RGB uint8 array; or a folder of queries, or their `Embeddings`.
+        top: The most matches to give.
+        metric: "cosine" or "euclidean".
+        threshold: Leave out what is farther, so that an empty list says that nobody matches.
+            `calibrate(..., per="search")` finds one.
+
+    Returns:
+        `Match`es, the nearest first, with ties in gallery order. For several queries, a
+        `(path, matches)` for each.
 
     Example::
 
@@ -61,9 +68,7 @@ def search(
         query = embed(model, query, flip=gallery.flip)
     if not isinstance(query, Embeddings):
         image = query if is_path(query) else rgb_pixels(query, "query")
-        # Not `encode`, whose quick copy would take longer to make than one image saves.
-        (batch,) = model.batches([image], arrays=model.runner.arrays)
-        features = model.runner(batch, gallery.flip)
+        features = embed(model, [image], flip=gallery.flip, num_workers=0).features
         return _matches(features, gallery, top, metric, threshold)[0]
     query.require_model(gallery.model, "query")
     found = _matches(query.features, gallery, top, metric, threshold)
@@ -109,13 +114,17 @@ def draw_matches(
 
     A match whose file can no longer be read leaves a captioned gap, and a warning.
 
+    Args:
+        results: Each query, as a path or an array, with what `search` gave for it.
+        path: A PNG, JPEG or WebP file. It replaces only a picture that gluon_reid drew.
+
     Example::
 
         draw_matches([("who.jpg", search(model, gallery, "who.jpg"))], "matches.png")
     """
-    require_room(path, sum(1 + len(matches) for _, matches in results))
     queries = [query for query, _ in results if isinstance(query, str | os.PathLike)]
     refuse_overwriting(path, queries, (match.path for _, matches in results for match in matches))
+    require_room(path, sum(1 + len(matches) for _, matches in results))
     width = min(_MATCHES_A_ROW, max([1, *(len(matches) for _, matches in results)]))
     tiles: list[Tile] = []
     failures: list[DataError] = []

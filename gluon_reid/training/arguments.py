@@ -1,14 +1,19 @@
 """The trainer's command line, and the config and folder that it stands for."""
 
 import argparse
+import json
 from dataclasses import replace
 from pathlib import Path
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import expand
+from gluon_reid.formats.reid.format import FORMAT
 from gluon_reid.models.config import Config
+from gluon_reid.models.config_checks import KEYS
 from gluon_reid.training import run_folder
 from gluon_reid.training.config_files import load_config
+
+_OPTIONS = [option for option in FORMAT.options if f"data.{option.name}" in KEYS]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,12 +31,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="a re-ID set; repeat it to join training sets, of which the first is scored",
     )
-    add("--encoding", metavar="NAME", help="of a manifest that is not Unicode: data.encoding=NAME")
     add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
     start = parser.add_mutually_exclusive_group().add_argument
     start("--resume", action="store_true", help="carry on with the run in --out, or the latest")
     start("--overwrite", action="store_true", help="replace the run in --out")
     add("overrides", nargs="*", metavar="key=value", help="a setting, such as train.epochs=5")
+    add = parser.add_argument_group("how the sets are read: the same as data.NAME=").add_argument
+    add("--kind", metavar="KIND", help="reid or pack (default: what the files say)")
+    for option in _OPTIONS:
+        flag, summary = "--" + option.name.replace("_", "-"), option.help.replace("%", "%%")
+        if option.parse is bool:
+            add(flag, action=argparse.BooleanOptionalAction, help=summary)
+        else:
+            add(flag, type=option.parse, metavar=option.metavar, help=summary)
+
+
+def overrides_of(args: argparse.Namespace) -> list[str]:
+    """The `key=value` settings that were typed, and those that the sets' flags stand for."""
+    given = {name: vars(args).get(name) for name in ("kind", *(each.name for each in _OPTIONS))}
+    flags = [
+        f"data.{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for name, value in given.items()
+        if value is not None
+    ]
+    return [*args.overrides, *flags]
 
 
 def read_arguments(args: argparse.Namespace) -> tuple[Config, Path]:
@@ -50,9 +73,8 @@ def read_arguments(args: argparse.Namespace) -> tuple[Config, Path]:
                 f"{folder if args.out else folder.parent}: holds no run to resume; give the run's "
                 "folder as --out, or leave out --resume to start a new one"
             )
-    config = load_config(source, args.overrides)
+    config = load_config(source, overrides_of(args))
     roots = tuple(str(expand(root)) for root in args.data or config.data.roots)
     if not roots and config.data.synthetic is None:
         raise DataError(f"{source}: this config needs real images; pass --data ROOT")
-    encoding = args.encoding or config.data.encoding
-    return replace(config, data=replace(config.data, roots=roots, encoding=encoding)), folder
+    return replace(config, data=replace(config.data, roots=roots)), folder

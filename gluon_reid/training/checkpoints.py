@@ -22,33 +22,44 @@ from gluon_reid.models.checkpoints import (
     write_checkpoint,
 )
 from gluon_reid.models.config import Config
-from gluon_reid.training.history import History
-from gluon_reid.training.trainer import Step, Trainer
+from gluon_reid.models.tensor_files import TRAINED_ON
+from gluon_reid.training.held_out import NO_DIGESTS
+from gluon_reid.training.history import History, StepMetrics
+from gluon_reid.training.trainer import Trainer
 
 
 def save_checkpoint(
-    path: PathLike, config: Config, trainer: Trainer, loader: dict[str, Any], history: History
+    path: PathLike,
+    config: Config,
+    trainer: Trainer,
+    loader: dict[str, Any],
+    history: History,
+    trained_on: np.ndarray = NO_DIGESTS,
 ) -> None:
-    """Write all that the run needs to carry on."""
+    """Write all that the run needs to carry on, and the digests of its training images."""
     arrays = {name: value.list_data()[0].asnumpy() for name, value in trainer.parameters.items()}
     for name, value in trainer.moments().items():
         arrays[f"{config.train.optimizer}.{name}"] = value.asnumpy()
-    arrays["steps"] = np.array(history.steps, np.float32).reshape(-1, len(Step._fields))
-    _save(path, arrays, config, trainer, loader, history)
+    arrays["steps"] = np.array(history.steps, np.float32).reshape(-1, len(StepMetrics._fields))
+    _save(path, arrays | {TRAINED_ON: trained_on}, config, trainer, loader, history)
 
 
-def save_if_best(path: Path, config: Config, trainer: Trainer, history: History) -> None:
-    """Keep the network at `path` unless the one there has a higher mAP.
+def save_if_best(
+    path: Path, config: Config, trainer: Trainer, history: History, trained_on: np.ndarray
+) -> None:
+    """Keep the network at `path` unless the one there has a higher mAP on validation identities.
 
+    Without those, the scores are the test set's and must choose nothing, so the latest is kept.
     The file is asked, not `history`: a resumed run has lost the scores since its checkpoint.
     """
-    if path.exists():
+    if config.data.validation_identities and path.exists():
         with open_checkpoint(path) as file:
             header = read_header(file)[0]
         best = header.history["scores"][str(header.steps_done)]["mAP"]
         if best > history.scores[trainer.steps_done]["mAP"]:
             return
-    _save(path, network_weights(trainer.model.network), config, trainer, {}, history)
+    arrays = network_weights(trainer.model.network) | {TRAINED_ON: trained_on}
+    _save(path, arrays, config, trainer, {}, history)
 
 
 def _save(
@@ -93,5 +104,5 @@ def restore_checkpoint(path: PathLike, trainer: Trainer) -> tuple[dict[str, Any]
             for name, moment in trainer.moments().items()
         }
         trainer.restore(saved, header.steps_done)
-        steps = file.read("steps", (header.steps_done, len(Step._fields)), DAMAGED)
-    return header.loader, replace(history, steps=[Step(*row) for row in steps.tolist()])
+        steps = file.read("steps", (header.steps_done, len(StepMetrics._fields)), DAMAGED)
+    return header.loader, replace(history, steps=[StepMetrics(*row) for row in steps.tolist()])

@@ -1,5 +1,6 @@
 """Configs to and from YAML files and `key=value` overrides."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -21,6 +22,11 @@ def load_config(
     source: PathLike, overrides: Sequence[str] = (), *, encoding: str | None = None
 ) -> Config:
     """Read a YAML file, or a shipped config by name, and apply `key=value` overrides.
+
+    Args:
+        source: The file, or a name such as "cpu".
+        overrides: Settings that outrank the file's, such as "train.epochs=5".
+        encoding: That of the file, if it is not Unicode.
 
     >>> load_config("demo", ["train.epochs=3"]).train.epochs
     3
@@ -70,6 +76,10 @@ def _parse_value(key: str, text: str) -> object:
     # Paths stay as typed, whatever YAML would make of them; lists need no brackets.
     if key in ("model.weights", "data.roots") and text not in ("", "null", "none", "None"):
         return parse_yaml(text, key, as_typed=True) if text.startswith("[") else text
+    if key == "data.pattern" and re.match(
+        r"(?!\{[\s\"']*\w+[\s\"']*:|\[|(null|none|None|)$)", text
+    ):
+        return text  # to YAML, {identity}/* would be the start of a dict
     if is_list(KEYS.get(key)) and not text.lstrip().startswith("["):
         text = f"[{text}]"
     return None if text.lower() == "none" else parse_yaml(text, key)

@@ -1,7 +1,9 @@
 """What surrounds the training loop: resuming, checkpoints, stopping, scores and reports."""
 
 import shlex
+import signal
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -16,33 +18,87 @@ from gluon_reid.core.errors import DataError, complaint, printable
 from gluon_reid.core.files import PathLike, expand, write_json
 from gluon_reid.loader import DataLoader
 from gluon_reid.metrics import Scores
-from gluon_reid.models.checkpoints import read_config
+from gluon_reid.models.checkpoints import open_checkpoint, read_config
 from gluon_reid.models.config import Config
-from gluon_reid.models.pretrained import settled
+from gluon_reid.models.pretrained import inherited_digests, settled
 from gluon_reid.models.published import hub
-from gluon_reid.training import checkpoints, pictures, run_folder
+from gluon_reid.training import checkpoints, held_out, run_folder
 from gluon_reid.training.cluster import Cluster, abort
 from gluon_reid.training.config_files import differences, save_config
-from gluon_reid.training.history import History
-from gluon_reid.training.logger import Journal
-from gluon_reid.training.progress import Progress
+from gluon_reid.training.history import History, StepMetrics
+from gluon_reid.training.logger import Logger, Progress
 from gluon_reid.training.scoring import Scorer
-from gluon_reid.training.stopping import Stopped, StopSignals
-from gluon_reid.training.trainer import Step, Trainer
+from gluon_reid.training.trainer import Trainer
 
-# What a resumed run may change. The loader itself notices other images under `data.roots`.
+# What a resumed run may change. The loader itself notices other images or labels.
 _FREE_KEYS = (
     *("contexts", "threads", "workers", "checkpoint_seconds", "cluster_timeout", "tensorboard"),
+    *("data.kind", "data.pattern", "data.columns", "data.encoding"),
     *("evaluate.", "data.roots", "train.epochs", "train.steps", "train.min_epoch_steps"),
 )
+
+
+class Stopped(SystemExit):
+    """A signal ended the run. The exit status is the shell's: 128 plus the signal's number."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.status = 128 + number
+
+
+class StopSignals:
+    """Handles Ctrl-C and SIGTERM, by raising `Stopped`.
+
+    While `hold` is set there is unsaved work, and a first signal is only noted in `received`.
+    """
+
+    def __init__(self) -> None:
+        self.hold = False
+        self.received = 0
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """Handle the signals within this block. Only the main thread can."""
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+        previous = {number: signal.signal(number, self._handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+
+    def release(self) -> None:
+        """All is saved: stop holding, and act on a signal that was held."""
+        self.hold = False
+        if self.received:
+            raise Stopped(self.received)
+
+    def _handle(self, number: int, _frame: object) -> None:
+        # Only a second Ctrl-C means "now": SIGTERM often comes twice, from a group and a parent.
+        insists = self.received == number == signal.SIGINT
+        self.received = number
+        if insists or not self.hold:
+            raise Stopped(number)
 
 
 class Run:
     """A training run in `folder`, as a context manager. `train_reid.py` shows its use.
 
-    Of several workers, only rank 0 prints and writes. `resuming` says whether there is a
-    checkpoint to carry on from, and `synthetic_root` is where a drawn set may go. `config` has
-    the network that `model.backbone: auto` stood for.
+    Of several workers, only rank 0 prints and writes.
+
+    Args:
+        config: The run's settings.
+        folder: Where its files go.
+        resume: Carry on from the checkpoint in `folder`, if there is one.
+        overwrite: Replace the run in `folder`.
+
+    Attributes:
+        config: The settings, with the network that `model.backbone: auto` stood for.
+        resuming: Whether there is a checkpoint to carry on from.
+        synthetic_root: Where a synthetic set may be drawn.
+        trained_on: The digests of the images that the weights have been trained on, also by the
+            run that they come from. `begin` adds those of the loader's dataset.
 
     Example::
 
@@ -61,18 +117,19 @@ class Run:
         self.cluster = Cluster(config.cluster_timeout)
         self.history = History()
         self.resuming = False
+        self.trained_on = held_out.NO_DIGESTS
         self.synthetic_root = self.folder / run_folder.SYNTHETIC
         self._resume, self._overwrite = resume, overwrite
         self._leads = self.cluster.rank == 0
         self._checkpoint = self.folder / run_folder.CHECKPOINT
         self._owns_files = False
-        self._journal = Journal(self.folder, config.tensorboard)
+        self._logger = Logger(self.folder, config.tensorboard)
         self._signals = StopSignals()
         self._label = "" if config.data.roots else " (synthetic data)"
 
     def __enter__(self) -> "Run":
         with ExitStack() as stack:
-            stack.callback(self._journal.close)
+            stack.callback(self._logger.close)
             stack.enter_context(self._ending_cleanly())
             stack.enter_context(self._signals.installed())
             if self._leads:
@@ -87,6 +144,10 @@ class Run:
             self.resuming = self._resume and self._checkpoint.exists()
             if self.resuming:
                 self._require_same_config()
+                with open_checkpoint(self._checkpoint) as file:
+                    self.trained_on = file.trained_on()
+            else:
+                self.trained_on = inherited_digests(self.config.model)
             self._stack = stack.pop_all()
         return self
 
@@ -96,7 +157,7 @@ class Run:
     def say(self, text: object) -> None:
         """Print a line above the progress bar, and log it, on rank 0 only."""
         if self._leads:
-            self._journal.say(text)
+            self._logger.log(text)
 
     def begin(self, trainer: Trainer, loader: DataLoader, scorer: Scorer) -> None:
         """Restore the checkpoint if resuming, and otherwise score the untrained model."""
@@ -106,6 +167,9 @@ class Run:
             position, self.history = checkpoints.restore_checkpoint(self._checkpoint, trainer)
             loader.load_state_dict(position)
         self._require_same_start()
+        self.trained_on = np.union1d(self.trained_on, held_out.digests_of(loader.dataset))
+        for side in scorer.query, scorer.gallery:
+            held_out.refuse_trained_images(side, self.trained_on)
         done, steps = trainer.steps_done, trainer.schedule.steps
         self._first_step = done + 1 if done else 0
         if done > steps:
@@ -132,32 +196,33 @@ class Run:
         trainer, train = self._trainer, self.config.train
         identities = min(train.identities, trainer.model.classes)
         images = identities * train.instances * self.cluster.size
-        progress = Progress(self.history, trainer.schedule, images, shown=self._leads)
+        steps, epoch = trainer.schedule.steps, trainer.schedule.steps_per_epoch
+        progress = Progress(self.history, steps, epoch, images, shown=self._leads)
         self._saved_at = time.monotonic()
         with closing(progress):
-            while trainer.steps_done < trainer.schedule.steps:
+            while trainer.steps_done < steps:
                 for batch in self._loader:
                     progress.got_batch()
                     self._signals.hold = True
                     yield batch
                     progress.end_step()
                     self._after_step()
-                    if trainer.steps_done >= trainer.schedule.steps:
+                    if trainer.steps_done >= steps:
                         break
                     progress.begin_step()
 
-    def record(self, step: Step) -> None:
+    def record(self, step: StepMetrics) -> None:
         """Keep the figures of the step just made."""
         self.history.steps.append(step)
         if self._leads:
-            self._journal.plot("train", step._asdict(), len(self.history.steps))
+            self._logger.add_scalars("train", step._asdict(), len(self.history.steps))
 
     def finish(self) -> Scores | None:
         """Score the model and write the results. Ranks other than 0 get None."""
         if not self._leads:
             return None
         scores = self._score("After training")
-        pictures.draw_ranking(self._scorer, self.folder / run_folder.RANKING)
+        self._scorer.draw_ranking(self.folder / run_folder.RANKING)
         self._report()
         # Last, so that this file marks a finished run.
         metrics = {**scores.as_dict(), "synthetic": not self.config.data.roots}
@@ -177,7 +242,12 @@ class Run:
         if self._leads and (pauses or is_due):
             position = self._loader.state_dict()
             checkpoints.save_checkpoint(
-                self._checkpoint, self.config, self._trainer, position, self.history
+                self._checkpoint,
+                self.config,
+                self._trainer,
+                position,
+                self.history,
+                self.trained_on,
             )
             self._take_over(run_folder.RESULTS)
             self._saved_at = time.monotonic()
@@ -202,32 +272,42 @@ class Run:
             for name in outdated:
                 (self.folder / name).unlink(missing_ok=True)
             save_config(self.config, self.folder / run_folder.CONFIG)
-            self._journal.open(self._first_step)
+            self._logger.open(self._first_step)
             self._owns_files = True
 
     def _score(self, title: str, loss: str = "") -> Scores:
         scores = self._scorer()
-        self.history.scores[self._trainer.steps_done] = scores.as_dict()
+        figures = replace(scores, closed_set=False).as_dict()
+        self.history.scores[self._trainer.steps_done] = figures
         self.say(f"{title}{self._label}: {loss}{scores}")
-        self._journal.plot("scores", scores.as_dict(), self._trainer.steps_done)
-        self._take_over(())
+        self._logger.add_scalars("scores", figures, self._trainer.steps_done)
+        self._take_over(run_folder.PICTURES)
+        used = self.trained_on
+        if self.config.data.validation_identities:  # They choose it, so they cannot test it.
+            sides = map(held_out.digests_of, (self._scorer.query, self._scorer.gallery))
+            used = np.unique(np.concatenate([used, *sides]))
         best = self.folder / run_folder.BEST
-        checkpoints.save_if_best(best, self.config, self._trainer, self.history)
+        checkpoints.save_if_best(best, self.config, self._trainer, self.history, used)
         return scores
 
     def _report(self) -> None:
         history, epoch = self.history, self._trainer.schedule.steps_per_epoch
         backbone = "" if self._trainer.model.has_own_backbone else f": {self.config.model.backbone}"
         title = f"{printable(self.folder.name)}{backbone}{self._label}"
-        pictures.plot_curves(history, epoch, title, self.folder / run_folder.CURVES)
+        history.plot(epoch, title, self.folder / run_folder.CURVES)
         write_json(self.folder / run_folder.HISTORY, history.summary(epoch))
 
     def _require_same_config(self) -> None:
         imagenet = {"imagenet", *hub.IMAGENET.get(self.config.model.backbone, ())[:1]}
+        changed = differences(read_config(self._checkpoint), self.config)
+        # A checkpoint may keep only the last name of its first weights.
+        weights = {str(each) for each in changed.get("model.weights", ())}
+        if weights == imagenet or len({Path(each).name for each in weights}) == 1:
+            del changed["model.weights"]
         changes = [
             f"{key} was {old} and is now {new}"
-            for key, (old, new) in differences(read_config(self._checkpoint), self.config).items()
-            if not key.startswith(_FREE_KEYS) and {str(old), str(new)} != imagenet
+            for key, (old, new) in changed.items()
+            if not key.startswith(_FREE_KEYS)
         ]
         if changes:
             raise DataError(

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.partials import partial_file
-from gluon_reid.models.tensor_files import CHECKPOINT
+from gluon_reid.models.tensor_files import CHECKPOINT, CHECKPOINT_FORMAT, refuse_other_format
 
 CONFIG = "run.yaml"
 METRICS = "metrics.json"
@@ -22,7 +22,8 @@ LOG = "log.txt"
 TENSORBOARD = "tensorboard"
 SYNTHETIC = "synthetic-data"
 
-RESULTS = (METRICS, HISTORY, CURVES, RANKING)
+PICTURES = (CURVES, RANKING)
+RESULTS = (METRICS, HISTORY, *PICTURES)
 FILES = (CHECKPOINT, BEST, *RESULTS, LOG, CONFIG)
 
 _RUNS = Path("runs")
@@ -62,6 +63,13 @@ def claim(folder: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
     with open(folder / _LOCK, "ab") as lock:
         _lock(lock, folder)
         found = [name for name in FILES if (folder / name).exists()]
+        for name in CHECKPOINT, BEST:
+            refuse_other_format(folder / name, CHECKPOINT_FORMAT)
+        if found and not {CONFIG, CHECKPOINT, BEST} & set(found):
+            raise DataError(
+                f"{folder}: holds {', '.join(found)} but no run, so writing would destroy files "
+                "of another kind; choose another --out"
+            )
         resumable = CHECKPOINT in found or (CONFIG in found and not set(found) & set(RESULTS))
         if found and not overwrite and not (resume and resumable):
             carry_on = "--resume to carry on with it, " if resumable else ""

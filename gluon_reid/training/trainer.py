@@ -1,7 +1,7 @@
 """One training step, on any number of contexts and workers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import mxnet as mx
 import numpy as np
@@ -14,35 +14,24 @@ from gluon_reid.core.seeding import derive
 from gluon_reid.models.config import Config
 from gluon_reid.models.network import ReidModel, random_weights, start_parameters
 from gluon_reid.training.cluster import Cluster
+from gluon_reid.training.history import StepMetrics
 from gluon_reid.training.losses import ConfiguredLoss
-from gluon_reid.training.optimizers import Optimizer
-from gluon_reid.training.schedule import Schedule
+from gluon_reid.training.optimizers import Optimizer, Schedule
 
 Sharded: TypeAlias = nd.NDArray | Sequence[nd.NDArray]
 Loss: TypeAlias = Callable[[nd.NDArray, nd.NDArray, nd.NDArray], Sharded]
 
 
-class Step(NamedTuple):
-    """A batch's losses and its classifier accuracy before the update, and the update's rate.
-
-    `cross_entropy` is the loss on the class scores, and `triplet` is the loss on the features.
-    """
-
-    cross_entropy: float
-    triplet: float
-    accuracy: float
-    learning_rate: float
-
-    @property
-    def loss(self) -> float:
-        return self.cross_entropy + self.triplet
-
-
 class Trainer:
     """Trains a `ReidModel`. Unlike Gluon's Trainer, its state is plain arrays, never a pickle.
 
-    `loss(features, scores, labels)` takes the place of `config.loss`. It returns the loss, or a
-    pair that is added up. If it is a Gluon block, its parameters are trained and saved too.
+    Args:
+        model: What `build_model` gives.
+        config: The run's settings.
+        steps_per_epoch: The length of the loader.
+        cluster: The run's `cluster`, to train with several workers.
+        loss: `loss(features, scores, labels)`, in place of `config.loss`. It returns the loss, or
+            a pair that is added up. If it is a Gluon block, its parameters are trained and saved.
 
     Example::
 
@@ -81,7 +70,7 @@ class Trainer:
         weights = {name: parameter.list_data()[0] for name, parameter in self._learned.items()}
         self._optimizer = Optimizer(config.train, weights)
 
-    def step(self, images: Sharded, labels: Sharded) -> Step:
+    def step(self, images: Sharded, labels: Sharded) -> StepMetrics:
         """Learn from one batch, in which each identity's images are adjacent.
 
         Images and labels are whole, or a shard for each context as a loader with `contexts` gives.
@@ -92,7 +81,7 @@ class Trainer:
             self._update(rate)
             # The step's only wait. It is for the forward pass, so the rest overlaps the loader.
             on_scores, on_features, accuracy = pending.asnumpy().tolist()
-        step = Step(on_scores, on_features, accuracy, rate)
+        step = StepMetrics(on_scores, on_features, accuracy, rate)
         if not np.isfinite(step.loss):
             raise DataError(
                 f"step {self.steps_done}: the loss is no longer finite; lower train.learning_rate. "

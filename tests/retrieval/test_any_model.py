@@ -79,13 +79,15 @@ def test_a_threshold_cuts_the_matches_and_may_leave_nobody(queries, market, tmp_
 
 def test_every_command_takes_an_onnx_file(market, queries, tmp_path, monkeypatch, capsys):
     def run(command, *arguments, status=0):
-        assert main([command, "model.onnx", "--mean=0.4", *map(str, arguments)]) == status
+        assert (
+            main([command, "model.onnx", "--mean=0.4", "--std=0.2", *map(str, arguments)]) == status
+        )
         return capsys.readouterr()[status]
 
     monkeypatch.chdir(tmp_path)
     write_onnx("model.onnx")
     scores = json.loads(run("evaluate", "--data", market, "--json", "--picture", "ranking.png"))
-    model = gr.Model(region_means, height=16, width=8, mean=0.4)
+    model = gr.Model(region_means, height=16, width=8, mean=0.4, std=0.2)
     query, gallery = (gr.embed(model, gr.open_reid(market, s)) for s in ("query", "gallery"))
     labels = {"query_pids": query.pids, "query_cameras": query.cameras}
     labels |= {"gallery_pids": gallery.pids, "gallery_cameras": gallery.cameras}

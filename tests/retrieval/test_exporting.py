@@ -63,12 +63,12 @@ def test_the_recorded_preprocessing_is_enough_to_use_the_file(model, gallery, tm
 
 
 def test_a_graph_that_computes_something_else_is_not_written(model, tmp_path, monkeypatch):
-    convert = exporting._to_onnx
+    convert = exporting.to_onnx
 
-    def spoiled(symbol, weights, record):
-        return convert(symbol, {name: 2 * value for name, value in weights.items()}, record)
+    def spoiled(symbol, weights, *rest):
+        return convert(symbol, {name: 2 * value for name, value in weights.items()}, *rest)
 
-    monkeypatch.setattr(exporting, "_to_onnx", spoiled)
+    monkeypatch.setattr(exporting, "to_onnx", spoiled)
     with pytest.raises(gr.DataError, match="features differ"):
         gr.export(model, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

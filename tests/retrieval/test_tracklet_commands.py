@@ -4,11 +4,19 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import gluon_reid as gr
 from gluon_reid.cli.main import main
 from gluon_reid.models.config import DataConfig
 from tests.formats.reid.tracklet_sets import write_mars, write_tracklets, write_vehicle_id
+
+
+def made_distinct(root):
+    """Copies would count as leaks between the splits."""
+    for seed, path in enumerate(sorted(root.rglob("*.jpg"))):
+        Image.frombytes("RGB", (8, 16), np.random.default_rng(seed).bytes(384)).save(path)
+    return root
 
 
 def command(capsys, *arguments):
@@ -28,7 +36,7 @@ def command(capsys, *arguments):
 def test_every_command_gives_the_scores_of_the_run(tmp_path, capsys, write, told, options):
     (root := tmp_path / "set").mkdir()
     run, packs = tmp_path / "run", tmp_path / "packs"
-    command(capsys, "pack", write(root), packs, "--workers", 0)
+    command(capsys, "pack", made_distinct(write(root)), packs, "--workers", 0)
     settings = "model.backbone=small model.weights=null model.height=64 model.width=32 "
     settings += "train.steps=1 train.identities=2 train.instances=2 evaluate.before=false"
     command(capsys, "train", "--data", packs, "--out", run, *settings.split())
@@ -65,7 +73,7 @@ def test_inspect_counts_tracklets(tmp_path):
 
 @pytest.mark.mxnet
 def test_validation_holds_out_whole_tracklets(tmp_path):
-    root = write_tracklets(tmp_path, "{who}/c{camera}_t{track}/{frame}.jpg")
+    root = made_distinct(write_tracklets(tmp_path, "{who}/c{camera}_t{track}/{frame}.jpg"))
     steps = gr.transforms.reid_test(height=32, width=16)
     splits = gr.open_splits(DataConfig((str(root),), validation_identities=2), steps, steps)
     for side in (splits.query, splits.gallery):

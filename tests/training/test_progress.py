@@ -2,24 +2,21 @@ from types import SimpleNamespace
 
 import pytest
 
-pytestmark = pytest.mark.mxnet
+from gluon_reid.training import logger
+from gluon_reid.training.history import History, StepMetrics
 
 
 @pytest.mark.parametrize(("waits", "messages"), [([9] * 8, 1), ([300] + [1] * 7, 0)])
 def test_a_run_that_mostly_waits_says_so_once(monkeypatch, capsys, waits, messages):
-    from gluon_reid.training import progress
-    from gluon_reid.training.history import History
-    from gluon_reid.training.trainer import Step
-
     clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now, process_time=lambda: 0)
-    monkeypatch.setattr(progress, "time", clock)
+    monkeypatch.setattr(logger, "time", clock)
     history = History()
-    bar = progress.Progress(history, SimpleNamespace(steps=8, steps_per_epoch=4), 16, shown=True)
+    bar = logger.Progress(history, 8, 4, 16, shown=True)
     for wait in waits:
         bar.begin_step()
         clock.now += wait
         bar.got_batch()
         clock.now += 5
-        history.steps.append(Step(1, 1, 0, 0))
+        history.steps.append(StepMetrics(1, 1, 0, 0))
         bar.end_step()
     assert capsys.readouterr().err.count("Raise `workers`") == messages

@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+from PIL import Image
 
 import gluon_reid as gr
 from gluon_reid.cli.main import main
@@ -126,6 +127,21 @@ def test_a_resume_that_fails_leaves_the_finished_run_as_it_was(tmp_path, capsys)
         assert main(["train", "--out", str(out), "--resume", f"train.steps={steps}"]) == 1
         assert folder in capsys.readouterr().err
         assert before == {path: path.read_bytes() for path in out.iterdir()}
+
+
+def test_a_finished_run_with_unmarked_pictures_resumes(tmp_path):
+    assert train(tmp_path, "train.steps=1", "evaluate.before=false") == 0
+    for name in "curves.png", "ranking.png":
+        Image.new("RGB", (4, 4)).save(tmp_path / name)
+    assert main(["train", "--out", str(tmp_path), "--resume"]) == 0
+    assert gr.read_image(tmp_path / "curves.png").shape != (4, 4, 3)
+
+
+def test_files_of_another_kind_survive_overwrite(tmp_path, capsys):
+    (tmp_path / "log.txt").write_text("my diary")
+    assert train(tmp_path, "--overwrite") == 1
+    assert "but no run" in capsys.readouterr().err
+    assert (tmp_path / "log.txt").read_text() == "my diary"
 
 
 def test_results_go_once_the_checkpoint_is_newer(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 import pytest
 
 import gluon_reid as gr
-from gluon_reid.training.schedule import Schedule
+from gluon_reid.training.optimizers import Schedule
 
 
 def test_the_published_schedule():

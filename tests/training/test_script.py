@@ -115,7 +115,9 @@ def test_a_run_keeps_its_best_model_a_log_and_scalars(tmp_path, monkeypatch, cap
     events = pytest.importorskip("tensorboardX.proto.event_pb2")
     score, mean_aps = gr.Scorer.__call__, iter([0.1, 0.9, 0.5, 0.6, 0.7])
     monkeypatch.setattr(gr.Scorer, "__call__", lambda s: replace(score(s), mean_ap=next(mean_aps)))
-    assert train(tmp_path, "evaluate.every=1", "tensorboard=true") == 0
+    held_out = "data.validation_identities=4", "data.synthetic.train_identities=20"
+    settings = "evaluate.every=1", "tensorboard=true", *held_out
+    assert train(tmp_path, *settings) == 0
     assert main(["train", "--resume", "--out", str(tmp_path), "train.epochs=3"]) == 0
     with open_checkpoint(tmp_path / "best.safetensors") as file:
         assert read_header(file)[0].steps_done == 12
