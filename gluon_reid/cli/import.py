@@ -23,7 +23,6 @@ def run(args: argparse.Namespace) -> int:
     use_threads()
     from gluon_reid.models.file_kinds import Kind, kind_of
     from gluon_reid.models.loading import load_model, model_file
-    from gluon_reid.models.model import TrainedModel
     from gluon_reid.models.published.importing import is_imported, save_imported
 
     source, out = model_file(args.weights), expand(args.out)
@@ -33,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         raise DataError(f"{out}: is a folder; name the file, such as {out / 'model.safetensors'}")
     refuse_other_kind(out, "an imported model", is_imported)
     model = load_model(source, height=args.height, width=args.width, pooling=args.model_pooling)
-    assert isinstance(model, TrainedModel)
+    assert model.config
     save_imported(model, out)
     print(
         f"wrote {printable(out)}: {model.config.model.backbone} at {model.height}x{model.width}, "

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -62,11 +61,6 @@ class Model:
         self.identity = "" if identity is None else str(identity)
         self.runner = runner_for(network)
 
-    @cached_property
-    def runner(self) -> Runner:
-        """Gives the features of a batch that is ready for the network."""
-        return runner_for(self.network)
-
     @property
     def identity(self) -> str:
         """A hash by which features from two different models are kept from being compared.
@@ -74,11 +68,11 @@ class Model:
         A block's comes from its weights as they are now, and a function's from its features for
         two fixed images.
         """
-        return self.__dict__["identity"] or self._fingerprint()
+        return self._identity or self._fingerprint()
 
     @identity.setter
     def identity(self, name: str) -> None:
-        self.__dict__["identity"] = name
+        self._identity = name
 
     @cached_property
     def dimensions(self) -> int:
@@ -208,20 +202,6 @@ class Model:
         planes = 64 if weights is None else 16
         digest.update(bytes(int(random.randn(len(features)) @ features > 0) for _ in range(planes)))
         return digest.hexdigest()[:16]
-
-
-@dataclass(frozen=True)
-class TrainedModel(Model):
-    """A model that a `config` describes: a run's checkpoint, or published weights."""
-
-    network: Any
-    height: int
-    width: int
-    mean: Levels
-    std: Levels
-    identity: str = field()  # with no `field`, the base's attribute would be the default
-    config: Config = field()
-    source: Path | None = field(default=None, compare=False)
 
 
 def probe_images(height: int, width: int) -> np.ndarray:

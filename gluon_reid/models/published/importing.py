@@ -19,7 +19,7 @@ from gluon_reid.models.checkpoints import (
     write_checkpoint,
 )
 from gluon_reid.models.config_checks import config_from_dict
-from gluon_reid.models.model import Levels, TrainedModel
+from gluon_reid.models.model import Levels, Model
 from gluon_reid.models.network import ReidModel
 from gluon_reid.models.published.makers import FAST_REID, Weights
 from gluon_reid.models.published.weight_files import read_arrays
@@ -32,7 +32,7 @@ def load_published(
     height: int | None = None,
     width: int | None = None,
     pooling: str | None = None,
-) -> TrainedModel:
+) -> Model:
     """The network that a file's arrays belong to, filled with every one of them."""
     source = Weights(path, read_arrays(path))
     given = {"height": height, "width": width, "pooling": pooling}
@@ -61,8 +61,9 @@ def load_published(
     return trained_model(model.network, network_weights(model.network), config, mean, std, path)
 
 
-def save_imported(model: TrainedModel, path: PathLike) -> None:
+def save_imported(model: Model, path: PathLike) -> None:
     """Write a checkpoint that holds the model, and no state of training."""
+    assert model.config
     header = Header(VERSION, asdict(model.config), model.mean, model.std, 0, {}, {})
     write_checkpoint(path, network_weights(model.network), header)
 
