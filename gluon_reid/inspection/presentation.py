@@ -12,7 +12,7 @@ import numpy as np
 from gluon_reid.core.errors import DataError, complaint, printable
 from gluon_reid.core.files import PathLike
 from gluon_reid.core.overwriting import refuse_overwriting
-from gluon_reid.core.samples import LabelledSample, is_detection
+from gluon_reid.core.samples import LabelledSample, SegmentationSample, is_detection
 from gluon_reid.datasets.adapters import source_files
 from gluon_reid.datasets.detection import Shapes
 from gluon_reid.datasets.outlines import draw_masks
@@ -23,6 +23,7 @@ from gluon_reid.inspection.survey import Inspection
 
 SHEET_IMAGES = 24
 _MASK_SIDE = 640  # no cell is so large, so finer masks would only take memory
+_MOST_MASKS = 256  # of one image
 _LINE_WIDTH = 96
 _BELOW_THE_TABLE = ("classes", "alphabet")
 
@@ -115,6 +116,16 @@ def _tile(split: str, dataset: Any, index: int, shapes: Shapes) -> Tile:
             with suppress(DataError):  # the boxes are still worth seeing
                 masks = draw_masks(shapes.outlines[index], height, width, step)
         return Tile(image, name, sample.boxes, names, masks=masks, keypoints=points)
+    if isinstance(sample, SegmentationSample):
+        step = -(-max(sample.mask.shape) // _MASK_SIDE)
+        mask = sample.mask[::step, ::step]
+        classes = np.setdiff1d(mask, [0, getattr(dataset, "ignore", 0)])[:_MOST_MASKS]
+        masks = mask == classes[:, None, None]
+        boxes = np.zeros((len(classes), 4))
+        for box, covered in zip(boxes, masks, strict=True):
+            points = np.argwhere(covered)[:, ::-1]
+            box[:] = np.r_[points.min(axis=0), points.max(axis=0) + 1] * step
+        return Tile(image, name, boxes, list(map(str, classes)), masks=masks)
     if hasattr(dataset, "texts"):
         return Tile(image, f"{dataset.texts[index]!r}\n{name}")
     if hasattr(dataset, "cameras"):

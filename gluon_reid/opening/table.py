@@ -18,6 +18,7 @@ _ENTRIES = (
     "gluon_reid.formats.yolo.format:FORMAT",
     "gluon_reid.formats.coco.format:FORMAT",
     "gluon_reid.formats.voc.format:FORMAT",
+    "gluon_reid.formats.segmentation.format:FORMAT",
     "gluon_reid.formats.reid.format:FORMAT",
     "gluon_reid.formats.mot.format:FORMAT",
     "gluon_reid.formats.shards.format:FORMAT",

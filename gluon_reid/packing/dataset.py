@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from gluon_reid.batchify import PadSegmentations
 from gluon_reid.core.columns import Strings
 from gluon_reid.core.dtypes import Field
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
 from gluon_reid.core.public import public
+from gluon_reid.core.samples import SegmentationSample
 from gluon_reid.core.seeding import KeyArray
 from gluon_reid.datasets.base import Dataset, Delegate
 from gluon_reid.datasets.detection import DetectionDataset, Shapes
@@ -217,9 +219,26 @@ class _ImageSamples(ImageDataset[Any]):
         return self._build([image, *(values[index] for values in self._others)])
 
 
+class _Segmentations(_ImageSamples):
+    """`SegmentationSample`s, whose masks are stored in a small dtype."""
+
+    def __init__(self, pack: PackFile, transform: Transform) -> None:
+        super().__init__(pack, transform)
+        self.ignore = pack.header.attributes.ignore or 0
+
+    def annotate(self, index: int, image: np.ndarray) -> SegmentationSample:
+        return SegmentationSample(image, self._others[0][index].astype(np.int64))
+
+    def batchify(self, round_to: int | None = None) -> PadSegmentations:
+        return PadSegmentations(round_to, self.ignore)
+
+
 def _open_plain(pack: PackFile, transform: Transform) -> Dataset[Any]:
     header = pack.header
     starts_with_image = header.images and header.fields[0].name == header.image_field
+    has_masks = header.sample_type.endswith(":SegmentationSample") and len(header.fields) == 2
+    if starts_with_image and has_masks and header.attributes.ignore is not None:
+        return _Segmentations(pack, transform)
     if starts_with_image and header.container not in ("dict", "list"):
         alone = header.container == "value"
         return (

@@ -84,6 +84,7 @@ class Attributes(msgspec.Struct, frozen=True, omit_defaults=True):
     identity_names: dict[int, str] | None = None
     classes: tuple[str, ...] | None = None
     category_ids: tuple[int | str, ...] | None = None
+    ignore: int | None = None  # the class of a segmentation set's unlabelled pixels
     alphabet: str | None = None
     keypoint_names: tuple[str, ...] | None = None
     keypoint_pairs: tuple[tuple[int, int], ...] | None = None

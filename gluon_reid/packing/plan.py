@@ -15,7 +15,13 @@ from gluon_reid.core.columns import Ragged, Strings
 from gluon_reid.core.declarations import inherits
 from gluon_reid.core.dtypes import Field, as_array, common_dtype
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.samples import DetectionSample, ReidSample, TextSample, is_detection
+from gluon_reid.core.samples import (
+    DetectionSample,
+    ReidSample,
+    SegmentationSample,
+    TextSample,
+    is_detection,
+)
 from gluon_reid.core.stored_paths import relative_paths
 from gluon_reid.datasets.base import Dataset, follows_columns
 from gluon_reid.datasets.outlines import encode_masks
@@ -38,6 +44,7 @@ from gluon_reid.packing.splittings import fingerprint
 from gluon_reid.packing.structure import Structure, widen
 from gluon_reid.packing.writer import Row, cells_of
 from gluon_reid.transforms import Resize
+from gluon_reid.transforms.targets import with_image
 
 PROBES = 16  # samples from which undeclared fields are first inferred
 
@@ -88,10 +95,14 @@ class Plan:
         self._declared = declared is not None
         self._columns = _columns_of(dataset, self._kind)
         self._source_folder = self._path_prefix = ""
-        if isinstance(paths := self._columns.get("paths", (None, None))[1], Strings):
-            self._source_folder, paths = relative_paths(paths, target)
-            self._path_prefix = paths.prefix
-            self._columns["paths"] = Field(str), Strings(paths.encoded)
+        for name, (field, column) in self._columns.items():
+            if isinstance(column, Strings) and name.endswith(("paths", "files")):
+                folder, paths = relative_paths(column, target)
+                if name == "paths":
+                    self._source_folder, self._path_prefix = folder, paths.prefix
+                    self._columns[name] = field, Strings(paths.encoded)
+                else:
+                    self._columns[name] = field, Strings(os.path.join(folder, p) for p in paths)
         if self._kind == "detection":
             self._columns.pop("areas", None)  # they hold only at the original size
             if not resize and (areas := areas_of(dataset)) is not None:
@@ -115,7 +126,10 @@ class Plan:
         self.fields: dict[str, Field] = dict(declared or {})
         self._choose_images(first)
         self._has_digests = self._store is not None and self._images is not None
-        if not self._declared:
+        self._has_masks = self._has_digests and isinstance(first, SegmentationSample)
+        if self._has_masks and not self._declared:
+            self.fields["mask"] = Field("uint8", (None, None))  # a sample's int64 is 8 times that
+        elif not self._declared:
             self._infer_fields()
 
     @property
@@ -199,6 +213,8 @@ class Plan:
         stored = sample[:4] if self._kind == "detection" else sample
         values = dict(zip(self._structure.names, self._structure.split(stored, place), strict=True))
         changed, row = self._prepare_image(index, sample, values) if self._images else {}, []
+        if self._has_masks and np.array_equal(small := values["mask"].astype("u1"), values["mask"]):
+            values["mask"] = small
         for name, value in values.items():
             where = f"field {name!r}: {place}"
             if self._images and name == self._image_field:
@@ -234,11 +250,17 @@ class Plan:
                 f"its path), found {image.dtype} of shape {image.shape}; pack the dataset without "
                 "its transform, or leave out images=, height= and width="
             )
-        if self._resize and is_detection(sample):
-            resized = self._resize(sample._replace(image=image))
-            image, data = resized.image, None
-            values.update(zip(list(values), resized, strict=False))
-            if hasattr(resized, "masks"):
+        if self._resize and isinstance(sample, Mapping | tuple) and name == "image":
+            # Named fields, such as boxes and masks, move with the image.
+            resized = self._resize(with_image(sample, image))
+            named = (
+                resized
+                if isinstance(resized, Mapping)
+                else dict(zip(values, resized, strict=False))
+            )
+            values.update(named)
+            image, data = values[name], None
+            if hasattr(resized, "masks") and self._kind == "detection":
                 changed["outlines"] = encode_masks(resized.masks)
             if hasattr(resized, "keypoints"):
                 changed["keypoints"] = resized.keypoints

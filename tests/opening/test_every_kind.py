@@ -35,6 +35,12 @@ def shards(root):
             archive.addfile(member, io.BytesIO(data))
 
 
+def segmentation(root):
+    images(root, "images/a")
+    (root / "masks").mkdir()
+    (root / "masks/a.png").write_bytes(encode(np.eye(40, 30, dtype=np.uint8)))
+
+
 def text(root):
     images(root)
     save_text(root / "labels.csv", "file,text\nIMG_1.png,a\nIMG_2.png,b")
@@ -48,6 +54,7 @@ WRITERS = {
     "coco": write_coco,
     "voc": write_voc,
     "reid": lambda root: images(root, "train/a/1", "train/b/1", "query/c/1", "gallery/c/2"),
+    "segmentation": segmentation,
     "mot": mot,
     "shards": shards,
     "text": text,

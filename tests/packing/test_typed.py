@@ -19,8 +19,10 @@ from tests.packing.sets import (
     assert_same,
     batches,
     detection_set,
+    encode,
     every,
     image_files,
+    pixels,
     reid_set,
 )
 
@@ -89,6 +91,30 @@ def test_resizing_moves_the_boxes(tmp_path, target):
     assert packed[0].image.shape == (20, 10, 3)
     assert packed[0].boxes.tolist() == [[0.5, 4, 5.25, 16], [0, 0, 10, 20]]
     assert packed[1].boxes.shape == (0, 4)
+
+
+def test_resizing_moves_the_boxes_of_a_dict(target):
+    sample = {"image": pixels(0, 8, 6), "boxes": np.float32([[1, 2, 3, 4]]), "name": "a"}
+    found = PackedDataset(pack([sample], target, height=16))[0]
+    assert (found["boxes"].tolist(), found["name"]) == ([[2, 4, 6, 8]], "a")
+
+
+@pytest.mark.parametrize("ignore", [255, -1])
+def test_a_segmentation_set_comes_back(tmp_path, target, ignore):
+    image_files(tmp_path / "images", [(8, 6), (4, 4)])
+    (tmp_path / "masks").mkdir()
+    for index, size in enumerate([(8, 6), (4, 4)]):
+        mask = np.uint8([0, 3, 255])[pixels(index, *size)[..., 0] % 3]
+        (tmp_path / f"masks/{index}é.png").write_bytes(encode(mask))
+    folders = tmp_path / "images", tmp_path / "masks"
+    source = gr.SegmentationFolders(*folders, ignore=ignore)
+    packed = PackedDataset(pack(source, target))
+    assert_same(every(packed), every(source))
+    assert repr(packed.batchify()) == repr(source.batchify())
+    assert os.fsencode(tmp_path.name) not in target.read_bytes()
+    larger = gr.SegmentationFolders(*folders, transforms.Resize(height=16), ignore)
+    found = PackedDataset(pack(source, target.with_stem("large"), height=16))[0].mask
+    assert found.shape == (16, 12) and np.array_equal(found, larger[0].mask)
 
 
 def test_a_view_keeps_the_labels_of_the_whole(tmp_path, target):
