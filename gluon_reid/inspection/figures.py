@@ -84,7 +84,7 @@ def totals_of(datasets: Sequence[Any]) -> dict[str, Any]:
 
 def count_labels(dataset: Any, report: Report) -> dict[str, int]:
     """The images of each label, where labels are bare numbers as in an LMDB. Otherwise empty."""
-    described = any(hasattr(dataset, column) for column in ("classes", "pids", "texts"))
+    described = any(hasattr(dataset, column) for column in ("classes", "pids", "texts", "ignore"))
     if described or not hasattr(dataset, "annotate"):
         return {}
     counts: Counter[str] = Counter()

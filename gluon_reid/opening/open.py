@@ -155,12 +155,3 @@ def _kind_for_reid(root: Path, options: Mapping[str, Any]) -> str:
             return name
     names = [each.name for each in recognise(root, {"encoding": source.encoding})]
     return names[0] if names and not _MAY_BE_IDENTITIES.intersection(names) else "reid"
-
-
-# TEMPORARY
-EVERYTHING = "all"
-
-
-def choose_kind(path: PathLike, encoding: str | None, options: dict[str, Any]) -> Any:
-    name = choose_format(path, None, options | {"encoding": encoding}).name
-    return type("Found", (), {"kind": name})

@@ -13,6 +13,7 @@ from gluon_reid.core.files import PathLike, atomic_write, expand
 from gluon_reid.core.overwriting import refuse_other_kind, refuse_overwriting
 from gluon_reid.core.public import public
 from gluon_reid.datasets.adapters import source_files
+from gluon_reid.datasets.steps import is_random
 from gluon_reid.packing.folders import has_pack_header, pack_splits
 from gluon_reid.packing.header import IMAGE_FIELDS, ImageMode
 from gluon_reid.packing.one_pass import rows_in_one_pass
@@ -112,7 +113,8 @@ def write_packs(
         for target, dataset in targets.items():
             _check_arguments(dataset, target, fields, num_workers, images)
             plans[target] = Plan(dataset, target, fields, images, resize)
-            if not allow_random:
+            # A typed set's samples are its files, which may be slow to reach in a video.
+            if not allow_random and plans[target].typed_store is None:
                 _refuse_random(dataset)
         known = {name: fingerprint(dataset) for name, dataset in unpacked.items()}
         for target, plan in plans.items():
@@ -134,7 +136,7 @@ def write_packs(
 
 
 def _refuse_random(dataset: Any) -> None:
-    if False:  # TEMPORARY
+    if is_random(dataset):
         raise DataError(
             "the dataset's samples are random, and a pack would repeat one draw in every epoch; "
             "pack it without its random transform, and give that to PackedDataset(path, "

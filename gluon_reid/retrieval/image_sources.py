@@ -106,7 +106,8 @@ def _format_of(path: Path, kind: str | None, options: dict[str, Any]) -> Format:
         kind = "reid"  # the people, not the frames
     formats = possible_formats(path, kind, options)
     loose = FORMATS["images"]
-    is_loose = kind is None and not (formats[0].stores_images or foreign_options(options, loose))
+    needs_reader = formats[0].stores_images or formats[0].name == "segmentation"  # not its masks
+    is_loose = kind is None and not (needs_reader or foreign_options(options, loose))
     if is_loose and source.files(*IMAGE_SUFFIXES):
         return loose
     return formats[-1]
