@@ -46,17 +46,3 @@ def _explaining(parse: Callable[[str], Any]) -> Callable[[str], Any]:
             raise argparse.ArgumentTypeError(str(reason)) from None
 
     return parse_flag
-
-
-# TEMPORARY
-def add_box_options(parser: argparse.ArgumentParser) -> None:
-    from gluon_reid.formats.mot.format import BOX_OPTIONS
-
-    for option in BOX_OPTIONS:
-        if option.parse is not bool:
-            parser.add_argument("--" + option.name.replace("_", "-"), type=option.parse)
-    parser.add_argument("--query-gap", type=int)
-
-
-def add_encoding_option(add: Callable[..., Any]) -> None:
-    add("--encoding", metavar="NAME")

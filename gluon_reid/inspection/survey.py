@@ -101,7 +101,7 @@ def inspect_path(
         formats = possible_formats(path, kind, options)
         if {each.name for each in formats} == {"reid", "classes"}:
             formats = [FORMATS["classes"]]
-        found.format = (entry := only_format(path, formats)).name
+        found.format = (entry := only_format(path, formats, options)).name
         found.datasets = open_as(entry, path, report, options)
 
     seen: dict[str, _Seen | None] = {}
@@ -147,11 +147,9 @@ def inspect_path(
 def _score_risks(found: Inspection, report: Report, has_every_table: bool) -> list[Problem]:
     path = found.path
     risks = [*shared_images(path, found.duplicates), *lacking_classes(path, found.splits)]
-    is_told = any(kind.endswith("read as images without boxes") for kind in report.counts)
     for name, figures in found.splits.items():
         empty, images = figures.get("images_without_boxes", 0), figures["images"]
-        if not (is_told and empty == images):
-            risks += unlabelled_images(f"{path}, {name}", empty, images)
+        risks += unlabelled_images(f"{path}, {name}", empty, images)
     if found.format == "text" and has_every_table and path.is_dir() and not report.problems:
         unlisted = report.counts[UNLISTED]
         risks += unlabelled_images(str(path), unlisted, unlisted + found.total["images"])

@@ -7,7 +7,9 @@ from typing import Any
 
 from gluon_reid.core.errors import DataError, suggestion
 from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.text import read_text
 from gluon_reid.formats.format import ENCODING, Evidence, Format, Source
+from gluon_reid.formats.tables.nearby import tables_of
 
 # Of the formats whose marks a path has, the first is chosen: the folders of a YOLO set would pass
 # for classes too.
@@ -39,7 +41,7 @@ def choose_format(path: PathLike, kind: str | None, options: Mapping[str, Any]) 
         kind: A key of `FORMATS`, or None.
         options: The keywords for `open_any`, which the format must take.
     """
-    return only_format(path, possible_formats(path, kind, options))
+    return only_format(path, possible_formats(path, kind, options), options)
 
 
 def possible_formats(path: PathLike, kind: str | None, options: Mapping[str, Any]) -> list[Format]:
@@ -85,9 +87,12 @@ def recognise(path: PathLike, options: Mapping[str, Any]) -> list[Format]:
     return marked or [each for each in fitting if each.name != _UNLABELLED] or fitting
 
 
-def only_format(path: PathLike, formats: list[Format]) -> Format:
+def only_format(path: PathLike, formats: list[Format], options: Mapping[str, Any]) -> Format:
     """The one item of `formats`. Several are a `DataError` that offers each."""
     if len(formats) > 1:
+        for table in tables_of(Source(expand(path), options=options))[:1]:
+            # Headings that cannot be decoded may be the whole cause of the doubt.
+            read_text(table, encoding=options.get(ENCODING.name))
         unlabelled = f" ({_UNLABELLED!r} reads no labels)" * os.path.isdir(expand(path))
         raise DataError(
             f"{expand(path)}: can be read in more than one way, and its files do not say which is "

@@ -29,7 +29,7 @@ def test_a_re_id_folder_becomes_one_pack_for_each_split(market, tmp_path, capsys
         packed, source = gr.open_reid(tmp_path, split), gr.open_reid(market, split)
         assert_same(every(packed), every(source))
         assert (packed.identity_names, packed.layout) == (source.identity_names, source.layout)
-        assert (packed.is_drawn, packed.shares_identities) == (False, False)
+        assert (packed.is_drawn, packed.shares_identities) == (False, True)
 
 
 @pytest.mark.mxnet
