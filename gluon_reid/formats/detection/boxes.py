@@ -17,8 +17,6 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.datasets.detection import NO_SHAPES, Shapes
 from gluon_reid.formats.common.options import unmatched
-from gluon_reid.formats.common.splits import pick_split as pick_split
-from gluon_reid.formats.common.splits import standard_split as standard_split
 from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
 
 MAX_SIDE = 1 << 24  # of a stated image size; float32 holds whole pixels up to here

@@ -55,9 +55,9 @@ def check_pairs(tree: YoloTree, split: str | None, labels_of: LabelFiles, report
             unmatched(report, skip, image, problem, _BACKGROUNDS)
         else:
             report.note("images with no label file", image)
-    for image, file in labels_of.items():
-        if file and uses[file] > 1:
-            problem = f"shares {file} with another image; keep one image of that name"
+    for image, own in labels_of.items():
+        if own and uses[own] > 1:
+            problem = f"shares {own} with another image; keep one image of that name"
             unmatched(report, skip, image, problem, "images that share one label file")
 
     folders = set(map(posixpath.dirname, labels_of))
