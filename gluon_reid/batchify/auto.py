@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Number
 from typing import Any
 
@@ -12,6 +13,8 @@ from gluon_reid.batchify.containers import Dict, List, Tuple
 from gluon_reid.batchify.images import PadClips, PadDetections, PadTexts
 from gluon_reid.batchify.stack import Stack
 from gluon_reid.core.samples import ClipSample, TextSample, is_detection
+
+_STACK = Stack()
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,18 +32,18 @@ class Auto(Batchify[Any]):
 
     def _combine(self, samples: Sequence[Any]) -> Any:
         first = samples[0]
+        if isinstance(samples, Stacked | np.ndarray) and _is_numeric(first):
+            return _STACK(samples)
         if isinstance(first, Mapping):
             return Dict(dict.fromkeys(first, self))(samples)
         if isinstance(first, tuple) and first:
             return self.for_tuple(first)(samples)
         if isinstance(first, list) and _holds_fields(first):
             return list(self.for_tuple(first)(samples))
-        if isinstance(samples, Stacked | np.ndarray) and _is_numeric(first):
-            return Stack()(samples)
         # An empty list does not tell numbers from names, so the other samples decide.
         telling = [sample for sample in samples if not isinstance(sample, list) or sample]
         numeric = not telling or any(map(_is_numeric, telling))
-        return Stack()(samples) if numeric else List()(samples)
+        return _STACK(samples) if numeric else List()(samples)
 
     def for_tuple(self, sample: Sequence[Any]) -> Batchify[Any]:
         """The function for samples with the fields of this one."""
@@ -48,7 +51,12 @@ class Auto(Batchify[Any]):
             return PadDetections()
         if isinstance(sample, ClipSample):
             return PadClips()
-        return PadTexts() if isinstance(sample, TextSample) else Tuple([self] * len(sample))
+        return PadTexts() if isinstance(sample, TextSample) else _each_field(self, len(sample))
+
+
+@lru_cache(64)
+def _each_field(function: Auto, count: int) -> Tuple:
+    return Tuple([function] * count)
 
 
 def _holds_fields(sample: list[Any]) -> bool:

@@ -67,9 +67,18 @@ class ColumnDataset(Dataset[Sample]):
         return self._table[index]
 
     def load_batch(self, keys: KeyArray) -> Iterator[Group]:
-        if not inherits(self, ColumnDataset.load):
+        if not self.is_gathered:
             return super().load_batch(keys)
-        return iter([Group(self._table.take(keys.indices))])
+        return iter([Group(self.table().take(keys.indices))])
+
+    def table(self) -> SampleColumns:
+        """The columns as they are now."""
+        return self._table
+
+    @property
+    def is_gathered(self) -> bool:
+        """Whether `table` tells all that `load` gives."""
+        return inherits(self, ColumnDataset.load)
 
 
 class _Arrays(ColumnDataset[Any]):
@@ -96,10 +105,13 @@ class _Arrays(ColumnDataset[Any]):
     def load(self, index: int) -> Any:
         return self._source[index]
 
-    def load_batch(self, keys: KeyArray) -> Iterator[Group]:
-        # Read anew each time, since an NDArray may have writes pending.
-        table = SampleColumns(self._table.make, *_readable(self._table.columns))
-        return iter([Group(table.take(keys.indices))])
+    def table(self) -> SampleColumns:
+        # Read anew each time: an NDArray may have writes pending, and a tensor's memory may move.
+        return SampleColumns(self._table.make, *_readable(self._table.columns))
+
+    @property
+    def is_gathered(self) -> bool:
+        return True
 
 
 def _is_on_cpu(column: Any) -> bool:
@@ -110,7 +122,10 @@ def _is_on_cpu(column: Any) -> bool:
 
 
 def _readable(columns: Sequence[Any]) -> list[Any]:
-    return [c if isinstance(c, list | tuple) else readable_view(c) for c in columns]
+    return [
+        c.numpy() if hasattr(c, "numpy") else c if isinstance(c, list | tuple) else readable_view(c)
+        for c in columns
+    ]
 
 
 class Concatenated(Dataset[Sample]):

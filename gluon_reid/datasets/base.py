@@ -210,12 +210,12 @@ class Dataset(_GluonDataset, Generic[Sample]):
     @cached_property
     def _chain(self) -> Compose | None:
         """Its own transform, made on first use, when a subclass has set its attributes."""
-        return self._pipeline
+        return self._pipeline.for_dataset(self) if self._pipeline else None
 
     @property
     def _chains(self) -> list[Compose]:
         """The chains that a sample goes through, in order."""
-        return [self._pipeline] if self._pipeline else []
+        return [self._chain] if self._chain else []
 
     @property
     def _layers(self) -> int:
@@ -248,10 +248,9 @@ class Dataset(_GluonDataset, Generic[Sample]):
     def _groups(self, keys: KeyArray, pool: Pool) -> Iterator[Group]:
         """The finished samples, in order, perhaps with their pixels still to be made."""
         seeds, groups = self._own_seeds(keys.seeds), self._untransformed(keys, pool)
-        while True:
-            with self._pipeline.telling() if self._pipeline else nullcontext():
-                if (group := next(groups, None)) is None:
-                    return
+        while len(seeds):
+            with self._chain.telling() if self._chain else nullcontext():
+                group = next(groups)
             yield self._run_chain(group, seeds[: len(group)], pool)
             seeds = seeds[len(group) :]
 
@@ -283,18 +282,18 @@ class Dataset(_GluonDataset, Generic[Sample]):
     @property
     def _decodes_in_part(self) -> bool:
         """Whether the first stage tells the decoder what it needs, as it does in a batch."""
-        stages = self._pipeline.stages if self._pipeline else None
+        stages = self._chain.stages if self._chain else None
         return bool(stages and stages[0].kind != PYTHON) and self._is_batched
 
     def _one_sample(self, key: int, groups: Callable[[KeyArray, Pool], Iterable[Group]]) -> Any:
         """What `groups` makes for one key. An error names the sample."""
-        assert self._pipeline is not None
+        assert self._chain is not None
         index = operator.index(key)
         keys = KeyArray(
             np.array([index if index >= 0 else index + len(self)]), seed_array(seed_of(key))
         )
         try:
-            with self._pipeline.telling():
+            with self._chain.telling():
                 (group,) = groups(keys, pool_of(self, [key]) if self._mixes else None)
                 return group.finished()[0]
         except DataError as error:

@@ -6,14 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from gluon_reid.batchify import Auto, PadDetections, PadImages, PadSegmentations, PadTexts
-from gluon_reid.batchify.base import Batchify, BatchifyFn, FieldBatchify
+from gluon_reid.backend import allocate
+from gluon_reid.batchify import (
+    Auto,
+    PadDetections,
+    PadImages,
+    PadSegmentations,
+    PadTexts,
+    Stack,
+    Tuple,
+)
+from gluon_reid.batchify.base import Batchify, BatchifyFn, FieldBatchify, check_batch_size
 from gluon_reid.core.declarations import suits_threads
+from gluon_reid.core.dtypes import mxnet_dtype
 from gluon_reid.core.seeding import KeyArray, key_array
 from gluon_reid.datasets.adapters import ColumnDataset
-from gluon_reid.datasets.base import Dataset
+from gluon_reid.datasets.base import Dataset, Delegate
 from gluon_reid.datasets.clips import Clips
-from gluon_reid.datasets.loading import SampleColumns
 from gluon_reid.datasets.mixing_pool import pool_of
 from gluon_reid.datasets.writer import BatchWriter, by_row
 from gluon_reid.transforms.engine.groups import Columns, Group
@@ -30,37 +39,79 @@ def fused_fetch(dataset: Any, batchify_fn: BatchifyFn) -> Fetch | None:
     if not is_ours or not isinstance(dataset, Dataset) or not dataset._is_batched:
         return None
     if dataset._chains:
-        return partial(_fetch, _write_images, dataset, batchify_fn)
-    gathers = all(isinstance(source, ColumnDataset) for source in dataset._sources)
-    return partial(_fetch, _gather, dataset, batchify_fn) if gathers else None
+        return partial(_fetch, partial(_write_images, dataset, batchify_fn), dataset, batchify_fn)
+    views, source = [], dataset
+    while isinstance(source, Delegate):
+        views.append(source)
+        source = source._inner
+    if isinstance(source, ColumnDataset) and source.is_gathered and len(source):
+        return partial(_fetch, _Gather(views, source, batchify_fn), dataset, batchify_fn)
+    return None
 
 
 def _fetch(
-    make: Callable[..., Any], dataset: Dataset[Any], batchify_fn: BatchifyFn, keys: Sequence[int]
+    make: Callable[[KeyArray, Sequence[int]], Any],
+    dataset: Dataset[Any],
+    batchify_fn: BatchifyFn,
+    keys: Sequence[int],
 ) -> Any:
-    arrays: KeyArray | None = key_array(keys, len(dataset))
-    if arrays is None:
-        return batchify_fn([dataset[key] for key in keys])
-    rows, groups = dataset._batch_groups(arrays, pool_of(dataset, keys) if dataset._mixes else None)
-    return make(dataset, batchify_fn, rows, groups)
+    arrays = key_array(keys, len(dataset))
+    return batchify_fn([dataset[key] for key in keys]) if arrays is None else make(arrays, keys)
 
 
-def _gather(_: Any, batchify_fn: BatchifyFn, rows: np.ndarray, groups: Iterable[Group]) -> Any:
-    """The batch from columns that were each fetched at once."""
-    parts = [group.samples for group in groups]
-    if len(parts) == 1 and isinstance(table := parts[0], SampleColumns):
-        example = table[0]
-        if (by_field := _by_field(batchify_fn, example)) and len(example) == len(table.columns):
-            return by_field.from_fields(table.columns, example)
-        if len(table.columns) == 1 and isinstance(example, np.ndarray | np.generic | int):
-            return batchify_fn(table.columns[0])
-    return batchify_fn(by_row(parts, rows))
+class _Gather:
+    """Makes batches of a `ColumnDataset` under `views`, with one gather for each array."""
+
+    def __init__(
+        self, views: list[Delegate[Any]], source: ColumnDataset[Any], batchify_fn: BatchifyFn
+    ) -> None:
+        self._views, self._source, self._batchify = views, source, batchify_fn
+        columns, self._example = source.table().columns, source.table()[0]
+        is_flat = isinstance(self._example, tuple) and len(self._example) == len(columns)
+        self._by_field = _by_field(batchify_fn, self._example) if is_flat else None
+        self._only_stacks = _only_stacks(batchify_fn, self._example) and all(
+            isinstance(c, np.ndarray) and c.dtype.kind in "biuf" and c.dtype == mxnet_dtype(c.dtype)
+            for c in columns
+        )
+
+    def __call__(self, keys: KeyArray, _: Sequence[int]) -> Any:
+        rows, table = keys.indices, self._source.table()
+        for view in self._views:
+            rows = view._inner_indices(rows)
+        if self._only_stacks:
+            return table.make(*[_gathered(column, rows) for column in table.columns])
+        if self._by_field:
+            return self._by_field.from_fields(table.take(rows).columns, self._example)
+        return self._batchify([table[row] for row in rows.tolist()])
+
+
+def _only_stacks(batchify_fn: BatchifyFn, sample: Any) -> bool:
+    """Whether the function just stacks each array or number in samples like this one."""
+    function = _for_sample(batchify_fn, sample)
+    if type(function) is Tuple:
+        fits = isinstance(sample, tuple) and len(sample) == len(function.functions)
+        return fits and all(map(_only_stacks, function.functions, sample))
+    if isinstance(sample, Mapping):
+        return type(function) is Auto and all(_only_stacks(function, v) for v in sample.values())
+    return function in (Auto(), Stack()) and isinstance(sample, np.ndarray | np.generic | int)
+
+
+def _gathered(column: np.ndarray, rows: np.ndarray) -> Any:
+    check_batch_size(shape := (len(rows), *column.shape[1:]))
+    batch, view = allocate(shape, column.dtype)
+    if column.flags.c_contiguous and column.flags.aligned:  # or `take` would copy all of it
+        column.take(rows, 0, view, "clip")
+    else:
+        view[...] = column[rows]
+    return batch
 
 
 def _write_images(
-    dataset: Dataset[Any], batchify_fn: BatchifyFn, rows: np.ndarray, groups: Iterable[Group]
+    dataset: Dataset[Any], batchify_fn: BatchifyFn, arrays: KeyArray, keys: Sequence[int]
 ) -> Any:
     """The batch around images that are computed straight into their array."""
+    groups: Iterable[Group]
+    rows, groups = dataset._batch_groups(arrays, pool_of(dataset, keys) if dataset._mixes else None)
     chain, writer = dataset._chains[-1], BatchWriter(len(rows))
     with chain.telling():
         if dataset._samples_at_once is None and chain.at_size(0).output_size is None:

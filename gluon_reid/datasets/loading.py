@@ -4,7 +4,7 @@ import copy
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -62,10 +62,9 @@ class SampleColumns(Sequence[Any]):
 
     def beside_images(self, indices: np.ndarray) -> Columns | None:
         """The fields that follow an image, if all are single numbers, which no step looks at."""
-        if not self.columns or not all(map(_holds_numbers, self.columns)):
-            return None
-        types = [type(_own_copy(column.dtype.type())) for column in self.columns]
-        return Columns(_typed(self.make, types), *(column[indices] for column in self.columns))
+        dtypes = tuple(c.dtype if _is_flat_array(c) else None for c in self.columns)
+        make = _maker_from_numbers(self.make, dtypes)
+        return make and Columns(make, *(column[indices] for column in self.columns))
 
 
 def _gather(column: Any, indices: np.ndarray) -> Any:
@@ -74,8 +73,15 @@ def _gather(column: Any, indices: np.ndarray) -> Any:
     return [_own_copy(column[index]) for index in indices.tolist()]
 
 
-def _holds_numbers(column: Any) -> bool:
-    return isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf"
+def _is_flat_array(column: Any) -> bool:
+    return isinstance(column, np.ndarray) and column.ndim == 1
+
+
+@lru_cache(64)
+def _maker_from_numbers(make: Callable[..., Any], dtypes: tuple[Any, ...]) -> Any:
+    if not dtypes or any(dtype is None or dtype.kind not in "biuf" for dtype in dtypes):
+        return None
+    return _typed(make, [type(_own_copy(dtype.type())) for dtype in dtypes])
 
 
 def _own_copy(value: Any) -> Any:

@@ -16,6 +16,8 @@ from gluon_reid.images.decoding import decode_image
 from gluon_reid.images.limits import MAX_IMAGE_BYTES
 from gluon_reid.images.stores import ImageFiles, ImageRefs, ImageStore
 
+_OF_OFFSETS = np.array([1, 1, 0, 0])  # the columns of `ImageRefs.spans` that are offsets
+
 
 class LazyImage:
     """An image that is not decoded yet, for a dataset's `load` to return in place of pixels.
@@ -148,13 +150,9 @@ class _ImageArray(ImageStore):
 
     def refs(self, indices: np.ndarray) -> ImageRefs:
         _, height, width, _ = self._pixels.shape
-        spans, size = np.empty((len(indices), 4), np.int64), height * width * 3
-        spans[:, 0], spans[:, 1], spans[:, 2:] = (
-            indices * size,
-            (indices + 1) * size,
-            (height, width),
-        )
-        return ImageRefs(ImageRefs.PIXELS, self._pixels.reshape(-1), spans)
+        size = height * width * 3
+        spans = (indices * size)[:, None] * _OF_OFFSETS + np.array([0, size, height, width])
+        return ImageRefs(ImageRefs.PIXELS, self._pixels.reshape(-1), spans, is_checked=True)
 
     def source_files(self) -> Iterable[PathLike]:
         return ()
