@@ -5,19 +5,19 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gluon_reid.backend import MAX_ELEMENTS, backend_named, use_backend
 from gluon_reid.backend.arrays import _backend, current_backend
+from gluon_reid.backend.base import Arrays
 from gluon_reid.backend.nesting import children
 from gluon_reid.core.dtypes import as_array, common_dtype, convert, mxnet_dtype
 from gluon_reid.core.errors import DataError
 
 BatchifyFn = Callable[[Sequence[Any]], Any]
-Arrays = Literal["mxnet", "numpy", "torch"]
 Batch = TypeVar("Batch", covariant=True)
 
 

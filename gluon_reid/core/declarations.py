@@ -6,7 +6,7 @@ from typing import Any
 # The methods through which those three do their work.
 _WORKING_METHODS = frozenset(
     {"__getitem__", "load", "load_batch", "annotate", "apply_transform"}
-    | {"__call__", "apply", "apply_sample", "make_params"}
+    | {"__call__", "apply", "apply_sample"}
     | {"_combine", "from_fields"}
 )
 

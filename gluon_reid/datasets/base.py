@@ -37,6 +37,7 @@ from gluon_reid.datasets.writer import BatchWriter
 from gluon_reid.transforms import Compose, Transform
 from gluon_reid.transforms.engine.groups import Group
 from gluon_reid.transforms.engine.stages import MIX, PYTHON, Partners
+from gluon_reid.transforms.libraries import library_step
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -457,7 +458,7 @@ class Mapped(Delegate[Sample]):
         if not callable(function):
             raise DataError(f"expected a function, found {type(function).__name__} data")
         self._function = function
-        if isinstance(function, Transform):
+        if isinstance(function, Transform) or (not first_only and library_step(function)):
             self._pipeline = pipeline_of(function)
         elif first_only:
             self._pipeline = pipeline_of(OnNDArray(function, back_to_numpy=False))

@@ -38,6 +38,7 @@ class Clips(Dataset[ClipSample]):
     Args:
         dataset: A set with `tracklets`: a folder, a pack, a join or a view.
         length: The frames in a clip. None takes every frame.
+        transform: Applied to each frame.
         sampling: "random" draws a frame from each of `length` equal parts of the tracklet, and
             "even" takes their middles. "consecutive" takes neighbours from a random start. The
             default is "random" on the `train` split, and "even" on the others.

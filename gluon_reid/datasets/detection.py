@@ -112,9 +112,7 @@ class DetectionDataset(ImageDataset[Sample]):
         size = self.sizes[index]
         height, width = size if size.all() else self.images.read(index).shape[:2]
         rng = key if isinstance(key, SampleKey) else None
-        return (self._pipeline or Compose()).restore_boxes(
-            boxes, height=height, width=width, rng=rng
-        )
+        return (self._chain or Compose()).restore_boxes(boxes, height=height, width=width, rng=rng)
 
     def __repr__(self) -> str:
         counts = f"{len(self):,} images, {len(self.boxes.values):,} boxes"

@@ -175,7 +175,7 @@ def _numbers_of(samples: list[Any]) -> Columns | None:
         return None
     _, *fields = zip(*samples, strict=True)
     try:
-        columns = [
+        columns: list[np.ndarray] = [
             np.array(values, np.int64 if kind is int else kind)
             for kind, values in zip(types, fields, strict=True)
         ]

@@ -23,9 +23,17 @@ class ReidDataset(ImageDataset[ReidSample]):
 
     On the `train` split, `labels` number the identities from 0 in ascending order of person id.
     On the others they are the person ids. A set without cameras has -1 throughout `cameras`.
-    A store that already knows `labels` and `num_classes` passes both, which saves a sort.
-    In a set of video frames, `tracklets` has a number that each frame shares with its tracklet.
-    In a set of boxes from sequences, `frame_numbers` has the frame of each.
+
+    Args:
+        images: Where the images are.
+        pids: Each image's person id.
+        cameras: Each image's camera, or None if they are unknown.
+        split: The split's name.
+        transform: Applied to each sample.
+        labels: With `num_classes`, saves a sort where both are known already.
+        num_classes: The number of identities.
+        tracklets: For video frames, a number that each shares with its tracklet.
+        frame_numbers: For boxes from sequences, the frame of each.
     """
 
     columns: tuple[str, ...] = (*ImageDataset.columns, "pids", "cameras", "labels")
@@ -56,7 +64,7 @@ class ReidDataset(ImageDataset[ReidSample]):
         for name, column in (("tracklets", tracklets), ("frame_numbers", frame_numbers)):
             if column is not None:
                 setattr(self, name, frozen(as_array(column, name, np.int64)))
-                self._check_column(name, column)
+                self._check_column(name, getattr(self, name))
                 self.columns = (*self.columns, name)
         if labels is None or num_classes is None:
             identities = np.unique(self.pids)

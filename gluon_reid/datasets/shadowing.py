@@ -37,7 +37,7 @@ class GuardedTransform(Generic[View]):
                 _refuse(type(dataset), f"it was handed {type(given).__name__} data")
             return method(dataset, fn, *arguments, **options)
 
-        self._method = transform
+        self._method: Any = transform
         self.__doc__ = transform.__doc__ = method.__doc__
 
     def __get__(self, dataset: object, owner: type | None = None) -> _TransformMethod[View]:

@@ -70,7 +70,7 @@ def store_of(images: Any) -> ImageStore:
     images = _numpy_of(images)
     is_pixels = isinstance(images, np.ndarray) and images.dtype.kind in "biuf"
     is_one = is_pixels and (images.ndim < 3 or (images.ndim == 3 and images.shape[2] in (1, 3, 4)))
-    if is_one or isinstance(images, str | bytes | dict | set) or not np.iterable(images):
+    if is_one or isinstance(images, str | bytes | dict | set) or not hasattr(images, "__iter__"):
         raise DataError(
             f"images: expected several images in a fixed order, found one {type(images).__name__}; "
             "give a list, or open a folder with ImageFolder"

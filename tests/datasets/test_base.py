@@ -165,7 +165,7 @@ def test_a_part_of_a_mapped_view_describes_only_that_part(images):
 
 @pytest.mark.mxnet
 def test_a_transforms_complaint_names_the_file(images):
-    with pytest.raises(gr.DataError, match=r"2\.jpg: .*left its boxes behind"):
+    with pytest.raises(gr.DataError, match=r"2\.jpg: .*OnSample"):
         detection(images).transform_first(mx.gluon.data.vision.transforms.Resize(8))[2]
 
 

@@ -86,8 +86,9 @@ def _mapped(path: str, values: np.ndarray, label_map: LabelMap, ignore: int) -> 
     if len(unknown := values[known[places] != values]):
         code = int(unknown[0])
         value = tuple(code.to_bytes(3, "big")) if by_colour else code
+        mended: dict[object, int] = dict([*label_map.items(), (value, ignore)])
         raise DataError(
             f"{path}: the mask holds {value}, which has no class; give it one, or have it "
-            f"ignored, as in label_map={ {**label_map, value: ignore} }"
+            f"ignored, as in label_map={mended}"
         )
     return labels[places]

@@ -107,7 +107,7 @@ def test_open_any_finds_the_splits(tmp_path, layout):
             target = tmp_path / "set" / layout.format(split=split, kind=folder.name)
             target.parent.mkdir(parents=True, exist_ok=True)
             folder.rename(target)
-    assert np.array_equal(gr.open_any(tmp_path / "set", "val")[0].mask, MASK)
+    assert np.array_equal(gr.open_any(tmp_path / "set")["val"][0].mask, MASK)
 
 
 def first_batch(root, arrays):
