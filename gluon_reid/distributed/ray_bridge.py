@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gluon_reid.backend.base import Arrays
 from gluon_reid.batchify import Auto, Dict, Pad
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError, import_extra, require_int
@@ -53,7 +54,10 @@ def to_ray(dataset: Any, seed: int = 0) -> Any:
 
 
 def from_ray(
-    batch: Mapping[str, Any], pad_val: float | Mapping[str, float] = 0, *, arrays: str | None = None
+    batch: Mapping[str, Any],
+    pad_val: float | Mapping[str, float] = 0,
+    *,
+    arrays: Arrays | None = None,
 ) -> dict[str, Any]:
     """Turn one of Ray's NumPy batches into a dict of arrays, with text as lists.
 

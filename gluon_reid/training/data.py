@@ -114,7 +114,8 @@ def _drawn_again(root: str, options: dict[str, Any], elsewhere: np.ndarray) -> R
     """The training split, where only identities with no image in `elsewhere` are held out."""
     quiet = {key: value for key, value in options.items() if key != "kind"}
     quiet["report"] = Report(collect=True)  # The first reading has reported the same files.
-    whole = reid.open_reid(root, "train", **quiet | {"test_fraction": 0})
+    everybody: dict[str, Any] = {**quiet, "test_fraction": 0}
+    whole = reid.open_reid(root, "train", **everybody)
     pids = whole.pids[held_out.trained_rows(whole, elsewhere)].tolist()
     names = {whole.identity_names[pid] for pid in pids}
     return reid.open_reid(root, "train", trained_identities=names, **quiet)
