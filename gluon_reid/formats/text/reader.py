@@ -168,7 +168,8 @@ def labels_from_table(root: Path, path: Path, options: TextOptions, report: Repo
 
 def _checked_texts(table: Table, column: int, encoding: str | None) -> list[str]:
     """The column's texts. An error if it shows that it holds something else."""
-    cells = table.column(column)  # No picture shows a blank at the end of its text.
+    # No picture shows a blank at the end of its text, or that a space is a no-break one.
+    cells = [cell.replace("\N{NO-BREAK SPACE}", " ") for cell in table.column(column)]
 
     def refusal(row: int, found: str, remedy: str) -> DataError:
         return DataError(

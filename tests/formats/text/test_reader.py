@@ -56,7 +56,7 @@ def test_a_code_page_has_to_be_named(read):
         (rows("7.0", "[sic]", "{a}"), ["7.0", "[sic]", "{a}"]),
         (rows('"Stop"', "go"), ['"Stop"', "go"]),
         (rows('"Stop"', 'a "b"', separator=","), ["Stop", 'a "b"']),
-        (rows("x", "y "), ["x", "y"]),
+        (rows("x\xa0z", "y "), ["x z", "y"]),
     ],
 )
 def test_the_other_rows_settle_what_a_cell_means(read, table, texts):
