@@ -5,9 +5,6 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from importlib.util import find_spec
-from types import ModuleType
 from typing import BinaryIO
 
 import numpy as np
@@ -113,17 +110,11 @@ def _open(file: BinaryIO, name: object) -> ImageFile.ImageFile:
         if brands[4:8] != b"ftyp" or brands[8:] not in _HEIF_BRANDS:
             raise
         file.seek(0)
-        image = _heif_library().HeifImageFile(file)  # It turns the image upright by itself.
+        image = import_extra("pillow_heif").HeifImageFile(
+            file
+        )  # It turns the image upright by itself.
     check_size(image.height, image.width, name)
     return image
-
-
-@cache
-def _heif_library() -> ModuleType:
-    """pi-heif, or the newer pillow-heif if it is there, which is not required as it is GPL."""
-    return import_extra(
-        "pi_heif" if find_spec("pi_heif") and not find_spec("pillow_heif") else "pillow_heif"
-    )
 
 
 def _orientation(image: Image.Image) -> int:
@@ -155,11 +146,25 @@ def _loaded(image: ImageFile.ImageFile, data: bytes) -> Image.Image:
         covered = sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
         if covered < image.width * image.height:
             raise ValueError("its strips or tiles do not cover it")
+    if image.format == "HEIF":
+        _require_whole_boxes(data)
     with _refusing_truncation:
         image.load()
     if image.format == "PNG":
         png.check_data(data, image)
     return image
+
+
+def _require_whole_boxes(data: bytes) -> None:
+    """Refuse a HEIC file that is cut short, of which libheif would decode what is there."""
+    start = 0
+    while start + 8 <= len(data):
+        size = int.from_bytes(data[start : start + 4], "big")
+        if size == 1:  # A longer size follows the box's type.
+            size = int.from_bytes(data[start + 8 : start + 16], "big")
+        if data[start + 4 : start + 8] == b"mdat" and start + size > len(data):
+            raise ValueError("it ends before its pixels do")
+        start += size if size >= 8 else len(data)  # 0 means the rest of the file.
 
 
 def _rgb(image: Image.Image) -> np.ndarray:

@@ -151,7 +151,9 @@ class RecordIODataset(ImageDataset[LabelledSample]):
         options = ReadOptions(skip_unmatched=skip_unmatched)
         found = assemble(names, table, classes, raw, report, options=options)
         _, boxes, labels, ignore, table, classes, _ = found
-        dataset = DetectionDataset(images, boxes, labels, ignore, table, classes, transform)
+        dataset: DetectionDataset = DetectionDataset(
+            images, boxes, labels, ignore, table, classes, transform
+        )
         dataset.report = report
         report.warn(self.path)
         return dataset

@@ -86,7 +86,8 @@ def glance_at(
     table: Path, folder: Path, encoding: str | None, rows: int | None = 200
 ) -> Table | None:
     """A table's first rows, if it can be read. If not, opening it will say why."""
-    with suppress(DataError):
-        root = images_root(table, folder) if folder.is_dir() else table.parent
-        return read_table(table, root, Report(collect=True), encoding, rows)
+    root = images_root(table, folder) if folder.is_dir() else table.parent
+    for codec in (encoding, "latin-1"):  # Headings are ASCII. Opening it will ask for encoding=.
+        with suppress(DataError):
+            return read_table(table, root, Report(collect=True), codec, rows)
     return None
