@@ -20,6 +20,7 @@ from gluon_reid.transforms.generators import (
     random_chains,
     state_of,
 )
+from gluon_reid.transforms.libraries import library_step
 
 # Gluon's transforms that leave every pixel where it is.
 _GLUON_MOVES_NOTHING = {
@@ -60,6 +61,8 @@ def pipeline_of(transform: Callable[..., Any] | None) -> Compose | None:
 
 
 def _adapted(step: Transform) -> Transform:
+    if isinstance(step, OnNDArray):  # torchvision would pass an NDArray through untouched
+        return library_step(step.function) or step
     if isinstance(step, OnImage) and isinstance(step.function, gluon_bases.Block):
         step = OnNDArray(step.function, may_move=isinstance(step, BareFunction))
     return step

@@ -8,7 +8,6 @@
 
 from gluon_reid.transforms.base import OnImage, OnSample, RandomSource, Transform
 from gluon_reid.transforms.compose import Compose
-from gluon_reid.transforms.conversion import from_torchvision
 from gluon_reid.transforms.presets import (
     classification_test,
     classification_train,
@@ -47,6 +46,7 @@ from gluon_reid.transforms.steps.geometry import (
 from gluon_reid.transforms.steps.mixing import CutMix, MixUp, Mosaic
 from gluon_reid.transforms.steps.policies import AutoAugment, RandAugment, TrivialAugmentWide
 from gluon_reid.transforms.steps.sizing import RandomSize, TiedBatches
+from gluon_reid.transforms.torchvision_steps import from_torchvision
 
 __all__ = [
     "COCO_KEYPOINT_PAIRS",

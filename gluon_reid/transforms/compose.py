@@ -12,7 +12,15 @@ from numpy.typing import ArrayLike
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.public import public
-from gluon_reid.transforms.base import BareFunction, RandomSource, Seed, Transform, name_of
+from gluon_reid.transforms.base import (
+    BareFunction,
+    OnImage,
+    OnSample,
+    RandomSource,
+    Seed,
+    Transform,
+    name_of,
+)
 from gluon_reid.transforms.engine import stages
 from gluon_reid.transforms.engine.groups import Context, Group, Partners
 from gluon_reid.transforms.engine.moves import Move
@@ -51,6 +59,8 @@ def _flattened(steps: Iterable[Any], chains: list["Compose"]) -> Iterator[Transf
             yield from _flattened(step, chains)
         elif isinstance(step, type) and issubclass(step, Transform):
             raise DataError(f"a transform must be an instance; write {step.__name__}(...)")
+        elif type(step) in (OnImage, OnSample) and not step.random:
+            yield library_step(step.function, image_only=type(step) is OnImage) or step
         elif isinstance(step, Transform):
             yield step
         elif callable(step):
@@ -60,7 +70,7 @@ def _flattened(steps: Iterable[Any], chains: list["Compose"]) -> Iterator[Transf
 
 
 def _handing_on_types(steps: Sequence[Transform]) -> Iterator[Transform]:
-    """Let another library's step give its tensor to the function or library step after it."""
+    """Let another library's step give its tensor to a function or library step after it."""
     for step, after in zip(steps, (*steps[1:], None), strict=False):
         keeps_type = isinstance(after, LibraryStep | BareFunction)
         yield replace(step, keeps_type=keeps_type) if isinstance(step, LibraryStep) else step

@@ -68,7 +68,7 @@ def kept_generators(owner: Any) -> list[Any]:
         if _is_generator(value):
             found.append(value)
         elif not getattr(type(value), "seeds_its_generators", False):
-            for held in _held_by(value):
+            for held in list(_held_by(value)):
                 if not isinstance(held, _LEAVES) and id(held) not in seen:
                     seen[id(held)] = held
                     waiting.append(held)

@@ -5,6 +5,7 @@ None of those libraries is imported before the user has handed over one of its o
 
 import copy
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -15,7 +16,7 @@ from PIL import Image
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.transforms import targets
-from gluon_reid.transforms.base import RandomSource, Transform, size_of
+from gluon_reid.transforms.base import RandomSource, Transform, apply_to_image, size_of
 from gluon_reid.transforms.engine.annotations import margin_of, take_rows
 from gluon_reid.transforms.generators import borrowing_globals, kept_generators, packages_of, seeded
 
@@ -50,12 +51,12 @@ def _inner_steps(step: Any) -> Any:
     return inner if np.iterable(inner) else None
 
 
-def library_step(function: Callable[..., Any]) -> "LibraryStep | None":
+def library_step(function: Callable[..., Any], image_only: bool = False) -> "LibraryStep | None":
     """The wrapper for a transform of another library, or None for any other callable."""
     packages = {package for member in members_of(function) for package in packages_of(member)}
     if "albumentations" in packages:
-        return _Albumentations(function)
-    return None if packages.isdisjoint({"torchvision", "timm"}) else _Torchvision(function)
+        return _Albumentations(function, image_only)
+    return _Torchvision(function, image_only) if packages & {"torchvision", "timm"} else None
 
 
 class _Annotated(NamedTuple):
@@ -69,15 +70,16 @@ class _Annotated(NamedTuple):
 
 @dataclass(frozen=True)
 class LibraryStep(Transform):
-    """A transform of another library. Its result goes to NumPy, unless `keeps_type` is set."""
+    """A transform of another library."""
 
     function: Callable[..., Any]
-    keeps_type: bool = False
+    image_only: bool = False  # whether the user has said, by `OnImage`, that it moves no pixels
+    keeps_type: bool = False  # whether a tensor that it returns stays one, for the next step
 
     seeds_its_generators = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.function, self.keeps_type)
+        return type(self), (self.function, self.image_only, self.keeps_type)
 
     @cached_property
     def _leaves(self) -> list[Any]:
@@ -95,7 +97,7 @@ class LibraryStep(Transform):
 
     @cached_property
     def moves_pixels(self) -> bool:
-        return not all(map(self._moves_nothing, self._leaves))
+        return not self.image_only and not all(map(self._moves_nothing, self._leaves))
 
     def _moves_nothing(self, leaf: Any) -> bool:
         raise NotImplementedError
@@ -110,17 +112,23 @@ class LibraryStep(Transform):
         raise NotImplementedError
 
     def apply(self, image: np.ndarray, source: RandomSource) -> Any:
-        return self.apply_sample(image, source)
+        with self._seeded(source):
+            result = self._on_image(image)
+        return result if self.keeps_type else _in_numpy(result)
 
     def apply_sample(self, sample: Any, source: RandomSource) -> Any:
-        image, name = targets.image_of(sample), type(self.function).__name__
-        with borrowing_globals(source.child(0).seed), seeded(self._generators, source.seed):
-            may_move = self.moves_pixels and targets.is_annotated(sample)
-            if may_move and targets.must_move(sample, size_of(image), name):
-                sample, result = self._move(sample, source.seed)
-            else:
-                result = self._on_image(image)
+        may_move = self.moves_pixels and targets.is_annotated(sample)
+        name = type(self.function).__name__
+        if not may_move or not targets.must_move(sample, size_of(targets.image_of(sample)), name):
+            return apply_to_image(self, sample, source)
+        with self._seeded(source):
+            sample, result = self._move(sample, source.seed)
         return targets.with_image(sample, result if self.keeps_type else _in_numpy(result))
+
+    @contextmanager
+    def _seeded(self, source: RandomSource) -> Iterator[None]:
+        with borrowing_globals(source.child(0).seed), seeded(self._generators, source.seed):
+            yield
 
     def _move(self, sample: Any, seed: int) -> tuple[Any, Any]:
         """The sample with its boxes and masks moved, and the new image."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import lru_cache, partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +81,9 @@ def _roles_of(
     return roles, [name in given for name in names]
 
 
+@lru_cache(64)
 def is_tv_tensor(kind: type) -> bool:
+    """Whether it is one of torchvision's tensors that say what they hold."""
     return kind.__module__.startswith("torchvision.tv_tensors")
 
 
@@ -131,14 +134,16 @@ def _is_mapping(value: Any) -> bool:
 
 def is_record(value: Any) -> bool:
     """Whether a field has named fields of its own, as the second of `(image, target)` has."""
-    return _is_mapping(value) or hasattr(value, "_fields")
+    return type(value) is not np.ndarray and (
+        isinstance(value, Mapping) or hasattr(value, "_fields")
+    )
 
 
 def is_annotated(sample: Any) -> bool:
     """A quick test of whether a sample may hold more than an image, numbers and text."""
     if not isinstance(sample, tuple):
         return _is_mapping(sample)
-    return sum(not isinstance(value, _SCALARS) for value in sample[1:]) > 0
+    return not all(map(isinstance, sample[1:], repeat(_SCALARS)))
 
 
 def annotations_of(sample: Any, nested: bool = False) -> Iterator[Target]:
@@ -174,6 +179,8 @@ def must_move(sample: Any, size: tuple[int, ...], step: str, only_scales: bool =
     for field in fields:
         key, role, value, is_named = field
         if role in MOVING or is_named or isinstance(value, _SCALARS):
+            continue
+        if type(value) is np.ndarray and value.ndim < 2 and role not in _RECORD_KEYS:
             continue
         table = _as_table(value) if getattr(value, "ndim", 2) > 1 else None
         kind = None if table is None else _looks_like(table, size)
@@ -294,10 +301,9 @@ def _format_of(boxes: Any) -> str:
 
 def like_original(original: Any, array: np.ndarray, canvas: tuple[int, ...]) -> Any:
     """`array` as the same kind of `tv_tensor`, in the same format, if `original` is one."""
-    kind, form = type(original), _format_of(original)
-    if not is_tv_tensor(kind):
+    if not is_tv_tensor(kind := type(original)):
         return array
-    if form != "XYXY":
+    if (form := _format_of(original)) != "XYXY":
         sides = array[:, 2:] - array[:, :2]
         array = np.hstack([array[:, :2] + (sides / 2 if form == "CXCYWH" else 0), sides])
     options = {n: getattr(original, n) for n in ("format", "clamping_mode") if hasattr(original, n)}

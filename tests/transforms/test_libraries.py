@@ -59,6 +59,14 @@ def test_chains_for_arrays_and_tensors_get_those():
     assert T.Compose(T.Normalize(), v2.Resize((5, 6)))(IMAGE).shape == (3, 5, 6)
 
 
+def test_wrappers_and_views_give_them_what_they_take_too():
+    resize, fixed = v2.Resize((5, 6)), v1.Compose([v1.Lambda(lambda image: image), v1.ToTensor()])
+    for wrapper in (T.OnImage, T.OnSample):
+        assert T.Compose(wrapper(resize))(IMAGE).shape == (5, 6, 3)
+    assert gr.ImageList([IMAGE], [0]).transform_first(resize)[0][0].shape == (5, 6, 3)
+    assert T.Compose(T.OnImage(fixed))(objects()).image.shape == (3, 60, 80)
+
+
 def test_timms_chains_run():
     data = pytest.importorskip("timm.data")
     chain = T.Compose(data.create_transform(32, is_training=True, auto_augment="rand-m9"))

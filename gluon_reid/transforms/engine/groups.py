@@ -116,7 +116,7 @@ class Group:
         """The same samples with `images`, if all are RGB uint8 or all grey, and else without."""
         if self.images is not None and not self.form.channels_first:
             return self
-        done = Group(self.finished())
+        done = self if self.images is None else Group(self.finished())
         arrays = list(map(as_pixels, done.arrays()))
         kinds = {array.dtype == np.uint8 and array.size > 0 and array.shape[2:] for array in arrays}
         if kinds == {(1,)}:

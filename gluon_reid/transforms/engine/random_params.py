@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gluon_reid.transforms.engine.tables import Colour, Pairs, PlacementTable, Seeds, Sizes
-from gluon_reid.transforms.kernels.random_params import fill_children, fill_uniforms, follow_rules
+from gluon_reid.transforms.kernels.randomness import fill_children, fill_uniforms, follow_rules
 
 
 def children(seeds: Seeds, position: int) -> Seeds:
@@ -33,7 +33,7 @@ def happens(seeds: Seeds, probability: float) -> np.ndarray:
 
 
 class Rule(NamedTuple):
-    """A `kind` from `kernels.random_params` with its constants. The rest is as in `Placements`."""
+    """A `kind` from `kernels.randomness` with its constants. The rest is as in `Placements`."""
 
     kind: int
     constants: tuple[float, ...]

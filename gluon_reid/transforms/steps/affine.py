@@ -103,4 +103,4 @@ class RandomAffine(Geometric):
         canvases = np.full_like(sizes, self.output_size(None) or sizes)
         targets = canvases[:, ::-1] / 2 + np.rint(drawn[:, 4:] * canvases[:, ::-1])
         matrices = about(linear * scale[:, None, None], sizes[:, ::-1] / 2, targets)
-        return Warps(matrices, canvases, self.fill, self.min_visible)
+        return Warps(matrices, canvases, checked_colour(self.fill), self.min_visible)

@@ -18,7 +18,7 @@ from gluon_reid.transforms.engine.resampled import Form
 from gluon_reid.transforms.engine.step import Effect, Inputs, Step, follow
 from gluon_reid.transforms.kernels.blending import blur
 from gluon_reid.transforms.kernels.colour_maps import HSV, LUMA, MATRIX, UNCHANGED, jitter_matrices
-from gluon_reid.transforms.kernels.random_params import ERASE
+from gluon_reid.transforms.kernels.randomness import ERASE
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -186,7 +186,7 @@ class RandomErasing(Step[Placements]):
 
     @property
     def rule(self) -> Rule:
-        return Rule(ERASE, (self.p, *self.area, *self.aspect), self.fill)
+        return Rule(ERASE, (self.p, *self.area, *self.aspect), checked_colour(self.fill))
 
     def make_params(self, inputs: Inputs) -> Placements:
         return follow(self.rule, inputs)

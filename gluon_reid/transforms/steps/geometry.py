@@ -12,7 +12,7 @@ from gluon_reid.transforms.engine.placement import Placements
 from gluon_reid.transforms.engine.random_params import Rule
 from gluon_reid.transforms.engine.step import Effect, Geometric, Inputs, follow
 from gluon_reid.transforms.engine.tables import Pairs, Size, Sizes, placement_table
-from gluon_reid.transforms.kernels.random_params import CROP, FLIP, PAD, SCALE, SHIFT
+from gluon_reid.transforms.kernels.randomness import CROP, FLIP, PAD, SCALE, SHIFT
 
 # Left and right: eyes, ears, shoulders, elbows, wrists, hips, knees and ankles.
 COCO_KEYPOINT_PAIRS = tuple((left, left + 1) for left in range(1, 17, 2))
@@ -155,7 +155,7 @@ class Letterbox(_OnCanvas):
         sizes = inputs.sizes
         canvas, scaled = (self.height, self.width), fitted(sizes, self.height, self.width)
         table = placement_table(sizes, scaled=scaled, offset=(canvas - scaled) // 2, canvas=canvas)
-        return Placements(table, self.fill)
+        return Placements(table, checked_colour(self.fill))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,7 +185,7 @@ class RandomCrop(_Crop):
 
     @property
     def rule(self) -> Rule:
-        return Rule(CROP, (self.height, self.width), self.fill, self.min_visible)
+        return Rule(CROP, (self.height, self.width), checked_colour(self.fill), self.min_visible)
 
 
 @public("gluon_reid.transforms")
@@ -209,7 +209,7 @@ class CenterCrop(_Crop):
         room = (self.height, self.width) - sizes
         offset = np.where(room > 0, room // 2, np.rint(room / 2))  # rounded as torchvision does
         table = placement_table(sizes, offset=offset, canvas=(self.height, self.width))
-        return Placements(table, self.fill, self.min_visible)
+        return Placements(table, checked_colour(self.fill), self.min_visible)
 
 
 @dataclass(frozen=True)
@@ -301,7 +301,7 @@ class PadCrop(Geometric):
 
     @property
     def rule(self) -> Rule:
-        return Rule(SHIFT, (self.padding,), self.fill)
+        return Rule(SHIFT, (self.padding,), checked_colour(self.fill))
 
 
 @public("gluon_reid.transforms")
@@ -334,4 +334,4 @@ class Pad(Geometric):
     @property
     def rule(self) -> Rule:
         left, top, right, bottom = np.broadcast_to(self.padding, 4).tolist()
-        return Rule(PAD, (top, left, bottom, right), self.fill)
+        return Rule(PAD, (top, left, bottom, right), checked_colour(self.fill))

@@ -160,7 +160,7 @@ class Mosaic(_Mixing[_MosaicParams]):
             for row, sample in zip(rows, part.samples, strict=True):
                 members[row].append(sample)
             images = Resampled(part.images, reduces=context.reduced_decoding)
-            images.place(table, group.form.colour(self.fill))
+            images.place(table, group.form.colour(checked_colour(self.fill)))
             ends = np.where(sides | alone[rows], canvas, centre)
             tiles.append(_Tile(images, rows, np.hstack([centre * sides, ends])))
         self._require_places(members[0][0])

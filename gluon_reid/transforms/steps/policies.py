@@ -76,7 +76,9 @@ class _Move(Geometric):
         origins = sizes[:, ::-1] / 2 * (operations == _ROTATE)[:, None]  # a shear keeps the corner
         moves = amounts[_TRANSLATE_X : _TRANSLATE_Y + 1].T
         shifts = np.trunc(limits.share * moves * sizes[:, ::-1] + limits.pixels * moves)
-        return Warps(about(linear, origins, origins + shifts), sizes, self.whole.fill)
+        return Warps(
+            about(linear, origins, origins + shifts), sizes, checked_colour(self.whole.fill)
+        )
 
 
 @dataclass(frozen=True)

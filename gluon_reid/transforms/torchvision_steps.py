@@ -141,7 +141,9 @@ class _Converter:
         before = repr(vars(self))
         choices = [self.steps_for(each) for each in step.transforms]
         _require(repr(vars(self)) == before, "it changes the type or the scale of only some images")
-        return (RandomApply if name == "RandomApply" else RandomChoice)(choices, step.p)
+        if name == "RandomApply":
+            return RandomApply(Compose(*choices), step.p)
+        return RandomChoice(choices, step.p)
 
     def _pad(self, step: Any) -> list[Transform]:
         if step.padding is None:
@@ -164,8 +166,9 @@ class _Converter:
                 return [geometry.ResizeShort(short=short, max_size=step.max_size, round_down=True)]
             case "RandomResizedCrop":
                 _require_filter(step)
-                ranges = {"area": tuple(step.scale), "aspect": tuple(step.ratio)}
-                return [crops.RandomResizedCrop(**_size(step.size), **ranges)]
+                return [
+                    crops.RandomResizedCrop(**_size(step.size), area=step.scale, aspect=step.ratio)
+                ]
             case "CenterCrop":
                 return [geometry.CenterCrop(**_size(step.size), fill=self._fill(0))]
             case "RandomCrop":
@@ -211,8 +214,8 @@ class _Converter:
                 _require(len(set(step.kernel_size)) == 1, "its kernel is not square")
                 ours = colour.RandomBlur(step.kernel_size[0], tuple(step.sigma), p=1)
             case "RandAugment":
-                amounts = [step.num_ops, step.magnitude, step.num_magnitude_bins]
-                ours = policies.RandAugment(*amounts, fill=self._fill(step.fill))
+                counts = step.num_ops, step.magnitude, step.num_magnitude_bins
+                ours = policies.RandAugment(*counts, fill=self._fill(step.fill))
             case "TrivialAugmentWide":
                 bins = step.num_magnitude_bins
                 ours = policies.TrivialAugmentWide(bins, fill=self._fill(step.fill))
