@@ -11,11 +11,14 @@ from PIL import Image
 
 from gluon_reid import DetectionSample
 from gluon_reid import transforms as T
+from gluon_reid.core.declarations import suits_threads
 from gluon_reid.transforms.engine.groups import Group
 from gluon_reid.transforms.engine.pixels import ArrayImages
 from gluon_reid.transforms.engine.placement import Placements
 from gluon_reid.transforms.engine.resampled import Resampled
+from gluon_reid.transforms.engine.step import Effect, Step
 from gluon_reid.transforms.engine.tables import placement_table
+from gluon_reid.transforms.kernels.colour_maps import MATRIX
 from tests.transforms.plain import grey_levels, step_by_step, texture
 
 SIDES = st.integers(1, 70)
@@ -229,3 +232,22 @@ def test_subclasses_of_our_steps_are_not_bypassed():
     assert not T.Compose(resize, Black(), T.Normalize(0, 1))(image).any()
     assert (T.Compose(resize, Inverted())(image) == 55).all()
     assert T.Compose(resize, Down())(image)[:, 0, 0].tolist() == [0, 0, 200, 200]
+
+
+def test_our_steps_suit_threads():
+    steps = T.reid_train(strong=True), T.detection_train(strong=True), T.classification_test()
+    assert suits_threads(T.Compose(steps, T.RandomApply(T.CutMix()), T.Pad(1), T.RandomIoUCrop()))
+
+
+def test_a_step_of_ones_own_joins_the_pass():
+    class SwapRedAndBlue(Step):
+        effect = Effect.COLOUR
+
+        def make_params(self, inputs):
+            return np.full(len(inputs.seeds), MATRIX)
+
+        def transform(self, group, params):
+            group.resampled.recolour(params, np.eye(3, 4)[::-1].ravel())
+
+    chain, image = T.Compose(T.RandomFlip(1), SwapRedAndBlue()), texture(9, 9)
+    assert np.array_equal(chain(image), image[:, ::-1, ::-1]) and len(chain.stages) == 1
