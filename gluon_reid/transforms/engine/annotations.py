@@ -74,7 +74,6 @@ def _moved_objects(
     boxes[:, :4] = corners
     if whole is None and not (move.rotates and len(boxes)):
         return None, {place: boxes}
-    is_cut = np.zeros(len(boxes), bool) if whole is None else (whole != corners).any(axis=1)
     shapes = {
         at: as_numpy(field.value)
         for role in ("keypoints", "masks")  # in this order, so that a mask has the last word
@@ -82,7 +81,15 @@ def _moved_objects(
         if field.role == role and is_per_box(field, len(boxes))
     }
     kept = np.ones(len(boxes), bool) if kept is None else kept
-    rows = np.flatnonzero((kept | (corners[:, 2:] > corners[:, :2]).all(1)) if shapes else kept)
+    is_centred: Any = True
+    if move.by_centre and whole is not None:
+        centres = (whole[:, :2] + whole[:, 2:]) / 2
+        is_centred = ((centres > 0) & (centres < move.canvas[::-1])).all(axis=1)
+    if not shapes:
+        rows = np.flatnonzero(kept & is_centred)
+        return (None, {place: boxes}) if len(rows) == len(boxes) else (rows, {place: boxes[rows]})
+    is_cut = np.zeros(len(boxes), bool) if whole is None else (whole != corners).any(axis=1)
+    rows = np.flatnonzero((kept | (corners[:, 2:] > corners[:, :2]).all(axis=1)) & is_centred)
     done, kept, is_cut = {place: boxes[rows]}, kept[rows], is_cut[rows]
     for at, shape in shapes.items():
         before = shape if len(rows) == len(shape) else shape[rows]
@@ -98,9 +105,6 @@ def _moved_objects(
                     kept[row] = not is_cut[row] or _shows_enough(before[row], after[row], move)
                 elif is_cut[row] and before[row].any():
                     kept[row] = False
-    if move.by_centre and whole is not None:
-        centres = (whole[rows, :2] + whole[rows, 2:]) / 2
-        kept &= ((centres > 0) & (centres < move.canvas[::-1])).all(axis=1)
     if not kept.all():
         rows, done = rows[kept], {at: value[kept] for at, value in done.items()}
     return None if len(rows) == len(boxes) else rows, done
