@@ -108,13 +108,15 @@ def rows(market: Path, count: int, folder: Path) -> Iterator[Row]:
     halves: Any = [built_in.shard(2, 0), built_in.shard(2, 1)]
     yield "ConcatDataset : one dataset", 0.8, count, ours(torch_data.ConcatDataset(halves)), best
 
-    many, rng = 8 * count // BATCH * BATCH, np.random.default_rng(0)
+    many, rng = 16 * count // BATCH * BATCH, np.random.default_rng(0)
     small, labels = rng.integers(0, 256, (many, 32, 32, 3), np.uint8), rng.integers(0, 10, many)
     listed = ours(gr.ImageList(small, labels, transform=SMALL_CHAIN))
     yield "32x32 in memory : an OpenCV loop", 2, many, listed, OpenCVLoop(small, labels)
     table = rng.random((many, 32), np.float32)
     tensors = torch_data.TensorDataset(torch.from_numpy(table), torch.from_numpy(labels))
     yield "TensorDataset : PyTorch's loader", 5, many, ours(tensors), torchs(tensors)
+    larger = ours(tensors, batch_size=4 * BATCH), torchs(tensors, batch_size=4 * BATCH)
+    yield f"the same, in batches of {4 * BATCH}", 5, many, *larger
     pack = gr.PackedDataset(gr.pack(list(zip(table, labels, strict=True)), folder / "rows.arrow"))
     yield "a pack's columns : TensorDataset in PyTorch's", None, many, ours(pack), torchs(tensors)
     if mxnet_works():
@@ -152,7 +154,7 @@ def main() -> None:
         market = args.market or gr.make_synthetic_market(Path(folder) / "market")
         for name, target, count, ours, peer in rows(market, args.images, Path(folder)):
             both = {"ours": partial(speed, ours, count), "peer": partial(speed, peer, count)}
-            alternate(both, 1)  # compiles, and fills the caches
+            alternate(both, 3)  # compiles, and fills the caches
             found = alternate(both, args.rounds)
             ratios = [a / b for a, b in zip(found["ours"], found["peer"], strict=True)]
             speeds = " | ".join(f"{np.median(each):,.0f}" for each in found.values())

@@ -58,10 +58,10 @@ class ColumnDataset(Dataset[Sample]):
 
     def __init__(self, table: SampleColumns, transform: Callable[..., Any] | None = None) -> None:
         super().__init__(transform)
-        self._table = table
+        self._table, self._length = table, len(table)
 
     def __len__(self) -> int:
-        return len(self._table)
+        return self._length
 
     def load(self, index: int) -> Sample:
         return self._table[index]

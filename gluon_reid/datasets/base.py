@@ -29,7 +29,7 @@ from gluon_reid.core.seeding import (
     seed_of,
     tied,
 )
-from gluon_reid.datasets.loading import decoded, load_groups
+from gluon_reid.datasets.loading import before_load, decoded, load_groups
 from gluon_reid.datasets.mixing_pool import Pool, PoolKey, pool_of
 from gluon_reid.datasets.shadowing import GuardedTransform, check_transform_name
 from gluon_reid.datasets.steps import OnNDArray, as_gluon_input, pipeline_of, refuse_stranding_boxes
@@ -139,7 +139,9 @@ class Dataset(_GluonDataset, Generic[Sample]):
             return [self[key] for key in keys]
         pool = pool_of(self, keys) if self._mixes else None
         if ties_batches(self) and not isinstance(keys[0], SampleKey):
-            arrays = KeyArray(arrays.indices, np.array([key.seed for key in tied(arrays)]))
+            arrays = KeyArray(
+                arrays.indices, np.array([key.seed for key in tied(arrays)], np.int64)
+            )
         failure = None
         if self._is_batched and self._chains:
             try:
@@ -152,7 +154,11 @@ class Dataset(_GluonDataset, Generic[Sample]):
                 failure = error  # One by one, the error names its sample.
         if self._mixes or self._is_batched:
             keys = [PoolKey.of(key, key.seed, pool) for key in arrays]
-        samples = [self[key] for key in keys]
+        samples, hook = [], before_load.get() if self._is_batched else None
+        for key in keys:
+            if hook and isinstance(key, SampleKey):
+                hook(key)
+            samples.append(self[key])
         if failure is not None:
             raise failure
         return samples
@@ -291,7 +297,8 @@ class Dataset(_GluonDataset, Generic[Sample]):
         assert self._chain is not None
         index = operator.index(key)
         keys = KeyArray(
-            np.array([index if index >= 0 else index + len(self)]), seed_array(seed_of(key))
+            np.array([index if index >= 0 else index + len(self)], np.int64),
+            seed_array(seed_of(key)),
         )
         try:
             with self._chain.telling():
@@ -415,7 +422,8 @@ class Subset(Delegate[Sample]):
         super().__init__(inner)
         chosen = np.asarray(indices if isinstance(indices, np.ndarray) else list(indices))
         try:
-            self._indices = np.arange(len(inner))[chosen if chosen.size else []].reshape(-1)
+            rows = np.arange(len(inner), dtype=np.int64)
+            self._indices = rows[chosen if chosen.size else []].reshape(-1)
         except IndexError as error:
             raise DataError(f"cannot choose from {len(inner)} samples: {error}") from error
         for name in self.columns:

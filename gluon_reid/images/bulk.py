@@ -122,8 +122,6 @@ def _take_scratch() -> _Scratch:
 
 
 def _holds_its_pixels(refs: ImageRefs) -> bool:
-    if refs.is_checked:
-        return True
     # Kernels do not check bounds, and a pack's numbers come from a file.
     starts, ends, heights, widths = refs.spans.T.astype(np.float64)
     inside = (starts >= 0) & (ends <= len(refs.data)) & (heights > 0) & (widths > 0)

@@ -11,12 +11,11 @@ from PIL import Image, ImageOps
 from gluon_reid.core.columns import Strings, frozen, offsets_of
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, read_bytes
+from gluon_reid.images import bulk
 from gluon_reid.images.alpha import without_alpha
 from gluon_reid.images.decoding import decode_image
 from gluon_reid.images.limits import MAX_IMAGE_BYTES
 from gluon_reid.images.stores import ImageFiles, ImageRefs, ImageStore
-
-_OF_OFFSETS = np.array([1, 1, 0, 0])  # the columns of `ImageRefs.spans` that are offsets
 
 
 class LazyImage:
@@ -132,6 +131,8 @@ def _rgb(pixels: np.ndarray) -> np.ndarray:
 class _ImageArray(ImageStore):
     """RGB images of one size, in one array that is read in place."""
 
+    has_own_chunks = True
+
     def __init__(self, pixels: np.ndarray) -> None:
         self._pixels = frozen(pixels)
 
@@ -148,14 +149,26 @@ class _ImageArray(ImageStore):
     def read(self, index: int) -> np.ndarray:
         return self._pixels[index].copy()
 
-    def refs(self, indices: np.ndarray) -> ImageRefs:
-        _, height, width, _ = self._pixels.shape
-        size = height * width * 3
-        spans = (indices * size)[:, None] * _OF_OFFSETS + np.array([0, size, height, width])
-        return ImageRefs(ImageRefs.PIXELS, self._pixels.reshape(-1), spans, is_checked=True)
+    def chunks(self, indices: np.ndarray) -> Iterator[bulk.Chunk]:
+        yield _WholeImages(self._pixels, indices)
 
     def source_files(self) -> Iterable[PathLike]:
         return ()
+
+
+class _WholeImages(bulk.Chunk):
+    """Each patch is a whole image: finding the windows would cost more than it saves."""
+
+    def __init__(self, pixels: np.ndarray, indices: np.ndarray) -> None:
+        _, height, width, _ = pixels.shape
+        span = np.array([[0, 3 * width, height, width, 0, 0, 1]], np.int64)
+        spans = span.repeat(len(indices), axis=0)
+        spans[:, bulk.START] = indices * (3 * width * height)
+        super().__init__(slice(0, len(indices)), spans[:, bulk.HEIGHT : bulk.WIDTH + 1])
+        self._whole = bulk.Patches(self.rows, pixels.reshape(-1), spans)
+
+    def _patches(self, needs: np.ndarray) -> Iterator[bulk.Patches]:
+        yield self._whole
 
 
 class _ImageItems(ImageStore):

@@ -30,7 +30,6 @@ class ImageRefs:
     data: np.ndarray
     spans: np.ndarray
     prefix: bytes = b""
-    is_checked: bool = False  # whether the spans are known to lie within `data`
 
     @classmethod
     def of_bytes(cls, files: Sequence[bytes]) -> "ImageRefs":
