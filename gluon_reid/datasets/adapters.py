@@ -51,44 +51,13 @@ def _itself(value: Any) -> Any:
     return value
 
 
-class ColumnDataset(Dataset[Sample]):
-    """Samples that are rows of `table`. A batch takes one gather for each of its arrays."""
-
-    suits_threads = True
-
-    def __init__(self, table: SampleColumns, transform: Callable[..., Any] | None = None) -> None:
-        super().__init__(transform)
-        self._table, self._length = table, len(table)
-
-    def __len__(self) -> int:
-        return self._length
-
-    def load(self, index: int) -> Sample:
-        return self._table[index]
-
-    def load_batch(self, keys: KeyArray) -> Iterator[Group]:
-        if not self.is_gathered:
-            return super().load_batch(keys)
-        return iter([Group(self.table().take(keys.indices))])
-
-    def table(self) -> SampleColumns:
-        """The columns as they are now."""
-        return self._table
-
-    @property
-    def is_gathered(self) -> bool:
-        """Whether `table` tells all that `load` gives."""
-        return inherits(self, ColumnDataset.load)
-
-
-class _Arrays(ColumnDataset[Any]):
+class _Arrays(Dataset[Any]):
     """A framework's dataset of arrays. A single sample stays as that gives it."""
 
     suits_threads = True
 
-    def __init__(self, source: Any, table: SampleColumns) -> None:
-        super().__init__(table)
-        self._source = source
+    def __init__(self, source: Any, make: Callable[..., Any], columns: Sequence[Any]) -> None:
+        self._source, self._make, self._columns, self._length = source, make, columns, len(source)
 
     @classmethod
     def of(cls, source: Any, make: Callable[..., Any], columns: Sequence[Any]) -> Any:
@@ -97,21 +66,20 @@ class _Arrays(ColumnDataset[Any]):
         try:
             if all(map(_is_on_cpu, columns)):
                 _readable(columns)
-                return cls(source, SampleColumns(make, *columns))
+                return cls(source, make, columns)
         except (TypeError, ValueError, RuntimeError):  # NumPy lacks its dtype or its layout
             pass
         return source
 
+    def __len__(self) -> int:
+        return self._length
+
     def load(self, index: int) -> Any:
         return self._source[index]
 
-    def table(self) -> SampleColumns:
+    def load_batch(self, keys: KeyArray) -> Iterator[Group]:
         # Read anew each time: an NDArray may have writes pending, and a tensor's memory may move.
-        return SampleColumns(self._table.make, *_readable(self._table.columns))
-
-    @property
-    def is_gathered(self) -> bool:
-        return True
+        yield Group(SampleColumns(self._make, *_readable(self._columns), rows=keys.indices))
 
 
 def _is_on_cpu(column: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gluon_reid.backend import allocate
+from gluon_reid.backend import allocate, to_batch_array
 from gluon_reid.batchify import (
     Auto,
     PadDetections,
@@ -17,12 +17,13 @@ from gluon_reid.batchify import (
     Tuple,
 )
 from gluon_reid.batchify.base import Batchify, BatchifyFn, FieldBatchify, check_batch_size
-from gluon_reid.core.declarations import suits_threads
+from gluon_reid.core.declarations import inherits, suits_threads
 from gluon_reid.core.dtypes import mxnet_dtype
 from gluon_reid.core.seeding import KeyArray, key_array
-from gluon_reid.datasets.adapters import ColumnDataset
 from gluon_reid.datasets.base import Dataset, Delegate
 from gluon_reid.datasets.clips import Clips
+from gluon_reid.datasets.image import ImageDataset
+from gluon_reid.datasets.loading import SampleColumns
 from gluon_reid.datasets.mixing_pool import pool_of
 from gluon_reid.datasets.writer import BatchWriter, by_row
 from gluon_reid.transforms.engine.groups import Columns, Group
@@ -44,9 +45,9 @@ def fused_fetch(dataset: Any, batchify_fn: BatchifyFn) -> Fetch | None:
     while isinstance(source, Delegate):
         views.append(source)
         source = source._inner
-    if isinstance(source, ColumnDataset) and source.is_gathered and len(source):
-        return partial(_fetch, _Gather(views, source, batchify_fn), dataset, batchify_fn)
-    return None
+    if isinstance(source, ImageDataset) or inherits(source, Dataset.load_batch):
+        return None  # with no chain, their samples gain nothing from being made together
+    return partial(_fetch, _Gather(views, source, batchify_fn), dataset, batchify_fn)
 
 
 def _fetch(
@@ -60,29 +61,34 @@ def _fetch(
 
 
 class _Gather:
-    """Makes batches of a `ColumnDataset` under `views`, with one gather for each array."""
+    """Makes batches of a dataset under `views` whose `load_batch` gives `SampleColumns`."""
 
     def __init__(
-        self, views: list[Delegate[Any]], source: ColumnDataset[Any], batchify_fn: BatchifyFn
+        self, views: list[Delegate[Any]], source: Dataset[Any], batchify_fn: BatchifyFn
     ) -> None:
         self._views, self._source, self._batchify = views, source, batchify_fn
-        columns, self._example = source.table().columns, source.table()[0]
-        is_flat = isinstance(self._example, tuple) and len(self._example) == len(columns)
-        self._by_field = _by_field(batchify_fn, self._example) if is_flat else None
-        self._only_stacks = _only_stacks(batchify_fn, self._example) and all(
-            isinstance(c, np.ndarray) and c.dtype.kind in "biuf" and c.dtype == mxnet_dtype(c.dtype)
-            for c in columns
-        )
+        self._only_stacks: bool | None = None  # decided by the first batch
 
     def __call__(self, keys: KeyArray, _: Sequence[int]) -> Any:
-        rows, table = keys.indices, self._source.table()
         for view in self._views:
-            rows = view._inner_indices(rows)
+            keys = KeyArray(view._inner_indices(keys.indices), keys.seeds)
+        parts = [group.finished() for group in self._source.load_batch(keys)]
+        if len(parts) > 1 or not isinstance(table := parts[0], SampleColumns):
+            return self._batchify([sample for part in parts for sample in part])
+        if self._only_stacks is None:
+            keeps_dtypes = all(map(_keeps_its_dtype, table.columns))
+            self._only_stacks = keeps_dtypes and _only_stacks(self._batchify, table[0])
         if self._only_stacks:
-            return table.make(*[_gathered(column, rows) for column in table.columns])
-        if self._by_field:
-            return self._by_field.from_fields(table.take(rows).columns, self._example)
-        return self._batchify([table[row] for row in rows.tolist()])
+            return table.make(*[_stacked(column, table.rows) for column in table.columns])
+        by_field = _by_field(self._batchify, example := table[0])
+        if by_field and len(example) == len(table.columns):
+            return by_field.from_fields(table.gathered(), example)
+        return self._batchify([table[row] for row in range(len(table))])
+
+
+def _keeps_its_dtype(column: Any) -> bool:
+    is_numeric = isinstance(column, np.ndarray) and column.dtype.kind in "biuf"
+    return is_numeric and column.dtype == mxnet_dtype(column.dtype)
 
 
 def _only_stacks(batchify_fn: BatchifyFn, sample: Any) -> bool:
@@ -96,7 +102,9 @@ def _only_stacks(batchify_fn: BatchifyFn, sample: Any) -> bool:
     return function in (Auto(), Stack()) and isinstance(sample, np.ndarray | np.generic | int)
 
 
-def _gathered(column: np.ndarray, rows: np.ndarray) -> Any:
+def _stacked(column: np.ndarray, rows: np.ndarray | None) -> Any:
+    if rows is None:
+        return to_batch_array(column)
     check_batch_size(shape := (len(rows), *column.shape[1:]))
     batch, view = allocate(shape, column.dtype)
     if column.flags.c_contiguous and column.flags.aligned:  # or `take` would copy all of it

@@ -41,24 +41,29 @@ class SampleColumns(Sequence[Any]):
     Args:
         make: Builds a sample from its fields, as a named tuple's class does.
         columns: Arrays whose first axis runs over the samples, or any other sequences.
+        rows: Which of the columns' rows are meant. By default, all.
     """
 
-    def __init__(self, make: Callable[..., Any], *columns: Any) -> None:
-        self.make, self.columns = make, columns
+    def __init__(
+        self, make: Callable[..., Any], *columns: Any, rows: np.ndarray | None = None
+    ) -> None:
+        self.make, self.columns, self.rows = make, columns, rows
 
     def __len__(self) -> int:
-        return len(self.columns[0])
+        return len(self.columns[0] if self.rows is None else self.rows)
 
     def __getitem__(self, index: Any) -> Any:
         return self.make(*self.fields(index))
 
     def fields(self, index: int) -> list[Any]:
         """Copies of one sample's values."""
-        return [_own_copy(column[index]) for column in self.columns]
+        row = index if self.rows is None else self.rows.item(index)
+        return [_own_copy(column[row]) for column in self.columns]
 
-    def take(self, indices: np.ndarray) -> "SampleColumns":
-        """Some of the samples, with one gather for each array."""
-        return SampleColumns(self.make, *(_gather(column, indices) for column in self.columns))
+    def gathered(self) -> Sequence[Any]:
+        """The columns at `rows`, with one gather for each array."""
+        rows = self.rows
+        return self.columns if rows is None else [_gather(column, rows) for column in self.columns]
 
     def beside_images(self, indices: np.ndarray) -> Columns | None:
         """The fields that follow an image, if all are single numbers, which no step looks at."""

@@ -249,3 +249,10 @@ def test_mosaic_in_gluons_loader_stays_within_its_rows():
         for view in (dataset, dataset.transform_first(T.RandomFlip())):
             loader = DataLoader(view, 2, sampler=rows, batchify_fn=batchify.PadDetections())
             assert mixed_rows(loader) == set(rows)
+
+
+@pytest.mark.parametrize("make", [tuple, lambda values: dict(zip("xy", values, strict=True))])
+def test_a_packs_plain_columns_are_gathered(tmp_path, make):
+    samples = [make([np.float32([n, -n]), n]) for n in range(6)]
+    batch = fetched(gr.PackedDataset(gr.pack(samples, tmp_path / "a.arrow")))
+    assert values(batch) == values(batchify.Auto()([samples[key] for key in KEYS]))
