@@ -156,7 +156,7 @@ def in_field(name: object, function: BatchifyFn, values: Sequence[Any]) -> Any:
     try:
         return function(values)
     except DataError as error:
-        kind = BatchTooLarge if isinstance(error, BatchTooLarge) else DataError
+        kind = OversizedDataError if isinstance(error, OversizedDataError) else DataError
         raise kind(f"field {name!r}: {error}") from error.__cause__
 
 
@@ -180,8 +180,11 @@ def write(target: np.ndarray, array: np.ndarray, index: int) -> None:
     target[...] = array
 
 
-class BatchTooLarge(DataError):
+class OversizedDataError(DataError):
     """A batch would have more elements than an array may. No one sample is at fault."""
+
+
+BatchTooLarge = OversizedDataError
 
 
 def check_batch_size(
@@ -192,7 +195,7 @@ def check_batch_size(
         return
     largest = max(enumerate(samples, first), key=lambda pair: math.prod(pair[1]), default=None)
     culprit = "the largest is sample {}, of shape {}; ".format(*largest) if largest else ""
-    raise BatchTooLarge(
+    raise OversizedDataError(
         f"a batch of shape {shape} has {elements:,} elements, over the limit of 2^31; {culprit}"
         "use smaller batches, resize the samples, or group those of like size with BucketSampler"
     )

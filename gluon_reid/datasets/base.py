@@ -13,7 +13,7 @@ import numpy as np
 
 from gluon_reid.backend import gluon_bases, map_arrays
 from gluon_reid.batchify import Auto
-from gluon_reid.batchify.base import Batchify, BatchTooLarge
+from gluon_reid.batchify.base import Batchify, OversizedDataError
 from gluon_reid.core.columns import frozen
 from gluon_reid.core.declarations import declares, inherits, suits_threads
 from gluon_reid.core.errors import DataError, require_int
@@ -148,7 +148,7 @@ class Dataset(_GluonDataset, Generic[Sample]):
                 with self._chains[-1].telling():
                     order, groups = self._batch_groups(arrays, pool)
                     return BatchWriter.for_samples(groups, order)
-            except BatchTooLarge:
+            except OversizedDataError:
                 raise
             except DataError as error:
                 failure = error  # One by one, the error names its sample.
