@@ -8,6 +8,7 @@ import numpy as np
 
 from gluon_reid.backend import backend_named, readable_view, split_and_load
 from gluon_reid.backend.arrays import copy_through
+from gluon_reid.backend.base import Arrays
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.frameworks import is_loaded
 
@@ -15,7 +16,7 @@ from gluon_reid.core.frameworks import is_loaded
 class Runner:
     """Calls a function of NumPy batches."""
 
-    arrays = "numpy"
+    arrays: Arrays = "numpy"
 
     def __init__(self, network: Any) -> None:
         self.network = network
