@@ -65,8 +65,8 @@ def outline_rle(outline: Outline, height: int, width: int) -> Any:
     for polygon in outline.polygons:
         _check_perimeter(np.multiply(polygon, _STEPS))
     runs = [{"size": (height, width), "counts": each.tolist()} for each in outline.runs]
-    pieces: Any = runs or list(outline.polygons)
-    return merge(frPyObjects(pieces, height, width))
+    pieces: Sequence[Any] = runs or outline.polygons
+    return merge(frPyObjects(list(pieces), height, width))
 
 
 def encode_masks(masks: np.ndarray) -> np.ndarray:
