@@ -46,6 +46,139 @@ def loose_key(name: str) -> str:
     return name_key(name).casefold()
 
 
+def names_in(folder: str) -> list[str]:
+    """What a folder holds, or nothing if it is not there."""
+    try:
+        return os.listdir(f"{folder}/")
+    except (OSError, ValueError) as error:  # ValueError: a NUL in the name
+        raise_if_exhausted(error)
+        return []
+
+
+class PathResolver:
+    """Finds the file that a written path means.
+
+    Args:
+        root: The folder that holds the files, at any depth.
+        beside: Another folder that paths may start from, such as the table's.
+        suffixes: Those of the files that may be found.
+        names: The files that `similar` chooses from and returns, in place of a `root`.
+    """
+
+    def __init__(
+        self,
+        root: PathLike = "",
+        beside: PathLike | None = None,
+        suffixes: tuple[str, ...] = IMAGE_SUFFIXES,
+        *,
+        names: Iterable[str] = (),
+    ) -> None:
+        self.root, self._suffixes, self._names = root, suffixes, list(names)
+        self._starts = list(dict.fromkeys([str(root), str(beside or root)]))
+        self._listings: dict[str, tuple[str, dict[str, list[str]]]] = {}
+
+    def exact(self, written: str) -> str | None:
+        """The file at that very path, with either kind of slash, if it has one of the suffixes."""
+        return self.any_file(written) if written.strip().lower().endswith(self._suffixes) else None
+
+    def any_file(self, written: str) -> str | None:
+        """`exact` for a file with any suffix."""
+        name = _slashed(written)
+        for folder in self._starts:
+            if os.path.isfile(path := os.path.join(folder, name)):
+                # Through a link, "a/../b" need not be "b".
+                return path if ".." in name else os.path.normpath(path)
+        return None
+
+    def respelled(self, path: str) -> str | None:
+        """An absolute path with forward slashes, in the case and accents that it has on disk."""
+        parent, _, name = path.rpartition("/")
+        if parent not in self._listings:
+            is_lost = 0 < parent.count("/") < 2 * _MOST_PARTS and not os.path.isdir(parent)
+            folder = (is_lost and self.respelled(parent)) or parent
+            self._listings[parent] = folder, _index(names_in(folder), lambda key: [key])
+        folder, index = self._listings[parent]
+        found = _spelled_most_like(name, index.get(loose_key(name), []))
+        return f"{folder}/{found[0]}" if len(found) == 1 else None
+
+    def similar(self, written: str) -> list[str]:
+        """The files whose path ends as `written` does, or that it ends with, in any case.
+
+        That finds a bare name in a subfolder, a name without its suffix and another machine's
+        absolute path. It never takes `bob/1.jpg` for a missing `ana/1.jpg`.
+        """
+        if len(written) > MAX_PATH:
+            return []
+        parts = [part for part in path_parts(posixpath.normpath(_slashed(written))) if part != ".."]
+        whole = "/".join(parts)
+        # First from the root, as `exact` would have found it but for its case or its accents.
+        keys = [f"/{whole}", whole] if whole.lower().endswith(self._suffixes) else [whole]
+        keys += ["/" + "/".join(parts[start:]) for start in range(1, len(parts))]
+        for key in keys:
+            if found := self._by_ending.get(loose_key(key)):
+                found = _spelled_most_like(key.lstrip("/"), found)
+                return [str(Path(self.root, name)) for name in found] if self.root else found
+        return []
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[str]]:
+        if self.root:
+            self._names = list_files(self.root, self._suffixes, recursive=True, every_name=True)
+        return _index(self._names, _endings)
+
+
+def _index(names: Iterable[str], keys_of: Callable[[str], Iterable[str]]) -> dict[str, list[str]]:
+    index = defaultdict(list)
+    for name in names:
+        for key in keys_of(loose_key(name)):
+            index[key].append(name)
+    return index
+
+
+def _endings(path: str) -> set[str]:
+    """Every ending of a path, with and without its suffix. A slash starts the whole path."""
+    forms = [form.split("/") for form in (path, posixpath.splitext(path)[0])]
+    wholes = {"/" + "/".join(parts) for parts in forms}
+    return wholes | {"/".join(parts[start:]) for parts in forms for start in range(len(parts))}
+
+
+def _spelled_most_like(ending: str, names: list[str]) -> list[str]:
+    """Of names that differ in case or accents, those that have `ending` as it is written."""
+    for form in (name_key, str) if len(names) > 1 else ():
+        names = [name for name in names if form(ending) in _endings(form(name))] or names
+    return names
+
+
+def _slashed(written: str) -> str:
+    name = written.strip().replace("\\", "/")
+    # Names on disk are UTF-8 even where the locale says ASCII.
+    return name if name.isascii() else os.fsdecode(name.encode(errors="surrogateescape"))
+
+
+def glance(path: PathLike) -> bytes:
+    """The printable ASCII and line ends at a file's start, which are enough to tell its format."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return re.sub(rb"[^\t\n\r -~]+", b"", file.read(_GLANCE_BYTES))
+    return b""
+
+
+def report_unlisted(listed: Iterable[str], report: Report) -> None:
+    """Count the other images in the folders of those `listed`. Another table may name them."""
+    known = defaultdict(set)
+    for path in listed:
+        folder, _, name = path.replace("/", os.sep).rpartition(os.sep)
+        known[folder].add(name)
+    for folder, names in known.items():
+        with suppress(DataError):  # A folder may let its files be read, and not be listed.
+            if count := len(set(list_images(folder + os.sep)) - names):
+                report.note(UNLISTED, folder, count)
+
+
+ImageFinder = PathResolver
+
+
 class Spellings:
     """Looks files up by a part of their names, such as the `stem`, in any case."""
 
@@ -83,104 +216,3 @@ class Folders:
         if 0 < folder.count("/") < 2 * _MOST_PARTS and not os.path.isdir(folder):
             folder = self.find(folder) or folder
         return folder, Spellings(names_in(folder))
-
-
-def names_in(folder: str) -> list[str]:
-    """What a folder holds, or nothing if it is not there."""
-    try:
-        return os.listdir(f"{folder}/")
-    except (OSError, ValueError) as error:  # ValueError: a NUL in the name
-        raise_if_exhausted(error)
-        return []
-
-
-class ImageFinder:
-    """Resolves written paths to files.
-
-    Args:
-        root: The folder that holds the images, at any depth.
-        beside: Another folder that paths may start from, such as the table's.
-        suffixes: Those of the files that may be found.
-    """
-
-    def __init__(
-        self, root: Path, beside: Path | None = None, suffixes: tuple[str, ...] = IMAGE_SUFFIXES
-    ) -> None:
-        self.root, self._suffixes = root, suffixes
-        self._starts = list(dict.fromkeys([str(root), str(beside or root)]))
-
-    def find(self, written: str) -> list[str]:
-        """The files that a path could mean: the `exact` one, or else all that are `similar`."""
-        return [path] if (path := self.exact(written)) else self.similar(written)
-
-    def exact(self, written: str) -> str | None:
-        """The file at that very path, with either kind of slash."""
-        name = _slashed(written)
-        return self.any_file(name) if name.lower().endswith(self._suffixes) else None
-
-    def any_file(self, written: str) -> str | None:
-        """The same, whatever its suffix."""
-        name = _slashed(written)
-        for folder in self._starts:
-            if os.path.isfile(path := os.path.join(folder, name)):
-                # Through a link, "a/../b" need not be "b".
-                return path if ".." in name else os.path.normpath(path)
-        return None
-
-    def similar(self, written: str) -> list[str]:
-        """The files under the root whose path ends as `written` does, or that it ends with.
-
-        That finds a bare name in a subfolder, a name without its suffix and another machine's
-        absolute path. It never takes `bob/1.jpg` for a missing `ana/1.jpg`.
-        """
-        if len(written) > MAX_PATH:
-            return []
-        parts = path_parts(loose_key(posixpath.normpath(_slashed(written))))
-        parts = [part for part in parts if part != ".."]
-        whole = "/".join(parts)
-        # From the root, as `exact` would have found it but for its case or its accents.
-        names = self._by_ending.get("/" + whole, []) if whole.endswith(self._suffixes) else []
-        names = names or self._by_ending.get(whole, [])
-        for start in range(1, len(parts)):
-            names = names or self._by_ending.get("/" + "/".join(parts[start:]), [])
-        return [os.path.join(self.root, name.replace("/", os.sep)) for name in names]
-
-    @cached_property
-    def _by_ending(self) -> dict[str, list[str]]:
-        """Images by every ending of their path; a key that starts with a slash is a whole path."""
-        index = defaultdict(list)
-        for name in list_files(self.root, self._suffixes, recursive=True, every_name=True):
-            whole = loose_key(name)
-            for form in (whole, posixpath.splitext(whole)[0]):
-                parts = form.split("/")
-                index["/" + form].append(name)
-                for start in range(len(parts)):
-                    index["/".join(parts[start:])].append(name)
-        return index
-
-
-def _slashed(written: str) -> str:
-    name = written.strip().replace("\\", "/")
-    # Names on disk are UTF-8 even where the locale says ASCII.
-    return name if name.isascii() else os.fsdecode(name.encode(errors="surrogateescape"))
-
-
-def glance(path: PathLike) -> bytes:
-    """The printable ASCII and line ends at a file's start, which are enough to tell its format."""
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return re.sub(rb"[^\t\n\r -~]+", b"", file.read(_GLANCE_BYTES))
-    return b""
-
-
-def report_unlisted(listed: Iterable[str], report: Report) -> None:
-    """Count the other images in the folders of those `listed`. Another table may name them."""
-    known = defaultdict(set)
-    for path in listed:
-        folder, _, name = path.replace("/", os.sep).rpartition(os.sep)
-        known[folder].add(name)
-    for folder, names in known.items():
-        with suppress(DataError):  # A folder may let its files be read, and not be listed.
-            if count := len(set(list_images(folder + os.sep)) - names):
-                report.note(UNLISTED, folder, count)

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from gluon_reid.core.columns import Strings, offsets_of
 from gluon_reid.core.errors import DataError, DataWarning, Report, raise_if_exhausted, shown
-from gluon_reid.formats.common.paths import ImageFinder
+from gluon_reid.formats.common.paths import PathResolver
 from gluon_reid.formats.shards.images import NOWHERE, Shard, ShardFile, ShardImages
 from gluon_reid.formats.shards.labels import (
     ShardOptions,
@@ -140,7 +140,7 @@ def _image_files(
     path: Path, names: list[str], options: ShardOptions, report: Report
 ) -> list[str | None]:
     """The files that a table without images names, as `to_parquet` writes it for a folder."""
-    finder = ImageFinder(path.parent, path.parent.parent)
+    finder = PathResolver(path.parent, path.parent.parent)
     return [
         locate_image(name, finder, f"{path}#{row}", report, options.skip_unmatched)
         for row, name in enumerate(names)

@@ -14,7 +14,7 @@ from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, expand, is_litter
 from gluon_reid.core.text import decode_text, read_text
 from gluon_reid.formats.common.image_listing import has_image_header
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
-from gluon_reid.formats.common.paths import MAX_PATH, ImageFinder, is_image, path_parts
+from gluon_reid.formats.common.paths import MAX_PATH, PathResolver, is_image, path_parts
 from gluon_reid.formats.tables.cells import as_shown, is_integer, is_lost
 from gluon_reid.formats.tables.columns import Row, Table, given_columns, plain_name
 from gluon_reid.formats.tables.splitting import (
@@ -63,7 +63,7 @@ def _lists_images(path: Path) -> bool:
     if _layout(samples, _named_image):
         return True
     # Kaggle's tables leave the suffix out, under a heading such as "id".
-    finder = ImageFinder(path.parent)
+    finder = PathResolver(path.parent)
     for rows in samples.values() if path.suffix.lower() != ".txt" else ():
         header, *body = [cells for _, cells in rows if len(cells) > 1] or [[]]
         is_headed = body and PATH_HEADING.fullmatch(plain_name(header[0]))
@@ -98,7 +98,7 @@ def read_table(
         split_blanks: Read `a.jpg 7 2` as three cells, and not as a path and the text "7 2".
     """
     text = read_text(path, MAX_TABLE_BYTES, encoding)
-    finder = ImageFinder(root, path.parent, suffixes)
+    finder = PathResolver(root, path.parent, suffixes)
     objects = split_json_lines(text, path) if path.suffix.lower() == ".jsonl" else []
     samples = {"": objects[:SAMPLE_LINES]} if objects else sample_rows(text)
     tests = (finder.exact, lambda cell: "".join(finder.similar(cell)[:1]), finder.any_file)
@@ -180,7 +180,7 @@ def _path_column(table: Table, rivals: list[int]) -> int:
 
 
 def _header_and_body(
-    path: Path, rows: list[Cells], column: int, finder: ImageFinder, report: Report
+    path: Path, rows: list[Cells], column: int, finder: PathResolver, report: Report
 ) -> tuple[list[str], list[Cells]]:
     start = next((n for n, row in enumerate(rows) if _is_data(row[1], column, finder)), len(rows))
     header = _header(rows[:start], column)
@@ -192,7 +192,7 @@ def _header_and_body(
     return header, body
 
 
-def _is_data(cells: list[str], column: int, finder: ImageFinder) -> bool:
+def _is_data(cells: list[str], column: int, finder: PathResolver) -> bool:
     """Whether a row is meant as data: a first row with a wrong path must not pass for a title."""
     cell = cells[column].strip() if column < len(cells) else ""
     if PATH_HEADING.fullmatch(plain_name(cell)) and not is_image(cell):
@@ -205,7 +205,7 @@ def _is_data(cells: list[str], column: int, finder: ImageFinder) -> bool:
     return is_image(cell) or bool(finder.similar(cell)) or bool(looks_like_path)
 
 
-def _is_remark(cells: list[str], header: list[str], column: int, finder: ImageFinder) -> bool:
+def _is_remark(cells: list[str], header: list[str], column: int, finder: PathResolver) -> bool:
     if cells == header:
         return True
     if not _REMARK.match(cells[0]) or is_lost(cells[0]) or any(map(is_image, cells)):
@@ -247,7 +247,7 @@ def _names_litter(cell: str) -> bool:
 
 
 def locate_image(
-    cell: str, finder: ImageFinder, where: str, report: Report, skip: bool
+    cell: str, finder: PathResolver, where: str, report: Report, skip: bool
 ) -> str | None:
     """The one image that a cell names, or None once that is reported. `skip` is skip_unmatched."""
     if image := finder.exact(cell):
