@@ -99,7 +99,7 @@ class DataLoader(data.DataLoader[_Sample_co]):
     _passes = 0
 
     @property
-    def sampler(self) -> Any:  # type: ignore[override]
+    def sampler(self) -> Any:
         """PyTorch's attribute. Beside one of our batch samplers, it stands for that one."""
         if isinstance(self.batch_sampler, EpochSampler):
             return _ShardsItself(self.batch_sampler)
@@ -239,7 +239,7 @@ class DataLoader(data.DataLoader[_Sample_co]):
         collate: BatchifyFn = self.collate_fn  # type: ignore[assignment]
         arrays = "torch"
         if isinstance(collate, WithArrays):
-            collate, arrays = collate.function, collate.arrays
+            arrays, collate = collate.arrays, collate.function
         elif collate is data.default_collate and type(self.dataset) is data.TensorDataset:
             dataset, collate = _TensorRows(self.dataset), list
         elif collate is data.default_collate:

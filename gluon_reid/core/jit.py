@@ -122,10 +122,6 @@ def callback(signature: Any, function: Callable[..., Any]) -> Any:
     return compiled
 
 
-def cached(compiler: Any, function: Callable[..., Any]) -> Any:
-    return callback(compiler.args[0], function)
-
-
 def kernel(function: Callable[..., Any]) -> Any:
     """Decorator for code that Python calls."""
     return _cached(numba.njit(nogil=True, **_OPTIONS), function)

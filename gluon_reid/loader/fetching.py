@@ -13,7 +13,7 @@ from gluon_reid.backend.arrays import Allocator, adopt
 from gluon_reid.batchify.base import Batchify, BatchifyFn, BatchTooLarge, check_room
 from gluon_reid.core.declarations import suits_threads
 from gluon_reid.core.dtypes import refuse_datasets
-from gluon_reid.core.errors import is_exhaustion
+from gluon_reid.core.errors import DataError, is_exhaustion
 from gluon_reid.core.seeding import KeyArray, SampleKey, derive, rekey, seeding_plain_keys, tied
 from gluon_reid.datasets.base import Dataset, mixes, mixing_among, ties_batches
 from gluon_reid.datasets.batches import fused_fetch
@@ -270,6 +270,8 @@ class Fetcher:
             raise _Failed(self._blame_batch(error, keys)) from None
 
     def _blame_batch(self, error: BaseException, keys: Keys) -> Failure:
+        if isinstance(error, BatchTooLarge):  # a private type, which users know as DataError
+            error = DataError(str(error))
         return Failure(error, f"the batch of {name_samples(self._dataset, keys)}")
 
 

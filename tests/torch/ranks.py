@@ -33,8 +33,8 @@ LOADERS = {
 }
 
 
-def fit(loader, folder, checkpoint=None, **options):
-    """The rows of two epochs, and those of the last validation. It saves after each step."""
+def fit(loader, folder, checkpoint=None, every=6, **options):
+    """The rows of two epochs, and those of the last validation. It saves `every` so many steps."""
     import lightning
 
     class Model(lightning.LightningModule):
@@ -64,7 +64,7 @@ def fit(loader, folder, checkpoint=None, **options):
         enable_progress_bar=False,
         enable_model_summary=False,
         callbacks=[
-            saving(folder, "{step}", save_top_k=-1, every_n_train_steps=1),
+            saving(folder, "{step}", save_top_k=-1, every_n_train_steps=every),
             saving(folder, "{epoch}", save_top_k=-1),
         ],
         **options,
@@ -81,8 +81,11 @@ def with_lightning(name, folder):
     options = {"devices": 2, "strategy": "ddp"}
     lightning.seed_everything(0)
     trained, validated = fit(LOADERS[name](), folder / name, **options)
-    resumed, _ = fit(LOADERS[name](), folder / "again", folder / name / "step=2.ckpt", **options)
-    return {"trained": trained, "validated": validated, "resumed": resumed}
+    result = {"trained": trained, "validated": validated}
+    if name != "sampler":  # PyTorch's loader has no state
+        saved = folder / name / "step=6.ckpt"
+        result["resumed"], _ = fit(LOADERS[name](), folder / "again", saved, **options)
+    return result
 
 
 def with_accelerate(name, folder):

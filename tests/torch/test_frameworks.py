@@ -63,8 +63,8 @@ def test_two_ranks_share_each_epoch(framework, tmp_path):
         assert (epochs[0] != epochs[1]).any(), name
         if framework == "lightning":
             assert sorted(first[name]["validated"] + second[name]["validated"]) == [0, 1, 2, 3, 4]
-            for rank in (first, second) if name != "sampler" else ():  # PyTorch's has no state
-                assert rank[name]["resumed"] == rank[name]["trained"][4:], name
+            for rank in (first, second) if name != "sampler" else ():
+                assert rank[name]["resumed"] == rank[name]["trained"][12:], name
 
 
 @pytest.mark.slow
@@ -72,8 +72,11 @@ def test_two_ranks_share_each_epoch(framework, tmp_path):
 @pytest.mark.parametrize("name", ["gluon_reid", "subclass", "batch sampler"])
 def test_lightning_resumes_exactly(name, tmp_path):
     pytest.importorskip("lightning")
-    unbroken, _ = ranks.fit(ranks.LOADERS[name](), tmp_path)
-    for checkpoint, steps in ("step=3", 3), ("epoch=0", 8), ("step=8", 8), ("step=11", 11):
+    unbroken, _ = ranks.fit(ranks.LOADERS[name](), tmp_path, every=1)
+    checkpoints = {"step=3": 3, "step=8": 8, "step=11": 11}
+    if name == "batch sampler":  # From an epoch's end, Lightning restores only the epoch's number.
+        checkpoints["epoch=0"] = 8
+    for checkpoint, steps in checkpoints.items():
         path = tmp_path / f"{checkpoint}.ckpt"
         resumed, _ = ranks.fit(ranks.LOADERS[name](), tmp_path / checkpoint, path)
         assert resumed == unbroken[2 * steps :], checkpoint
