@@ -19,7 +19,7 @@ from gluon_reid.backend import MAX_ELEMENTS, allocate, backend_named
 from gluon_reid.batchify.base import BatchifyFn, WithArrays
 from gluon_reid.core.declarations import suits_threads
 from gluon_reid.core.errors import DataError
-from gluon_reid.core.seeding import derive
+from gluon_reid.core.seeding import KeyArray, derive
 from gluon_reid.datasets.adapters import as_dataset
 from gluon_reid.loader import state as states
 from gluon_reid.loader.fetching import Pipeline
@@ -249,7 +249,7 @@ class DataLoader(data.DataLoader[_Sample_co]):
             gpu = backend.current_gpu()
             transfer = backend.transfer(partial(_pin, gpu or 0), [])
         elif self.pin_memory:
-            warnings.warn("pin_memory=True has no effect, since there is no GPU", stacklevel=2)
+            warnings.warn("pin_memory=True has no effect, since there is no GPU", stacklevel=5)
         context = self.multiprocessing_context
         init = partial(_init_worker, self.dataset, self.num_workers, seed, self.worker_init_fn)
         # Lightning's worker_init_fn only seeds global generators, which threads do not use.
@@ -299,6 +299,8 @@ class _ShardsItself(data.DistributedSampler[int]):
 class _TensorRows:
     """A `TensorDataset` whose `__getitems__` gives what `default_collate` would make of rows."""
 
+    takes_key_arrays = True
+
     def __init__(self, dataset: data.TensorDataset) -> None:
         self._dataset = dataset
 
@@ -306,7 +308,7 @@ class _TensorRows:
         return self._dataset[key]
 
     def __getitems__(self, keys: Sequence[int]) -> list[torch.Tensor]:
-        rows = torch.from_numpy(np.array(keys, np.int64))
+        rows = torch.from_numpy(keys.indices if isinstance(keys, KeyArray) else np.array(keys))
         return [tensor[rows].contiguous() for tensor in self._dataset.tensors]
 
 

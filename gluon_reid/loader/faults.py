@@ -10,7 +10,7 @@ from typing import Any
 from gluon_reid.core.public import public
 from gluon_reid.loader.torch_parts import inner_sample
 
-_SAMPLES_NAMED = 8
+_SAMPLES_NAMED, _SAMPLES_LISTED = 8, 64
 _PLAIN_TYPES = (bool, int, float, str, bytes, type(None))
 
 _DEATH_HINTS = {
@@ -92,9 +92,11 @@ def name_sample(dataset: Any, key: Any) -> str:
 
 
 def name_samples(dataset: Any, keys: Sequence[Any]) -> str:
-    """All of a batch's indices, and the files of the first few."""
+    """A batch's first indices, and the files of the first few."""
     named = [name_sample(dataset, key).removeprefix("sample ") for key in keys[:_SAMPLES_NAMED]]
-    return "samples " + ", ".join([*named, *map(str, keys[_SAMPLES_NAMED:])])
+    listed = ", ".join([*named, *map(str, keys[_SAMPLES_NAMED:_SAMPLES_LISTED])])
+    unlisted = len(keys) - _SAMPLES_LISTED
+    return f"samples {listed}" + (f" and {unlisted} more" if unlisted > 0 else "")
 
 
 def _source_of(dataset: Any, key: Any) -> Any:

@@ -10,10 +10,10 @@ import numpy as np
 
 from gluon_reid.backend import backend_named, map_arrays, use_allocator, use_backend
 from gluon_reid.backend.arrays import Allocator, adopt
-from gluon_reid.batchify.base import Batchify, BatchifyFn, BatchTooLarge, check_room
+from gluon_reid.batchify.base import Batchify, BatchifyFn, OversizedDataError, check_room
 from gluon_reid.core.declarations import suits_threads
 from gluon_reid.core.dtypes import refuse_datasets
-from gluon_reid.core.errors import DataError, is_exhaustion
+from gluon_reid.core.errors import is_exhaustion
 from gluon_reid.core.seeding import KeyArray, SampleKey, derive, rekey, seeding_plain_keys, tied
 from gluon_reid.datasets.base import Dataset, mixes, mixing_among, ties_batches
 from gluon_reid.datasets.batches import fused_fetch
@@ -174,7 +174,7 @@ class Fetcher:
                 return Result(self._fused(keys), None, {})
             except KeyboardInterrupt:
                 raise
-            except BatchTooLarge as error:
+            except OversizedDataError as error:
                 return Result(None, self._blame_batch(error, keys), {})
             except BaseException as error:  # a user's step may even call sys.exit
                 fused_error = error  # Go on sample by sample, to find the culprit.
@@ -184,7 +184,7 @@ class Fetcher:
             if fused_error is not None and not corrupt:
                 raise _Failed(self._blame_batch(fused_error, keys))
             batch = self._combine(keys, samples)
-        except BatchTooLarge as error:
+        except OversizedDataError as error:
             return Result(None, self._blame_batch(error, keys), corrupt)
         except _Failed as failed:
             return Result(None, failed.args[0], corrupt)
@@ -270,13 +270,12 @@ class Fetcher:
             raise _Failed(self._blame_batch(error, keys)) from None
 
     def _blame_batch(self, error: BaseException, keys: Keys) -> Failure:
-        if isinstance(error, BatchTooLarge):  # a private type, which users know as DataError
-            error = DataError(str(error))
         return Failure(error, f"the batch of {name_samples(self._dataset, keys)}")
 
 
 def _fetch_items(pipeline: Pipeline, keys: Keys) -> Any:
-    return _batch_of(pipeline, pipeline.dataset.__getitems__(list(keys)))
+    takes_arrays = getattr(pipeline.dataset, "takes_key_arrays", False)
+    return _batch_of(pipeline, pipeline.dataset.__getitems__(keys if takes_arrays else list(keys)))
 
 
 def _batch_of(pipeline: Pipeline, samples: Sequence[Any]) -> Any:

@@ -160,9 +160,11 @@ def tasks_of(
     if mixes(pipeline.dataset) or (pipeline.max_corrupt and hasattr(pipeline.dataset, "__len__")):
         rows = _packed_rows(sampler, len(pipeline.dataset))
     for number, keys in enumerate(batches):
-        first = keys[0] if keys else None
-        seed = derive(first.seed if isinstance(first, SampleKey) else stream, number)
-        yield Task(keys, seed, number=number, rows=rows)
+        if isinstance(keys, KeyArray):
+            seed = keys.seeds.item(0) if len(keys.seeds) else stream
+        else:
+            seed = keys[0].seed if keys and isinstance(keys[0], SampleKey) else stream
+        yield Task(keys, derive(seed, number), number=number, rows=rows)
 
 
 def _packed_rows(sampler: Any, length: int) -> bytes | None:

@@ -114,9 +114,12 @@ class Pass:
             )
 
     def prefetch(self, extra: int = 0) -> None:
-        ahead = self._pool.prefetch if self._pool.count else 0
-        for task in itertools.islice(self._tasks, max(0, ahead + extra - len(self._jobs))):
-            self._jobs.append(self._pool.workers.submit(task._replace(numpy_mode=numpy_mode())))
+        pool = self._pool
+        wanted = (pool.prefetch if pool.count else 0) + extra - len(self._jobs)
+        for task in itertools.islice(self._tasks, max(0, wanted)):
+            if pool.count:
+                task = task._replace(numpy_mode=numpy_mode())
+            self._jobs.append(pool.workers.submit(task))
 
     def has_next(self) -> bool:
         self.prefetch(extra=1)
