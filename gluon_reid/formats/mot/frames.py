@@ -3,6 +3,7 @@
 import configparser
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from gluon_reid.images.video import frame_name, open_video
 
 MAX_SETTINGS_BYTES = 1 << 20
 
-_NUMBERED = re.compile(r"(.*?)(\d{1,9})", re.ASCII | re.DOTALL)
+_NUMBERED = re.compile(r"(.*?)(?<!\d)(\d{1,9})", re.ASCII | re.DOTALL)
 _DIGITS = re.compile(r"(\d{1,18})", re.ASCII)
 
 
@@ -59,7 +60,13 @@ def read_frames(
             f"{folder}: expected frames in img1, or one video, found neither; add them (CVAT "
             "exports frames only with 'Save images')"
         )
-    numbers = _numbers(images, sorted(files, key=in_time), wanted, sequence, options, report)
+    files = sorted(files, key=in_time)
+    if options.first_frame is not None:
+        numbers = {file: number for number, file in enumerate(files, options.first_frame)}
+    elif sequence.is_cvat:
+        numbers = _cvat_numbers(images, files)
+    else:
+        numbers = _numbers(images, _one_series(images, files, options, report), wanted)
     found: dict[int, str] = {}
     sizes = []
     for file in sorted(numbers, key=numbers.__getitem__):
@@ -72,43 +79,52 @@ def read_frames(
     return Frames(names, np.array(list(found), int), np.array(sizes, int).reshape(-1, 2))
 
 
-def _numbers(
-    folder: Path,
-    files: list[str],
-    wanted: set[int],
-    sequence: MotSequence,
-    options: BoxOptions,
-    report: Report,
-) -> dict[str, int]:
+def _cvat_numbers(folder: Path, files: list[str]) -> dict[str, int]:
+    """CVAT counts the exported frames from 1, unless a file's name is a bare number."""
+    bare = {file: int(stem(file)) for file in files if re.fullmatch("[0-9]{1,9}", stem(file))}
+    if len(bare) < len(files) and files != sorted(files):  # A task may be sorted in either way.
+        raise DataError(
+            f"{folder}: CVAT may have put frame 10 before frame 9, or after it; pass first_frame=1 "
+            "(--first-frame 1) if after it, or else rename the files 1, 2, 3 in the task's order"
+        )
+    return {file: bare.get(file, place) for place, file in enumerate(files, 1)}
+
+
+def _one_series(folder: Path, files: list[str], options: BoxOptions, report: Report) -> list[str]:
+    """The files that are named alike but for their numbers. Any other would shift the frames."""
+    shapes = {file: _DIGITS.sub("0", stem(file)) for file in files}
+    ((usual, _),) = Counter(shapes.values()).most_common(1)
+    for file in (file for file in files if shapes[file] != usual):
+        problem = (
+            "is not named like the other frames; move it away, pass first_frame=1 "
+            "(--first-frame 1) to count all images in the order of their names"
+        )
+        kind = "images that are not named like the frames, left out"
+        unmatched(report, options.skip_unmatched, folder / file, problem, kind)
+    return [file for file in files if shapes[file] == usual]
+
+
+def _numbers(folder: Path, files: list[str], wanted: set[int]) -> dict[str, int]:
     """Each file's frame number: the one in its name, or its place among the files."""
-    if options.first_frame is not None:
-        return {file: number for number, file in enumerate(files, options.first_frame)}
     counted = {file: number for number, file in enumerate(files, 1)}
     matches = {file: match for file in files if (match := _NUMBERED.fullmatch(stem(file)))}
-    bare = {file: int(match[2]) for file, match in matches.items() if not match[1]}
-    if 2 * len(bare) > len(files):
-        for file in sorted(counted.keys() - bare.keys()):
-            problem = "expected a frame's number as the name; rename or move the file"
-            kind = "images without a frame's number, left out"
-            unmatched(report, options.skip_unmatched, folder / file, problem, kind)
-        if sequence.is_cvat or 0 not in bare.values():
-            return bare
-        readings = [bare, {file: number + 1 for file, number in bare.items()}]
+    named = {file: int(match[2]) for file, match in matches.items()}
+    prefixes = {match[1] for match in matches.values()}
+    if len(named) < len(files) or len(prefixes) != 1 or named == counted:
+        return counted
+    if prefixes == {""}:
+        if 0 not in named.values():
+            return named
+        readings = [named, {file: number + 1 for file, number in named.items()}]
+    elif list(named.values()) == list(range(len(files))) and 0 not in wanted:
+        return counted  # frame_0 is the format's frame 1
     else:
-        is_series = len(matches) == len(files) and len({m[1] for m in matches.values()}) == 1
-        named = {file: int(match[2]) for file, match in matches.items()}
-        readings = [counted, named] if is_series and named != counted else [counted]
-        # CVAT counts the frames that it exports, and ffmpeg's frame_0 is the format's frame 1.
-        starts_at_zero = list(named.values()) == list(range(len(files)))
-        is_counted = starts_at_zero or (sequence.is_cvat and files == sorted(files))
-        if is_counted and wanted <= set(counted.values()):
-            return counted
-    fitting = [each for each in readings if wanted <= set(each.values())]
-    if wanted and len(fitting) > 1:
-        first, other = (each[next(iter(each))] for each in fitting)
+        readings = [counted, named]
+    if wanted and all(wanted <= set(each.values()) for each in readings):
+        first, other = (each[files[0]] for each in readings)
         raise DataError(
-            f"{folder}: the rows may call {next(iter(fitting[0]))} frame {first} or frame {other}; "
-            f"say which, as in first_frame={other} (--first-frame {other})"
+            f"{folder}: the rows may call {files[0]} frame {first} or frame {other}; say which, "
+            f"as in first_frame={other} (--first-frame {other})"
         )
     return max(readings, key=lambda each: len(wanted.intersection(each.values())))
 

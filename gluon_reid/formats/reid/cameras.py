@@ -20,12 +20,13 @@ _FOLDER = re.compile(
 )
 _SHORT_FOLDER = re.compile(r"[cC](\d{1,3})", re.ASCII)
 _NUMBERED = re.compile(r"(?:c|cam|camera)?[ _-]?0*(\d{1,9})(?:[.,]0+)?", re.ASCII)
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # may hold -c123-
 _NONE = {"", "-1", "nan", "n/a", "#n/a", "none", "null", "na", "<na>"}
 
 
 def camera_in(path: str) -> int:
     """The camera that a word of `path`, or the folder that it starts with, names."""
-    if match := _WORD.search(path):
+    if match := _WORD.search(_UUID.sub("", path)):
         return int(match[1])
     return camera_of(path.partition("/")[0])
 

@@ -24,7 +24,6 @@ from gluon_reid.formats.reid.records import (
     Request,
     split_named,
 )
-from gluon_reid.images import ImageFiles
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -48,9 +47,8 @@ class ReidFiles(ReidDataset):
         transform: Callable[..., Any] | None,
         report: Report,
     ) -> None:
-        images = ImageFiles(columns.paths) if columns.images is None else columns.images
         super().__init__(
-            images,
+            columns.images,
             columns.pids,
             columns.cameras,
             split=split,
@@ -109,16 +107,7 @@ def open_reid(
     trained_identities: Collection[str] = (),
     **options: Unpack[ReidKeywords],
 ) -> ReidFiles:
-    """Open one split of a folder or manifest, in whichever layout it has.
-
-    Args:
-        root: The folder or the table.
-        split: `train`, `query` or `gallery`. `test` means `gallery`.
-        transform: Is applied to each image.
-        report: Takes what was left out.
-        trained_identities: Names that a drawn split must not hold out.
-        options: The fields of `ReidOptions`. Give all splits of a set the same ones.
-    """
+    """`gr.open_reid` for a folder or a manifest. No drawn split holds out `trained_identities`."""
     split, report = split_named(split), report or Report()
     request = Request([split], ReidOptions(**options), report, trained_identities)
     dataset = ReidFiles(_read_split(root, request, LAYOUTS), split, transform, report)
@@ -127,15 +116,11 @@ def open_reid(
 
 
 def open_reid_splits(
-    root: PathLike,
-    *,
-    report: Report | None = None,
-    trained_identities: Collection[str] = (),
-    **options: Unpack[ReidKeywords],
+    root: PathLike, *, report: Report | None = None, **options: Unpack[ReidKeywords]
 ) -> dict[str, ReidFiles]:
     """`open_reid` for every split that has images, in one pass: each problem is found once."""
     report = report or Report()
-    found = read_reid(root, Request(SPLITS, ReidOptions(**options), report, trained_identities))
+    found = read_reid(root, Request(SPLITS, ReidOptions(**options), report), LAYOUTS)
     report.warn(root)
     return {split: ReidFiles(columns, split, None, report) for split, columns in found.items()}
 

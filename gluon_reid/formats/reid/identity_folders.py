@@ -6,6 +6,7 @@ They may lie under a folder for each split, and under or above a folder for each
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -13,44 +14,37 @@ from gluon_reid.core.errors import DataError
 from gluon_reid.core.text import name_key
 from gluon_reid.datasets.reid import NO_CAMERA
 from gluon_reid.formats.common.splits import split_folders, subfolders
-from gluon_reid.formats.mot.frames import in_time
 from gluon_reid.formats.reid.cameras import camera_folders, camera_in, camera_of, says_camera
-from gluon_reid.formats.reid.patterns import MARKET_NAME, images_in, pattern_remedy, report_outside
-from gluon_reid.formats.reid.records import Layout, Record, Request
+from gluon_reid.formats.reid.patterns import pattern_remedy, report_outside, some_images
+from gluon_reid.formats.reid.records import Layout, Record, Request, tracklet_of
 
 _GLANCE = 12  # identities
-_STATED_IDENTITY = re.compile(
-    r"(?:^|[_ -])((?:person|subject|vehicle|pid|id)[_ -]?\d+)(?=[_ .-])|^(-1|\d+)_c\d",
-    re.ASCII | re.IGNORECASE,
-)
+_PERSON = r"(?:person|subject|vehicle|pid|id)[_ -]?\d+"
+_STATED_IDENTITY = re.compile(rf"(?ai)(?:^|[_ -])({_PERSON})(?=[_ .-])|^(-1|\d+)_c\d")
 _SAYS_TRACKLET = re.compile(
-    r"(^|[_ -]|(?<=\d))(t|tr|trk|track|tracklet|clip|seq|sequence|video)[_ -]?\d",
-    re.ASCII | re.IGNORECASE,
+    r"(?ai)(?<![a-z])(t|tr|trk|track|tracklet|clip|seq|sequence|video|walk|pass|take)[_ -]?\d"
+    r"|^20\d\d-\d\d-\d\d"
 )
 # DukeMTMC-VideoReID's frames: 0001_C6_F0099_X30823.jpg, and at first without the underscores.
-_DUKE_FRAME = re.compile(r"\d+_?C(\d{1,3})_?[FT]\d", re.ASCII)
+_DUKE_FRAME = re.compile(r"(?a)\d+_?C(\d{1,3})_?[FT]\d")
+# What may be a person at the start of 0001_1.jpg or ana-1.jpg. A year, IMG or DSC is nobody.
+_FIRST_FIELD = re.compile(
+    r"(?!(?:19|20)\d\d|(?i:img|image|photo|frame|cam))(\d{1,5}|[A-Z]?[a-z]{2,}\d*)[_-]c?\d"
+)
 
 
 def _is_identity(folder: Path) -> bool:
     """Whether it holds images, itself or in a folder per camera."""
-    return bool(images_in(folder)) or any(
-        camera_in(inner.name + "/") != NO_CAMERA and images_in(inner)
-        for inner in subfolders(folder)
-    )
+    cameras = (inner for inner in subfolders(folder) if camera_in(f"{inner.name}/") != NO_CAMERA)
+    return bool(some_images(folder, 0)) or any(some_images(inner, 0) for inner in cameras)
 
 
 def _holds_identities(folder: Path, least: int) -> bool:
     if cameras := camera_folders(folder):
-        return any(
-            any(map(images_in, subfolders(camera))) or any(map(_identity_in, images_in(camera)))
-            for camera in cameras
+        return any(map(_is_identity, _below_cameras(folder))) or any(
+            _STATED_IDENTITY.search(name) for camera in cameras for name in some_images(camera, 0)
         )
     return len(list(islice(filter(_is_identity, subfolders(folder)), least))) == least
-
-
-def _identity_in(file: str) -> str | None:
-    match = _STATED_IDENTITY.search(file)
-    return match[match.lastindex or 0] if match else None
 
 
 def _has_splits(root: Path) -> bool:
@@ -62,144 +56,134 @@ def _has_identities(root: Path) -> bool:
     return _has_splits(root) or (len(split_folders(root)) < 2 and _holds_identities(root, 2))
 
 
-def _parse_identities(root: Path, request: Request) -> Iterator[Record]:
-    splits = {root: ""}
-    if _has_splits(root):
-        splits = split_folders(root)
-        report_outside(root, request)
-    records: list[Record] = []
-    for folder, split in splits.items():
-        names = request.images(folder)
-        if camera_folders(folder):
-            records += _by_camera(folder, names, split, request)
-        elif _may_be_places(names):
-            raise DataError(
-                f"{folder}: its folders may be cameras or places, and not identities; say what the "
-                f"paths mean, as in {pattern_remedy(root)}"
-            )
-        else:
-            records += _by_identity(folder, names, split, request)
-    return _with_cameras_for_all_or_none(records, request)
-
-
-def _by_identity(folder: Path, names: list[str], split: str, request: Request) -> Iterator[Record]:
-    for name in names:
-        identity, _, file = name.partition("/")
-        if file:
-            yield Record(f"{folder}/{name}", name_key(identity), camera_in(file), split)
-        else:
-            request.unmatched(folder / name, f"a path like {{identity}}/* under {folder}")
-
-
-def _by_camera(folder: Path, names: list[str], split: str, request: Request) -> Iterator[Record]:
-    for name in names:
-        top, _, rest = name.partition("/")
-        inner, _, file = rest.partition("/")
-        camera, identity = camera_of(top), inner if file else _identity_in(inner)
-        if camera != NO_CAMERA and identity:
-            yield Record(f"{folder}/{name}", name_key(identity), camera, split)
-        else:
-            paths = "{camera}/{identity}/* or {camera}/person07_*"
-            request.unmatched(folder / name, f"a path like {paths} under {folder}")
-
-
-def _may_be_places(names: list[str]) -> bool:
-    """Whether the top folders may be places, as in `door/ana` and `yard/ana`, and not people."""
-    folders = [each.partition("/")[::2] for each in {name.rpartition("/")[0] for name in names}]
-    tops = {top for top, _ in folders} - {""}
-    below = [
-        (top, inner) for top, inner in folders if inner and camera_in(f"{inner}/") == NO_CAMERA
-    ]
-    people = tops & {top for top, _ in set(folders) - set(below)}
-    recurring = sum(count > 1 for count in Counter(inner for _, inner in below).values())
-    paths = (name.partition("/") for name in names)
-    stated = {(top, match[1]) for top, _, file in paths if (match := MARKET_NAME.match(file))}
-    return (
-        2 * len(people) < len(tops)
-        or recurring > len(tops)
-        or 2 * sum(map(says_camera, tops)) > len(tops)
-        or (len(stated) >= 2 * max(len(tops), len({pid for _, pid in stated}), 1))
-    )
-
-
 def _below_cameras(folder: Path) -> list[Path]:
     """The folders in `folder`, or in its cameras' folders."""
     return [inner for each in camera_folders(folder) or [folder] for inner in subfolders(each)]
 
 
-def _is_tracklet(folder: Path, top: Path) -> bool:
-    """A bare number may as well be a person's, unless a camera's folder or the frames settle it."""
-    if camera_of(folder.name) != NO_CAMERA or not (frames := images_in(folder)):
-        return False
-    is_under_camera = len(folder.relative_to(top).parts) == 3 and re.search(r"\d", folder.name)
-    return bool(
-        is_under_camera or _SAYS_TRACKLET.search(folder.name) or _DUKE_FRAME.match(frames[0])
-    )
+def _holds_tracklets(folder: Path, least: int, are_people: bool = False) -> bool:
+    """`a/001` may as well be a place and a person, unless a name or a level of cameras tells."""
 
+    def is_tracklet(inner: Path, person: Path) -> bool:
+        if camera_of(inner.name) != NO_CAMERA or not (frames := some_images(inner, 0)):
+            return False
+        is_person = (
+            are_people
+            or re.fullmatch(rf"(?i){_PERSON}|0\d{{2,5}}", person.name)
+            or len(inner.relative_to(folder).parts) == 3
+            or camera_in(f"{inner.name}/") != NO_CAMERA
+            or _DUKE_FRAME.match(frames[0])
+        )
+        return bool((re.compile(r"\d") if is_person else _SAYS_TRACKLET).search(inner.name))
 
-def _holds_tracklets(folder: Path, least: int) -> bool:
-    identities = _below_cameras(folder)[:_GLANCE]
+    people = _below_cameras(folder)[:_GLANCE]
     count = sum(
-        any(_is_tracklet(inner, folder) for inner in _below_cameras(identity)[:3])
-        and len(images_in(identity)) < 2  # a cover picture is only a stray
-        for identity in identities
+        len(some_images(person, 0)) < 2  # a cover picture is only a stray
+        and any(is_tracklet(inner, person) for inner in _below_cameras(person)[:3])
+        for person in people
     )
-    return count >= least and 2 * count > len(identities)
+    return count >= least and 2 * count > len(people)
 
 
 def _has_tracklets(root: Path) -> bool:
-    if splits := split_folders(root):
-        return any(_holds_tracklets(folder, 1) for folder in splits)
-    return _holds_tracklets(root, 2)
+    if not (splits := split_folders(root)):
+        return _holds_tracklets(root, 2)
+    # Places would be in every split, and people are either trained on or tested on.
+    names = {split: {each.name for each in subfolders(folder)} for folder, split in splits.items()}
+    trained, tested = names.get("train"), names.get("query") or names.get("test")
+    are_people = bool(trained and tested and trained.isdisjoint(tested))
+    return any(_holds_tracklets(folder, 1) for folder in splits) or (
+        are_people and all(_holds_tracklets(folder, 1, are_people) for folder in splits)
+    )
 
 
-def _parse_tracklets(root: Path, request: Request) -> Iterator[Record]:
-    if splits := split_folders(root):
+def _may_be_places(names: list[str]) -> bool:
+    """Whether the top folders may be places, as in `door/ana/1.jpg` or `door/ana-1.jpg`."""
+    tops, people, seen = set(), set(), set()
+    for top, inner, *rest in (name.split("/") for name in names if "/" in name):
+        tops.add(top)
+        if rest and camera_in(f"{inner}/") == NO_CAMERA:
+            seen.add((top, inner))
+        else:
+            people.add(top)
+            if (first := _FIRST_FIELD.match(inner)) and camera_of(first[1]) == NO_CAMERA:
+                seen.add((top, first[1]))
+    if 2 * len(people) < len(tops) or 2 * sum(map(says_camera, tops)) > len(tops):
+        return True
+    recurring = sum(count > 1 for count in Counter(inner for _, inner in seen).values())
+    are_named = all(re.fullmatch(rf"(?i){_PERSON}|-?\d+|track.*", top) for top in tops)
+    return recurring >= max(len(tops), 2) and not are_named
+
+
+def _parse(root: Path, request: Request, in_tracklets: bool) -> list[Record]:
+    splits = split_folders(root) if in_tracklets or _has_splits(root) else {}
+    if splits:
         report_outside(root, request)
-    parts = (splits or {root: ""}).items()
-    records = [each for folder, split in parts for each in _tracklets(folder, split, request)]
+    records: list[Record] = []
+    for folder, split in (splits or {root: ""}).items():
+        names = request.images(folder)
+        if not (in_tracklets or camera_folders(folder)) and _may_be_places(names):
+            raise DataError(
+                f"{folder}: its folders may be cameras or places, and not identities; say what the "
+                f"paths mean, as in {pattern_remedy(root)}"
+            )
+        records += _records(folder, names, split, in_tracklets, request)
     return _with_cameras_for_all_or_none(records, request)
 
 
-def _tracklets(folder: Path, split: str, request: Request) -> Iterator[Record]:
-    by_folder = defaultdict(list)
-    for path in request.images(folder):
-        inner, _, name = path.rpartition("/")
-        by_folder[inner].append(name)
-    for inner, names in by_folder.items():
-        parts, camera = inner.split("/"), NO_CAMERA
-        for place in (1, 0):
-            if len(parts) == 3 and (camera := camera_of(parts[place])) != NO_CAMERA:
-                del parts[place]
-        if len(parts) != 2:
-            expected = f"a path like {{identity}}/{{tracklet}}/* under {folder}"
-            for name in names:
-                request.unmatched(folder / inner / name, expected)
+def _records(
+    folder: Path, names: list[str], split: str, in_tracklets: bool, request: Request
+) -> Iterator[Record]:
+    is_by_camera, groups = bool(camera_folders(folder)), defaultdict(list)
+    for name in names:
+        groups[name.rpartition("/")[0] if in_tracklets else name].append(name)
+    template = "{camera}/" * is_by_camera + "{identity}/" + "{tracklet}/" * in_tracklets + "*"
+    for own in groups.values():
+        *folders, file = name_key(own[0]).split("/")
+        camera = camera_of(folders.pop(0)) if is_by_camera and folders else NO_CAMERA
+        if is_by_camera and not folders and (stated := _STATED_IDENTITY.search(file)):
+            folders = [stated[1] or stated[2]]
+        below = [inner for inner in folders[1:] if camera_of(inner) == NO_CAMERA]
+        paths = [f"{folder}/{name}" for name in own]
+        if (
+            not folders
+            or is_by_camera == (camera == NO_CAMERA)
+            or (in_tracklets and len(below) != 1)
+        ):
+            for path in paths:
+                request.misfit(path, f"a path like {template} under {folder}")
             continue
-        frames = tuple(sorted(names, key=in_time))
-        if camera == NO_CAMERA:
-            duke = _DUKE_FRAME.match(frames[0])
-            camera = int(duke[1]) if duke else camera_in(f"{parts[1]}/{frames[0]}")
-        yield Record(f"{folder}/{inner}/{frames[0]}", name_key(parts[0]), camera, split, frames)
+        if not is_by_camera:
+            duke = _DUKE_FRAME.match(file) if in_tracklets else None
+            camera = int(duke[1]) if duke else camera_in("/".join([*folders[1:], file]))
+            if camera == camera_of(folders[0]):  # c12/c12_1.jpg names a cow twice
+                camera = NO_CAMERA
+        record = Record(paths[0], folders[0], camera, split)
+        yield tracklet_of(record, paths) if in_tracklets else record
 
 
-def _with_cameras_for_all_or_none(records: list[Record], request: Request) -> Iterator[Record]:
-    named = sum(record.camera != NO_CAMERA for record in records)
-    by_chance = named * 2 <= len(records)
-    if named and by_chance:
-        request.report.note("cameras in names ignored, as most names have none", count=named)
+def _with_cameras_for_all_or_none(records: list[Record], request: Request) -> list[Record]:
+    named = [record for record in records if record.camera != NO_CAMERA]
+    if len(named) in (0, len(records)):
+        return records
+    # Where nobody has two cameras, no query could be scored with them: there is one way to read it.
+    seen = {(record.identity, record.camera) for record in named}
+    if request.options.ignore_cameras or len(seen) == len({identity for identity, _ in seen}):
+        request.report.note("cameras in some names ignored", named[0].path, len(named))
+        return [record._replace(camera=NO_CAMERA) for record in records]
+    expected = (
+        f"a camera in the name, as {named[0].path} has (ignore_cameras=True, --ignore-cameras, "
+        "reads the set without cameras)"
+    )
     for record in records:
-        if by_chance or (named < len(records) and request.options.ignore_cameras):
-            yield record._replace(camera=NO_CAMERA)
-        elif record.camera != NO_CAMERA:
-            yield record
-        else:
-            request.unmatched(
-                record.path,
-                "a camera in the name, such as c2_0001.jpg, as most images here have "
-                "(ignore_cameras=True reads the set without cameras)",
-            )
+        if record.camera == NO_CAMERA:
+            request.misfit(record.path, expected)
+    return named
 
 
-IDENTITY_FOLDERS = Layout("a folder per identity", _has_identities, _parse_identities)
-TRACKLET_FOLDERS = Layout("folders of identity and tracklet", _has_tracklets, _parse_tracklets)
+IDENTITY_FOLDERS = Layout(
+    "a folder per identity", _has_identities, partial(_parse, in_tracklets=False)
+)
+TRACKLET_FOLDERS = Layout(
+    "folders of identity and tracklet", _has_tracklets, partial(_parse, in_tracklets=True)
+)

@@ -56,9 +56,7 @@ def evidence(source: Source) -> Evidence:
     return Evidence.FITS if sets else Evidence.NONE
 
 
-def find_layout(
-    root: Path, options: ReidOptions, layouts: Sequence[Layout] = LAYOUTS
-) -> tuple[Layout, Path]:
+def find_layout(root: Path, options: ReidOptions, layouts: Sequence[Layout]) -> tuple[Layout, Path]:
     """The layout of the one set at or just below `root`, and its folder or file."""
     if not os.path.exists(root):
         raise DataError(f"{root}: there is no such folder or file; check the path")

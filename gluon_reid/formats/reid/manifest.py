@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES
@@ -32,7 +31,7 @@ from gluon_reid.formats.tables.cells import (
     is_lost,
     whole_numbers,
 )
-from gluon_reid.formats.tables.columns import SPLIT_HEADINGS, Row, Table, check_roles
+from gluon_reid.formats.tables.columns import SPLIT_HEADINGS, Table, check_roles
 from gluon_reid.formats.tables.reading import TABLE_SUFFIXES, find_tables, read_table
 from gluon_reid.images.crops import frame_of
 from gluon_reid.images.video import VIDEO_SUFFIXES
@@ -54,15 +53,9 @@ _CAMERA_LIKE = re.compile(r"(?i)(?<![a-z])[ck][aá]m(?:[eéa]ra|(?![a-z]))")
 _NO_IDENTITY = re.compile(r"nan|NaN|None|inf|(?i:n/a|null|unknown)|[?-]+|\dE\+\d\d")
 _MANY_CAMERAS = 20
 
-
-class _Entry(NamedTuple):
-    """A row with the texts of its identity, camera and split."""
-
-    table: Table
-    row: Row
-    identity: str
-    camera: str
-    split: str
+_Row = tuple[
+    str, str, str, str, str
+]  # its place and image; its identity, camera and split as typed
 
 
 def _tables(root: Path) -> dict[Path, str]:
@@ -111,7 +104,7 @@ def _parse(root: Path, request: Request) -> list[Record]:
             "manifest itself, or call it manifest.csv"
         )
     listed: list[str] = []
-    entries: list[_Entry] = []
+    rows: list[_Row] = []
     moments: dict[str, Moment] = {}
     for path, split in tables.items():
         table = read_table(
@@ -128,9 +121,9 @@ def _parse(root: Path, request: Request) -> list[Record]:
         has_identities = table.find("identity", *_IDENTITY) is not None
         table, own = with_crops(table, request, has_identities)
         moments |= own
-        entries += _entries(table, split, request) if table.rows else ()
+        rows += _rows(table, split, request) if table.rows else ()
     report_unlisted(listed, report)
-    records = list(without_repeats(_records(entries, request), report))
+    records = list(_without_repeats(_records(rows, request), report))
     return split_in_time(records, moments, request) if moments else records
 
 
@@ -141,19 +134,19 @@ def _images_folder(table: Path, split: str) -> Path:
     return own[0] if len(own) == 1 and root == table.parent and some_images(own[0]) else root
 
 
-def without_repeats(rows: Iterable[tuple[Table, Row, Record]], report: Report) -> Iterator[Record]:
+def _without_repeats(rows: Iterable[tuple[str, Record]], report: Report) -> Iterator[Record]:
     """Each image once, unless it is a query and in the gallery, or a box of two tracks."""
-    seen: dict[str, list[tuple[Table, Row, Record]]] = {}
-    for table, row, record in rows:
-        earlier = seen.setdefault(record.path, [])
-        if any(record == other for *_, other in earlier):
-            report.repaired("repeated rows skipped", table.where(row))
-        elif all(_may_share_image(other, record) for *_, other in earlier):
-            earlier.append((table, row, record))
-            yield record
+    seen: dict[str, dict[Record, str]] = {}
+    for where, record in rows:
+        if record in (earlier := seen.setdefault(record.path, {})):
+            report.repaired("repeated rows skipped", where)
+        elif clashes := [
+            earlier[other] for other in earlier if not _may_share_image(other, record)
+        ]:
+            report.error(where, f"{clashes[0]} gives this image other values; delete one row")
         else:
-            place = earlier[0][0].where(earlier[0][1]).removeprefix(f"{table.path}, ")
-            report.error(table.where(row), f"{place} gives this image other values; delete one row")
+            earlier[record] = where
+            yield record
 
 
 def _may_share_image(first: Record, second: Record) -> bool:
@@ -163,7 +156,7 @@ def _may_share_image(first: Record, second: Record) -> bool:
     return first.camera == second.camera and splits in ({"query", "gallery"}, {"query", "test"})
 
 
-def _entries(table: Table, split: str, request: Request) -> Iterator[_Entry]:
+def _rows(table: Table, split: str, request: Request) -> Iterator[_Row]:
     identities, cameras, splits = (
         [""] * len(table.rows) if column is None else list(map(name_key, table.column(column)))
         for column in _columns(table, request)
@@ -171,38 +164,33 @@ def _entries(table: Table, split: str, request: Request) -> Iterator[_Entry]:
     values = zip(table.rows, whole_numbers(identities), whole_numbers(cameras), splits, strict=True)
     for row, identity, camera, own in values:
         identity = JUNK if identity == "\N{MINUS SIGN}1" else identity
-        yield _Entry(table, row, identity, camera, split or own)
+        yield table.where(row), row.image, identity, camera, (split or own).lower()
 
 
-def _records(entries: list[_Entry], request: Request) -> Iterator[tuple[Table, Row, Record]]:
-    missing = _missing_identities({entry.identity for entry in entries})
-    numbers = camera_numbers(entry.camera for entry in entries)
-    if request.options.ignore_cameras and any(entry.camera not in numbers for entry in entries):
+def _records(rows: list[_Row], request: Request) -> Iterator[tuple[str, Record]]:
+    missing = _missing_identities({identity for _, _, identity, _, _ in rows})
+    numbers = camera_numbers(camera for *_, camera, _ in rows)
+    if request.options.ignore_cameras and any(camera not in numbers for *_, camera, _ in rows):
         numbers = {}
-    has_splits = any(entry.split for entry in entries)
-    for table, row, identity, camera, split in entries:
-        if not identity:
-            problem = "the identity is empty; fill it in, or write -1 to leave the image out"
-        elif identity in missing:
-            problem = (
-                f"expected an identity, found {identity!r}, which stands for a lost or missing "
-                "value; fill it in, or write -1 to leave the image out"
+    has_splits = any(split for *_, split in rows)
+    for where, image, identity, camera, split in rows:
+        if not identity or identity in missing:
+            found = (
+                f"{identity!r}, which stands for a lost or missing value" if identity else "empty"
             )
+            problem = f"the identity is {found}; fill it in, or write -1 to leave the image out"
         elif numbers and camera not in numbers:
             problem = (
                 f"expected a camera like the other rows' ({min(numbers)!r}), found {camera!r}; "
                 "correct it, or pass ignore_cameras=True (--ignore-cameras)"
             )
-        elif has_splits and split.lower() not in SPLIT_NAMES:
-            problem = (
-                f"expected the split train, val, query, gallery or test, found {split!r}; "
-                "correct it"
-            )
+        elif has_splits and split not in SPLIT_NAMES:
+            problem = f"found {split!r} as the split; write train, val, query, gallery or test"
         else:
-            split = SPLIT_NAMES.get(split.lower(), "")
-            yield table, row, Record(row.image, identity, numbers.get(camera, NO_CAMERA), split)
+            number = numbers.get(camera, NO_CAMERA)
+            yield where, Record(image, identity, number, SPLIT_NAMES.get(split, ""))
             continue
-        request.report.error(table.where(row), problem)
+        request.report.error(where, problem)
 
 
 def _missing_identities(names: set[str]) -> set[str]:
@@ -218,11 +206,9 @@ def _columns(table: Table, request: Request) -> tuple[int, int | None, int | Non
     camera, split = table.find("camera", *_CAMERA), table.find("split", *_SPLIT)
     taken = {identity, camera, split, *table.given.values()}
     rest = [column for column in table.value_columns() if column not in taken]
-    if (
-        split is None
-        and (split := next((c for c in rest if _holds_splits(table, c)), None)) is not None
-    ):
-        rest.remove(split)
+    if split is None:
+        split = next((column for column in rest if _holds_splits(table, column)), None)
+        rest = [column for column in rest if column != split]
     if identity is None and not table.header and camera is None and len(rest) == 2:
         return (*_identity_and_camera(table, *rest), split)
     if identity is None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.reid import NO_CAMERA
-from gluon_reid.formats.common.options import columns_remedy, unmatched
+from gluon_reid.formats.common.options import columns_remedy
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, look_like_fractions
 from gluon_reid.formats.mot.box_options import UNKNOWN
 from gluon_reid.formats.reid.records import JUNK, Record, Request
@@ -148,8 +148,7 @@ def _frames(
                 f"expected one of the {length:,} frames of {row.image}, found another; correct "
                 "the row, restore the video"
             )
-            skip, kind = request.options.skip_unmatched, "rows of missing frames left out"
-            unmatched(request.report, skip, table.where(row), problem, kind)
+            request.unmatched(table.where(row), problem, "rows of missing frames left out")
             size = 0, 0
         names.append(frame_name(row.image, number) if length else row.image)
         sizes.append(size)
@@ -179,8 +178,7 @@ def _windows(
             f"found the corners ({', '.join(f'{value:g}' for value in corners[index])}); correct "
             "the row or the headings"
         )
-        skip, kind = request.options.skip_unmatched, "boxes with no area inside the frame, left out"
-        unmatched(report, skip, table.where(rows[index]), problem, kind)
+        request.unmatched(table.where(rows[index]), problem, "boxes outside the frame, left out")
     if (overhanging := kept & (clipped != corners).any(axis=1)).any():
         where = table.where(rows[int(overhanging.argmax())])
         report.repaired("boxes clipped to the frame", where, int(overhanging.sum()))

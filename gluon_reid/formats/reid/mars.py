@@ -3,7 +3,6 @@
 import io
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +10,8 @@ import numpy as np
 from gluon_reid.core.errors import DataError, raise_if_exhausted
 from gluon_reid.core.files import read_bytes
 from gluon_reid.core.text import read_text
-from gluon_reid.formats.common.splits import folders_named, split_folders, subfolders
-from gluon_reid.formats.reid.patterns import images_in, numbered_identity, read_patterns
+from gluon_reid.formats.common.splits import folders_named, split_folders
+from gluon_reid.formats.reid.patterns import has_names, numbered_identity, read_patterns
 from gluon_reid.formats.reid.records import Layout, Record, Request
 
 MAX_INFO_BYTES = 16 << 20  # the real files have under 50 kB
@@ -34,42 +33,31 @@ def _folders(root: Path) -> dict[Path, str]:
     return own or split_folders(root) or {root: ""}
 
 
+def _has_info(root: Path) -> bool:
+    return any(_info_file(root, part).is_file() for part in _PARTS.values())
+
+
 def _matches(root: Path) -> bool:
-    if any(_info_file(root, part).is_file() for part in _PARTS.values()):
-        return True
-    for folder in _folders(root):
-        # Of folders, only an identity's own: any other may be the set itself, under its parent.
-        inner = (each for each in subfolders(folder) if re.fullmatch(r"[\d-]+", each.name))
-        for each in (folder, *islice(inner, 2)):
-            names = images_in(each)[:20]
-            if 2 * sum(bool(_NAME.match(name)) for name in names) > len(names):
-                return True
-    return False
+    names = rf"([\d-]+/)?{_NAME.pattern}"
+    return _has_info(root) or any(has_names(folder, names) for folder in _folders(root))
 
 
 def _parse(root: Path, request: Request) -> Iterator[Record]:
     folders = _folders(root)
-    if any(_info_file(root, part).is_file() for part in _PARTS.values()):
-        folders = {f: split for f, split in folders.items() if split in _PARTS.values()}
-        for name, part in _PARTS.items():
-            if part not in folders.values() and _info_file(root, part).is_file():
-                folders[root / name] = part
-    is_published = set(folders.values()) <= set(_PARTS.values())
-    wanted = {"train" if split == "train" else "test" for split in request.splits}
-    for folder, part in folders.items():
-        if is_published and part not in wanted:
+    is_published = _has_info(root) or set(folders.values()) <= set(_PARTS.values())
+    if not is_published:
+        for folder, split in folders.items():
+            yield from read_patterns(folder, {split: _PATTERN}, request)
+        return
+    for name, part in _PARTS.items():
+        if part not in {"train" if split == "train" else "test" for split in request.splits}:
             continue
+        folder = next((each for each in folders if folders[each] == part), root / name)
         if _info_file(root, part).is_file():
             records = _by_info(root, folder, part, request)
         else:
-            records = _by_names(folder, part, request)
-        if is_published and part == "test":
-            records = _with_queries(records, root, request)
-        yield from records
-
-
-def _by_names(folder: Path, split: str, request: Request) -> list[Record]:
-    return read_patterns(folder, {split: _PATTERN}, request, "0001C1T0001F001.jpg")
+            records = read_patterns(folder, {part: _PATTERN}, request) if folder.is_dir() else []
+        yield from _with_queries(records, root, request) if records and part == "test" else records
 
 
 def _by_info(root: Path, folder: Path, split: str, request: Request) -> list[Record]:
@@ -87,33 +75,26 @@ def _by_info(root: Path, folder: Path, split: str, request: Request) -> list[Rec
     records = []
     for row, (first, last, pid, camera) in enumerate(table.tolist(), 1):
         frames = tuple(names[first - 1 : last]) if first > 0 else ()
-        match = _NAME.match(frames[0]) if frames else None
-        identity = numbered_identity(str(pid))
-        if match and (numbered_identity(match[1]), int(match[2])) == (identity, camera):
-            start = frames[0][: match.end(2) + 1]
-            stray = next((name for name in frames if not name.startswith(start)), None)
-            if stray is None:
-                path = f"{folder}/{match[1]}/{frames[0]}"
-                records.append(Record(path, identity, camera, split, frames=frames))
-                continue
-        else:
-            stray = frames[0] if frames else "none"
-        raise DataError(
-            f"{file}, row {row}: expected frames {first} to {last} of {source} to show identity "
-            f"{pid} from camera {camera}, found {stray!r}; {_RESTORE}"
-        )
+        identity, match = numbered_identity(str(pid)), _NAME.match("".join(frames[:1]))
+        fits = match and (numbered_identity(match[1]), int(match[2])) == (identity, camera)
+        start = frames[0][: match.end(2) + 1] if match and fits else "/"
+        stray = next((name for name in frames if not name.startswith(start)), "")
+        if stray or not match:
+            raise DataError(
+                f"{file}, row {row}: expected frames {first} to {last} of {source} to show "
+                f"identity {pid} from camera {camera}, found {stray!r}; {_RESTORE}"
+            )
+        records.append(Record(f"{folder}/{match[1]}/{frames[0]}", identity, camera, split, frames))
     return records
 
 
 def _frame_names(listing: Path, folder: Path, request: Request) -> tuple[Path, list[str]]:
     """The names, and where they are from. The authors' lists are their folders in sorted order."""
     if listing.is_file():
-        text = read_text(listing, encoding=request.options.encoding)
-        names = text.replace('"', "").split()
-        if "/" in text or "\\" in text:
-            names = [re.split(r"[/\\]", name)[-1] for name in names]
-        return listing, names
-    return folder, [name for record in _by_names(folder, "", request) for name in record.frames]
+        text = read_text(listing, encoding=request.options.encoding).replace("\\", "/")
+        return listing, [name.rpartition("/")[2] for name in text.replace('"', "").split()]
+    tracklets = read_patterns(folder, {"": _PATTERN}, request)
+    return folder, [name for record in tracklets for name in record.frames]
 
 
 def _with_queries(tested: list[Record], root: Path, request: Request) -> list[Record]:

@@ -5,7 +5,6 @@ so the two halves of a track stand in for two: the usual rule then keeps a query
 against the frames around it.
 """
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,69 +33,48 @@ class _Boxes(NamedTuple):
     frame_numbers: np.ndarray
     tracks: np.ndarray
     sequences: np.ndarray
-    is_tested: np.ndarray
 
 
-class _Tracks:
-    """The boxes and tracks of a set, gathered one sequence after another."""
+def _counted(
+    placed: PlacedRows, lengths: dict[str, int], request: Request
+) -> tuple[np.ndarray, ...]:
+    """The first four columns of a sequence's `_Boxes`. It adds its tracks to `lengths`."""
+    rows, options, kept = placed.rows, request.options, np.ones(len(placed.owners), bool)
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self.frames: list[str] = []
-        self.sizes: list[np.ndarray] = []
-        self.parts: list[_Boxes] = []
-        self.tracks: dict[str, int] = {}
-        self.lengths: dict[str, int] = {}
+    def leave_out(kind: str, mask: np.ndarray) -> None:
+        if (mask := mask & kept).any():
+            where = f"{placed.sequence.truth}, line {rows.lines[mask].min()}"
+            request.report.note(kind, where, int(mask.sum()))
+            kept[mask] = False
 
-    def add(self, placed: PlacedRows, is_tested: bool) -> None:
-        rows, truth, report = placed.rows, placed.sequence.truth, self._request.report
-        options, kept = self._request.options, np.ones(len(rows.lines), bool)
-
-        def leave_out(kind: str, mask: np.ndarray) -> None:
-            if (mask := mask & kept).any():
-                report.note(kind, f"{truth}, line {rows.lines[mask].min()}", int(mask.sum()))
-                kept[mask] = False
-
-        windows = pixel_windows(rows.corners, placed.frames.sizes[placed.owners, ::-1])
-        leave_out("rows flagged 0 left out", rows.is_flagged)
-        leave_out("rows of other classes left out", ~placed.counts)
-        leave_out("boxes of no track (id -1) left out", rows.tracks == UNKNOWN)
-        # Before the options, so that they cannot move a track across the split.
-        ids, lengths = np.unique(rows.tracks[kept], return_counts=True)
-        names = [f"{placed.sequence.name}/{track}" for track in ids.tolist()]
-        self.lengths.update(zip(names, lengths.tolist(), strict=True))
-        numbers = np.array([self.tracks.setdefault(n, len(self.tracks)) for n in names], np.int32)
-        leave_out("boxes left out by frame_step", placed.owners % options.frame_step != 0)
-        for option, below in options.shortfalls(windows, rows.visibility):
-            leave_out(f"boxes left out by {option}", below)
-        count = int(kept.sum())
-        self.parts.append(
-            _Boxes(
-                placed.owners[kept] + len(self.frames),
-                windows[kept],
-                rows.frames[kept],
-                numbers[ids.searchsorted(rows.tracks[kept])],
-                np.full(count, len(self.parts), np.int32),
-                np.full(count, is_tested),
-            )
-        )
-        self.frames += placed.frames.names
-        self.sizes.append(placed.frames.sizes)
-
-    def held_out(self) -> list[int]:
-        """The tracks to test on, drawn as any set's identities are."""
-
-        def stand_ins(name: str, length: int) -> Iterator[Record]:
-            yield Record(name, name, 1, "")
-            if length >= _SHORTEST_TRACK:
-                yield Record(f"{name}/", name, 1 + (length >= _LONG_TRACK), "")
-
-        records = [record for track in self.lengths.items() for record in stand_ins(*track)]
-        drawn = assign_splits(records, self._request)
-        return [self.tracks[record.identity] for record in drawn if record.split != "train"]
+    windows = pixel_windows(rows.corners, placed.frames.sizes[placed.owners, ::-1])
+    leave_out("rows flagged 0 left out", rows.is_flagged)
+    leave_out("rows of other classes left out", ~placed.counts)
+    leave_out("boxes of no track (id -1) left out", rows.tracks == UNKNOWN)
+    # Before the options, so that they cannot move a track across the split.
+    ids, counts = np.unique(rows.tracks[kept], return_counts=True)
+    names = [f"{placed.sequence.name}/{track}" for track in ids.tolist()]
+    lengths.update(zip(names, counts.tolist(), strict=True))
+    places = {name: place for place, name in enumerate(lengths)}
+    leave_out("boxes left out by frame_step", placed.owners % options.frame_step != 0)
+    for option, below in options.shortfalls(windows, rows.visibility):
+        leave_out(f"boxes left out by {option}", below)
+    tracks = np.array([places[n] for n in names], np.int32)[ids.searchsorted(rows.tracks[kept])]
+    return placed.owners[kept], windows[kept], rows.frames[kept], tracks
 
 
-def _read(root: Path, request: Request) -> Iterator[tuple[str, ReidColumns]]:
+def _held_out(lengths: dict[str, int], request: Request) -> np.ndarray:
+    """A mask of the tracks to test on, drawn as any set's identities are."""
+    records = [Record(name, name, 1, "") for name in lengths] + [
+        Record(f"{name}/", name, 1 + (length >= _LONG_TRACK), "")
+        for name, length in lengths.items()
+        if length >= _SHORTEST_TRACK
+    ]
+    tested = {each.identity for each in assign_splits(records, request) if each.split != "train"}
+    return np.array([name in tested for name in lengths])
+
+
+def _read(root: Path, request: Request) -> dict[str, ReidColumns]:
     options, report = request.options, request.report
     if not (sequences := annotated(mot_sequences(root, report), report)):
         raise DataError(
@@ -107,43 +85,46 @@ def _read(root: Path, request: Request) -> Iterator[tuple[str, ReidColumns]]:
     tested = splits & ({"test"} if options.include_val else {"val", "test"})
     if options.test_fraction == 0 or tested == splits:
         tested = set()
-    gathered = _Tracks(request)
-    for sequence in sequences:
+    lengths: dict[str, int] = {}
+    frames: list[str] = []
+    parts, sizes, found = [], [], {}
+    for number, sequence in enumerate(sequences):
         with report.attempt():
             placed = read_sequence(sequence, options, report, prefers_people=True)
-            gathered.add(placed, sequence.split in tested)
+            owners, *columns = _counted(placed, lengths, request)
+            parts.append((owners + len(frames), *columns, np.full(len(owners), number, np.int32)))
+            frames += placed.frames.names
+            sizes.append(placed.frames.sizes)
             del placed
-    if not gathered.tracks:
+    if not lengths:
         raise DataError(
             f"{root}: no row counts; expected rows with a track id that are not flagged 0, of a "
             "class that counts. Check the rows, or give track_classes= (--track-classes)"
         )
-    boxes = _Boxes(*map(np.concatenate, zip(*gathered.parts, strict=True)))
-    gathered.parts.clear()
-    is_tested = boxes.is_tested if tested else np.isin(boxes.tracks, gathered.held_out())
+    boxes = _Boxes(*map(np.concatenate, zip(*parts, strict=True)))
+    parts.clear()
+    if tested:
+        is_tested = np.array([each.split in tested for each in sequences])[boxes.sequences]
+    else:
+        is_tested = _held_out(lengths, request)[boxes.tracks]
     halves = halves_of(boxes.tracks, boxes.frame_numbers)
     rows = _split_rows(boxes, is_tested, halves, root, request)
 
-    frames = frame_store(path_column(gathered.frames))
-    sizes, names = np.concatenate(gathered.sizes), list(gathered.tracks)
-    for split in request.splits:
-        if len(own := rows[split]):
-            crops = ImageCrops(frames, boxes.owners[own], boxes.windows[own], sizes)
-            pids = frozen(boxes.tracks[own] + 1, np.int64)
-            cameras = frozen(2 * boxes.sequences[own] + halves[own] + 1, np.int64)
-            yield (
-                split,
-                ReidColumns(
-                    MOT,
-                    crops.paths,
-                    pids,
-                    None if options.ignore_cameras else cameras,
-                    {pid: names[pid - 1] for pid in np.unique(pids).tolist()},
-                    is_drawn=not tested,
-                    images=crops,
-                    frame_numbers=frozen(boxes.frame_numbers[own]),
-                ),
-            )
+    store, names = frame_store(path_column(frames)), list(lengths)
+    for split, own in ((split, rows[split]) for split in request.splits if len(rows[split])):
+        crops = ImageCrops(store, boxes.owners[own], boxes.windows[own], np.concatenate(sizes))
+        pids = frozen(boxes.tracks[own] + 1, np.int64)
+        cameras = frozen(2 * boxes.sequences[own] + halves[own] + 1, np.int64)
+        found[split] = ReidColumns(
+            MOT,
+            crops,
+            pids,
+            None if options.ignore_cameras else cameras,
+            {pid: names[pid - 1] for pid in np.unique(pids).tolist()},
+            is_drawn=not tested,
+            frame_numbers=frozen(boxes.frame_numbers[own]),
+        )
+    return found
 
 
 def _split_rows(

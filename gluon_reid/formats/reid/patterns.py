@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -22,47 +22,48 @@ from gluon_reid.formats.common.splits import (
     standard_split,
     subfolders,
 )
-from gluon_reid.formats.mot.frames import in_time
 from gluon_reid.formats.reid.cameras import camera_numbers, says_camera
-from gluon_reid.formats.reid.records import JUNK, SPLITS, Record, Request
+from gluon_reid.formats.reid.records import JUNK, SPLITS, Record, Request, tracklet_of
 
 MAX_WILDCARDS = 16
 MARKET_NAME = re.compile(r"(-?\d+)_c\d+(s\d|_f\d)")  # and DukeMTMC's
 
 _FIELDS = ("split", "identity", "camera", "tracklet")
 _TOKEN = re.compile(r"\{(\w*)(?::([^{}/]+))?\}|\*\*/|\*+|.", re.DOTALL)
-_NUMBER = r"(?:0*-0*1|[0-9]{1,18})(?![0-9])"  # MARS writes -1 as 00-1
-_ANY = {"split": "|".join([*SPLIT_NAMES, "train_all", "trainval"]), "tracklet": "[^/]*?"}
-_SUFFIXES = f"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})*"
-_FIXED = re.compile(r"([^{}*]|\{\w+:(?!d\})[^{}*]+\})+")  # no wildcard, and no open field
+_FORMS = {"d": r"0*-0*1|[0-9]{1,18}", "w": r"[^\W_]+"}  # MARS writes -1 as 00-1
+_SPLIT = "|".join([*SPLIT_NAMES, "train_all", "trainval"])
+_WHOLE_NUMBERS = r"(?!(?<=[0-9])[0-9])"  # so that no field starts or ends within a number
+_ENDING = re.compile(f"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})+$")
+_FIXED = re.compile(r"([^{}*]|\{\w+:(?![dw]\})[^{}*]+\})+")  # no wildcard, and no open field
 _GLANCE = 20  # images, or folders
 _GLANCE_ENTRIES = 1000
 
-# An identity, a camera and a split as they are written, and a tracklet's folder and name.
-_Fields = tuple[str, str, str, tuple[str, str] | None]
 
-
-def _regex(template: str, ending: str = "") -> re.Pattern[str]:
-    parts, seen = [], set()
-    for token in _TOKEN.finditer(template):
-        field, choices = token.groups()
+@lru_cache(maxsize=256)
+def _regex(template: str, is_greedy: bool = False) -> re.Pattern[str]:
+    """Each wildcard and field takes as little as it can, or as much. A number is a whole field."""
+    parts, seen, lazy = [], set(), "" if is_greedy else "?"
+    anything = f"-?[0-9]+|[^/]+{lazy}"
+    # `/{tracklet}*` makes the whole folder one tracklet, which has no name of its own.
+    for token in _TOKEN.finditer(re.sub(r"/\{tracklet\}\*$", "/{tracklet:|}*", template)):
+        field, form = token.groups()
         if token[0] in "{}" or (field and field not in _FIELDS):
             raise DataError(
                 f"pattern: expected the fields {{split}}, {{identity}}, {{camera}} and "
                 f"{{tracklet}}, found {token[0]!r} in {template!r}; write * for any other part"
             )
         if field is None:
-            is_wild = token[0].startswith("*")
-            wild = "(?:[^/]+/)*?" if token[0] == "**/" else "[^/]*?"
-            parts.append(wild if is_wild else re.escape(token[0]))
+            wild = "(?:[^/]+/)*?" if token[0] == "**/" else f"[^/]*{lazy}"
+            parts.append(wild if token[0].startswith("*") else re.escape(token[0]))
         elif field in seen:
             parts.append(f"(?P={field})")
         else:
-            body = re.escape(choices or "").replace(r"\|", "|").replace(r"\*", "[^/]*?")
-            body = _NUMBER if choices == "d" else body or _ANY.get(field, "[^/]+?")
-            parts.append(f"(?P<{field}>{body})" if field else f"(?:{body})")
+            choices = re.escape(form or "").replace(r"\|", "|").replace(r"\*", "[^/]*?")
+            body = _FORMS.get(form) or choices or (_SPLIT if field == "split" else anything)
+            group = f"(?P<{field}>{body})" if field else f"(?:{body})"
+            parts.append(_WHOLE_NUMBERS + group + _WHOLE_NUMBERS)
             seen |= {field} - {""}
-    return re.compile("".join(parts) + ending, re.IGNORECASE)
+    return re.compile("".join(parts), re.IGNORECASE)
 
 
 def checked_patterns(pattern: object) -> dict[str, str]:
@@ -80,7 +81,7 @@ def checked_patterns(pattern: object) -> dict[str, str]:
         if template.count("*") + template.count("{") > MAX_WILDCARDS:
             raise DataError(f"pattern: has over {MAX_WILDCARDS} fields and stars; join some")
         template = name_key(template).replace("\\", "/").removeprefix("./")
-        templates[standard_split(split)] = template
+        templates[standard_split(split)] = _ENDING.sub("", template)
     for field in "{camera", "{tracklet":
         if len({field in template for template in templates.values()}) > 1:
             raise DataError(f"pattern: only some splits have {field}}}; give it to all or none")
@@ -104,53 +105,54 @@ def start_folders(root: Path, templates: Mapping[str, str]) -> list[tuple[Path, 
     return found
 
 
-def read_patterns(
-    root: Path, templates: Mapping[str, str], request: Request, example: str = ""
-) -> list[Record]:
-    """A record for each image, or for each tracklet.
-
-    Args:
-        root: The folder that the templates start from.
-        templates: One for each split.
-        request: Takes the errors of images that fit no template.
-        example: A name that fits, for those errors.
-    """
-    groups: dict[_Fields, list[str]] = defaultdict(list)
+def read_patterns(root: Path, templates: Mapping[str, str], request: Request) -> list[Record]:
+    """A record for each image below `root`, or for each tracklet, by a template for each split."""
+    groups: dict[tuple[str, str, str, str], list[str]] = defaultdict(list)
     strays: dict[str, str] = {}
     for folder, split, template in _wanted(start_folders(root, templates), request):
-        regex, is_numbered = _regex(template, _SUFFIXES), "{identity:d}" in template
+        regex, is_numbered = _regex(template), "{identity:d}" in template
         base, above = f"{folder}/", "".join(f"{name}/" for name in folder.relative_to(root).parts)
         for name in request.images(folder):
-            if not (match := regex.fullmatch(name_key(above + name))):
+            if not (match := regex.fullmatch(_ENDING.sub("", name_key(above + name)))):
                 strays[base + name] = template
                 continue
+            if request.options.pattern:
+                _refuse_two_readings(template, match, base + name)
             found = match.groupdict()
             identity = numbered_identity(found["identity"]) if is_numbered else found["identity"]
-            own = split or found.get("split", "").lower()
-            tracklet = (
-                (base + name.rpartition("/")[0], found["tracklet"]) if "tracklet" in found else None
-            )
+            own, tracklet = split or found.get("split", "").lower(), ""
+            if "tracklet" in found:
+                tracklet = f"{base}{name.rpartition('/')[0]}/{found['tracklet']}"
             groups[identity, found.get("camera", ""), own, tracklet].append(base + name)
     for path in sorted(set(strays).difference(*groups.values())):
-        such_as = f", such as {example}" if example else ""
-        request.unmatched(path, f"a path like {strays[path].replace('**/', '')}{such_as}")
-    return list(_records(groups, request))
+        request.misfit(path, f"a path like {strays[path].replace('**/', '')}")
 
-
-def _records(groups: dict[_Fields, list[str]], request: Request) -> Iterator[Record]:
-    cameras = camera_numbers(camera for _, camera, _, _ in groups)
+    cameras, records = camera_numbers(camera for _, camera, _, _ in groups), []
     for (identity, camera, split, tracklet), paths in groups.items():
-        number, split = cameras.get(camera, NO_CAMERA), split and SPLIT_NAMES.get(split, "train")
+        values = identity, cameras.get(camera, NO_CAMERA), split and SPLIT_NAMES.get(split, "train")
         if cameras and camera not in cameras:
             for path in paths:
-                request.unmatched(path, f"a camera like the others ({min(cameras)!r})")
+                request.misfit(path, f"a camera like the others ({min(cameras)!r})")
         elif tracklet:
-            frames = tuple(sorted((path.rpartition("/")[2] for path in paths), key=in_time))
-            yield Record(
-                f"{paths[0].rpartition('/')[0]}/{frames[0]}", identity, number, split, frames
-            )
+            records.append(tracklet_of(Record("", *values), paths))
         else:
-            yield from (Record(path, identity, number, split) for path in paths)
+            records += (Record(path, *values) for path in paths)
+    return records
+
+
+def _refuse_two_readings(template: str, match: re.Match[str], path: str) -> None:
+    """`{identity}-*` reads `mary-ann-1` as `mary`, and as `mary-ann`."""
+    other = _regex(template, is_greedy=True).fullmatch(match.string) or match
+    for field, value in match.groupdict().items():
+        if other[field] != value:
+            one_word = template.replace(f"{{{field}}}", f"{{{field}:w}}")
+            spelled_out = re.sub(r"(?<=[^/*])\*(?!\*)|(?<!\*)\*(?=[^/*])", "{:w}", template)
+            raise DataError(
+                f"{path}: by the pattern its {field} may be {value!r} or {other[field]!r}; mark "
+                f"what is one word, as in pattern={spelled_out!r} (--pattern '{spelled_out}')"
+                + f" or {one_word!r}"
+                * (one_word != template)
+            )
 
 
 def numbered_identity(digits: str) -> str:
@@ -186,14 +188,13 @@ def report_outside(root: Path, request: Request) -> None:
         elif folder not in splits:
             strays += [folder / name for name in request.images(folder)]
     for path in strays:
-        request.unmatched(path, f"a path in train, val, query, gallery or test under {root}")
+        request.misfit(path, f"a path in train, val, query, gallery or test under {root}")
 
 
-def images_in(folder: Path) -> list[str]:
-    """The images in the folder itself, or none if it cannot be listed."""
-    with suppress(DataError):
-        return list_images(folder)
-    return []
+def has_names(folder: Path, mark: str) -> bool:
+    """Whether the paths below `folder`, strays apart, start as the regular expression does."""
+    names = some_images(folder)
+    return 2 * sum(bool(re.match(mark, name, re.IGNORECASE)) for name in names) > len(names)
 
 
 def some_images(folder: Path, depth: int = 3) -> list[str]:

@@ -16,8 +16,7 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, RealPaths, expand
 from gluon_reid.core.spelling import refuse_alike
 from gluon_reid.datasets.reid import NO_CAMERA
-from gluon_reid.formats.common.options import unmatched
-from gluon_reid.formats.reid.layouts import LAYOUTS, find_layout
+from gluon_reid.formats.reid.layouts import find_layout
 from gluon_reid.formats.reid.manifest import MANIFEST
 from gluon_reid.formats.reid.mot import MOT
 from gluon_reid.formats.reid.records import (
@@ -30,11 +29,12 @@ from gluon_reid.formats.reid.records import (
     Request,
 )
 from gluon_reid.formats.reid.splits import assign_splits, find_distractor
+from gluon_reid.images import ImageFiles
 from gluon_reid.images.crops import frame_of, named_images
 
 
 def read_reid(
-    root: PathLike, request: Request, layouts: Sequence[Layout] = LAYOUTS
+    root: PathLike, request: Request, layouts: Sequence[Layout]
 ) -> dict[str, ReidColumns]:
     """Those of the requested splits that hold images. No image is decoded."""
     splits, options, report = request.splits, request.options, request.report
@@ -82,13 +82,12 @@ def _columns(
     paths = path_column([path for record in records for path in record.paths()])
     return ReidColumns(
         layout,
-        paths,
+        named_images(paths) if layout is MANIFEST else ImageFiles(paths),
         for_each_image(pids[record.identity] for record in records),
         for_each_image(record.camera for record in records) if has_cameras else None,
         {pids[record.identity]: record.identity for record in records},
         records[0].is_drawn,
         tracklets=for_each_image(range(len(records))) if records[0].frames else None,
-        images=named_images(paths) if layout is MANIFEST else None,
     )
 
 
@@ -134,11 +133,8 @@ def _without_trained_files(
             request.report.note("test boxes left out, as a trained track has the same", twin)
         else:
             problem = f"is to be tested on, but is also the training image {twin}; remove one"
-            kind, skip = (
-                "test images left out, as they are trained on",
-                request.options.skip_unmatched,
-            )
-            unmatched(request.report, skip, record.path, problem, kind, record.length)
+            kind = "test images left out, as they are trained on"
+            request.unmatched(record.path, problem, kind, record.length)
     return kept
 
 

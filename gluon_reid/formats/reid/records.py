@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_reid.core.columns import Strings
 from gluon_reid.core.errors import DataError, Report, require_int
 from gluon_reid.formats.common.image_listing import list_photos
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
 from gluon_reid.formats.mot.box_options import BoxKeywords, BoxOptions
+from gluon_reid.formats.mot.frames import in_time
 from gluon_reid.images import ImageStore
 
 JUNK = "-1"
@@ -52,6 +52,12 @@ class Record(NamedTuple):
         return [folder + name for name in self.frames] or [self.path]
 
 
+def tracklet_of(record: Record, paths: list[str]) -> Record:
+    """`record` as the tracklet of these frames, which lie in one folder."""
+    frames = tuple(sorted((path.rpartition("/")[2] for path in paths), key=in_time))
+    return record._replace(path=f"{paths[0].rpartition('/')[0]}/{frames[0]}", frames=frames)
+
+
 @dataclass(frozen=True)
 class ReidOptions(BoxOptions):
     """How to read a re-ID set. `open_reid` and `Market1501` take these as keywords.
@@ -60,7 +66,7 @@ class ReidOptions(BoxOptions):
         pattern: A template of the images' paths below the root, such as `"{camera}/{identity}/*"`,
             or a dict of one for each split.
         columns: For a table, a dict from role to heading, or to position from 0.
-        exact_names: Identities that differ only in case or leading zeros are different people.
+        exact_names: Take identities as typed: `Ana` and `ana` are two, and `0000` is somebody.
         ignore_cameras: Treat the set as one without cameras.
         test_fraction: The share of identities held out of a set that has no splits.
         split_seed: Chooses those identities, and the queries.
@@ -115,11 +121,14 @@ class Request:
         skip = self.options.skip_unmatched
         return list_photos(folder, self.report, recursive, skip_unmatched=skip)
 
-    def unmatched(self, where: object, expected: str) -> None:
-        """Refuse an image that does not fit the layout, or count it if those are to be skipped."""
+    def unmatched(self, where: object, problem: str, kind: str, count: int = 1) -> None:
+        """Refuse a file or row that has no partner, or count it as `kind` if it may be skipped."""
+        unmatched(self.report, self.options.skip_unmatched, where, problem, kind, count)
+
+    def misfit(self, path: object, expected: str) -> None:
+        """The same for an image that does not fit the layout."""
         problem = f"expected {expected}; rename or move the file, describe the paths with pattern="
-        kind = "images skipped because they do not fit the layout"
-        unmatched(self.report, self.options.skip_unmatched, where, problem, kind)
+        self.unmatched(path, problem, "images skipped because they do not fit the layout")
 
 
 class Layout(NamedTuple):
@@ -128,7 +137,7 @@ class Layout(NamedTuple):
     Attributes:
         name: What `dataset.layout` calls it.
         matches: Whether a path holds such a set.
-        parse: Gives its `Record`s. That of MOTChallenge gives each split's name and columns.
+        parse: Gives its `Record`s. That of MOTChallenge gives a dict of each split's columns.
         shares_identities: False if its training and test people are numbered separately.
     """
 
@@ -145,16 +154,14 @@ class ReidColumns(NamedTuple):
         names: Each pid's identity as it was typed.
         is_drawn: Whether `test_fraction` chose the test identities, and not the files.
         tracklets: Each frame's tracklet, from 0. Its frames stand together, in order of time.
-        images: The pixels, where `paths` name no files.
         frame_numbers: Each box's frame within its sequence.
     """
 
     layout: Layout
-    paths: Strings
+    images: ImageStore
     pids: np.ndarray
     cameras: np.ndarray | None
     names: dict[int, str]
     is_drawn: bool
     tracklets: np.ndarray | None = None
-    images: ImageStore | None = None
     frame_numbers: np.ndarray | None = None

@@ -17,19 +17,19 @@ def find_distractor(records: list[Record], request: Request) -> str | None:
     splits = {record.split for record in own}
     if not own or splits & {"train", "query"}:
         return None
-    others = Counter(record.identity for record in records if record.identity != DISTRACTOR)
-    if (
-        splits == {"gallery"}
-        or JUNK in others
-        or not any(name.isdecimal() for name in others)
-        or _MARKET_DISTRACTOR.match(os.path.basename(own[0].path))
-    ):
+    if splits == {"gallery"}:  # It is never a query, so both readings give the same samples.
         return DISTRACTOR
-    if len(own) > 5 * max(others.values()) and request.options.pattern is None:
+    if request.options.exact_names:
+        return None
+    others = Counter(record.identity for record in records if record.identity != DISTRACTOR)
+    is_marked = JUNK in others or _MARKET_DISTRACTOR.match(os.path.basename(own[0].path))
+    if is_marked or not any(name.isdecimal() for name in others):
+        return DISTRACTOR
+    if len(own) > 5 * max(others.values()):  # The count decides nothing, but it raises a doubt.
         request.report.error(
             own[0].path,
             f"the identity 0000 has {len(own):,} images, so may hold strangers, as in Market-1501; "
-            "call it 0 if it is one person, or -1 to leave it out",
+            "pass exact_names=True (--exact-names) if it is one person, or else call it -1",
         )
     return None
 

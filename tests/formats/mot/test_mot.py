@@ -115,6 +115,8 @@ def test_cvat_names_its_classes_and_frames(tmp_path, name, first):
     ("name", "first", "numbers", "is_cvat", "lengths"),
     [
         ("frame_{:06}.PNG", 2, [2, 3], True, [0, 1, 1]),
+        ("frame_{:06}.PNG", 0, [3], True, [0, 0, 1]),
+        ("frame_{}.PNG", 9, [1], True, None),
         ("{:06}.jpg", 0, [1], True, [0, 1, 0]),
         ("{:06}.jpg", 0, [0], False, [1, 0, 0]),
         ("{:06}.jpg", 0, [3], False, [0, 0, 1]),
@@ -130,11 +132,30 @@ def test_frames_are_numbered_as_the_files_tell(tmp_path, name, first, numbers, i
     if is_cvat:
         (tmp_path / "gt/labels.txt").write_text("person")
     if lengths is None:
-        with pytest.raises(gr.DataError, match="say which, as in first_frame="):
+        with pytest.raises(gr.DataError, match=r"(as in|pass) first_frame="):
             gr.MotDetection(tmp_path)
         assert gr.MotDetection(tmp_path, first_frame=numbers[0]).boxes.lengths.tolist() == [1, 0, 0]
     else:
         assert gr.MotDetection(tmp_path).boxes.lengths.tolist() == lengths
+
+
+def test_cvat_never_takes_the_number_in_a_longer_name(tmp_path):
+    write_sequence(tmp_path, [(8, 1, 1, 1, 9, 9, 1, 1, 1)], 3, "frame_{:06}.PNG", 7, info=False)
+    (tmp_path / "gt/labels.txt").write_text("person")
+    with pytest.raises(gr.DataError, match="frame 8 is not there"):
+        gr.MotDetection(tmp_path)
+    (tmp_path / "img1/frame_000007.PNG").rename(tmp_path / "img1/8.PNG")
+    frames = gr.MotDetection(tmp_path)
+    assert (frames.frame_numbers.tolist(), frames.boxes.lengths.tolist()) == ([2, 3, 8], [0, 0, 1])
+
+
+@pytest.mark.parametrize("name", ["{:06}.jpg", "frame_{:06}.jpg"])
+def test_a_stray_picture_never_shifts_the_frames(tmp_path, name):
+    write_sequence(tmp_path, walking(2, tracks=1), name=name)
+    shutil.copy(tmp_path / "img1" / name.format(1), tmp_path / "img1/cover.jpg")
+    with pytest.raises(gr.DataError, match=r"cover\.jpg: is not named like.*skip_unmatched"):
+        gr.MotDetection(tmp_path)
+    assert gr.MotDetection(tmp_path, skip_unmatched=True).boxes.lengths.tolist() == [1, 1]
 
 
 def test_visdrone_is_known_by_its_folders(tmp_path):

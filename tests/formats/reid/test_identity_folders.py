@@ -47,6 +47,35 @@ def test_people_may_be_named_almost_as_cameras(tmp_path, names):
     assert people(tmp_path) == [(name, -1) for name in names]
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["IMG_1.jpg", "DSC_2.jpg", "photo_3.jpg", "image-4.jpg"],
+        ["2023-01-02.jpg", "2024-01-02.jpg", "20240102_1.jpg", "20240103_1.jpg"],
+        ["0001.jpg", "0002.jpg", "0001_frame.jpg", "0002_frame.jpg"],
+        [f"0a1b2c3d-c{n}-4e5f-8a9b-0c1d2e3f4a5b.jpg" for n in (123, 456)] + ["x.jpg", "y.jpg"],
+    ],
+)
+def test_everyday_names_of_photos_name_no_person_and_no_camera(tmp_path, names):
+    write(tmp_path, *(f"{who}/{name}" for who in ("Ana", "Bo") for name in names))
+    assert people(tmp_path) == [("Ana", -1)] * 4 + [("Bo", -1)] * 4
+
+
+def test_cameras_in_a_few_names_are_asked_about_if_they_could_be_scored_by(tmp_path):
+    write(
+        tmp_path, "Ana/cam1_a.jpg", *(f"{who}/{n}.jpg" for who in ("Ana", "Bo") for n in range(4))
+    )
+    assert {camera for _, camera in people(tmp_path)} == {-1}
+    with pytest.raises(gr.DataError, match=r"0\.jpg: .*cam1_a\.jpg has.*ignore_cameras=True"):
+        people(write(tmp_path, "Ana/cam2_a.jpg"))
+    assert len(people(tmp_path, ignore_cameras=True)) == 10
+
+
+def test_an_identity_that_its_files_repeat_is_no_camera(tmp_path):
+    write(tmp_path, "c11/c11_1.jpg", "c12/c12_1.jpg")
+    assert people(tmp_path) == [("c11", -1), ("c12", -1)]
+
+
 def test_prid_shares_only_its_first_200_people(tmp_path):
     names = (f"multi_shot/cam_{c}/person_020{n}/1.png" for c in "ab" for n in (0, 1))
     assert gr.open_reid(write(tmp_path, *names), test_fraction=0).num_classes == 3
@@ -63,6 +92,8 @@ def test_prid_shares_only_its_first_200_people(tmp_path):
         ([f"{c}/00{who}/1.jpg" for c in "ABC" for who in (1, 2)], "several re-ID sets"),
         (["camera_north/ana_1.jpg", "camera_south/ana_1.jpg"], "may be cameras"),
         ([f"{c}/000{n}_c1s1_1.jpg" for c in ("door", "yard") for n in (1, 2)], "may be cameras"),
+        ([f"{c}/000{n}_1.jpg" for c in ("north", "south") for n in (1, 2)], "may be cameras"),
+        ([f"{c}/{who}-1.jpg" for c in ("door", "yard") for who in ("ana", "bo")], "may be cameras"),
         (["A/1/a.jpg", "A/2/a.jpg", "B/1/a.jpg"], "has images in .*B as well"),
         (["train_images/1_a.jpg", "probe_images/2_a.jpg"], "named as splits"),
     ],
@@ -100,6 +131,7 @@ def test_person_zero_is_somebody_unless_the_set_shows_otherwise(tmp_path):
     assert ("0000", -1) not in people(write_people(tmp_path / "market", counts | {"-1": 1}))
     with pytest.raises(gr.DataError, match="may hold strangers"):
         people(write_people(tmp_path / "many", counts | {"0000": 11}))
+    assert ("0000", -1) in people(tmp_path / "many", exact_names=True)
 
 
 def test_composed_and_decomposed_folders_are_one_person(tmp_path):

@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 
@@ -27,7 +28,7 @@ def people(root, **options):
 @pytest.mark.parametrize(
     ("pattern", "names", "expected"),
     [
-        ("{camera}/{identity}-*", ["yard/ana-1.jpg", "door/bo-x-2.JPG"], [("ana", 2), ("bo", 1)]),
+        ("{camera}/{identity:w}-*", ["yard/ana-1.jpg", "door/bo-x-2.JPG"], [("ana", 2), ("bo", 1)]),
         ("{identity}-{:d}.jpg", ["mary-ann-1.jpg", "mary-2.jpg"], [("mary", -1), ("mary-ann", -1)]),
         (
             "**/c{camera}_{identity:d}",
@@ -35,6 +36,9 @@ def people(root, **options):
             [("0007", 3), ("0007", 12)],
         ),
         ("img\\{identity}\\{identity}_*", ["img/a_b/a_b_1.jpg", "plots/x.png"], [("a_b", -1)]),
+        ("{identity}_c{camera}*", ["0002_c12s1_0451_03.jpg"], [("0002", 12)]),
+        ("{identity}_{camera}_*", ["7_door_1.jpg", "-1_door_2.jpg"], [("7", 1)]),
+        ("{identity}_*", ["0002_c1s1_0451_03.jpg"], [("0002", -1)]),
         ("[v1]/{identity}", ["[v1]/Zoe\u0301.jpg"], [("Zo\xe9", -1)]),
     ],
 )
@@ -83,6 +87,28 @@ def test_an_image_that_fits_no_template_is_refused_or_skipped(tmp_path, stray):
 def test_a_wrong_pattern_is_explained(tmp_path, pattern, message):
     with pytest.raises(gr.DataError, match=message):
         gr.open_reid(write(tmp_path, ["a/1.jpg"]), pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name", "readings"),
+    [
+        ("{identity}-*", "mary-ann-1.jpg", ["mary-ann", "mary"]),
+        ("*_{identity}", "x_ana_lima.jpg", ["ana_lima", "lima"]),
+    ],
+)
+def test_a_name_that_fits_in_two_ways_is_refused_with_a_pattern_for_each(
+    tmp_path, pattern, name, readings
+):
+    with pytest.raises(gr.DataError, match="its identity may be") as caught:
+        gr.open_reid(write(tmp_path, [name]), pattern=pattern)
+    advised = re.findall(r"(?:pattern=| or )'(\S*{\S*)'", str(caught.value))
+    found = [people(tmp_path, pattern=each, test_fraction=0)["train"][0][0] for each in advised]
+    assert found == readings
+
+
+def test_prcc_counts_the_camera_that_its_protocol_leaves_out(tmp_path):
+    write(tmp_path, [f"test/{camera}/001/cropped_rgb001.jpg" for camera in "ABC"])
+    assert gr.open_reid(tmp_path, "query").report.counts["images in B left out"] == 1
 
 
 def test_the_advised_flag_opens_the_set(tmp_path, capsys):

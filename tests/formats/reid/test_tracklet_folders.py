@@ -13,6 +13,9 @@ from tests.formats.reid.tracklet_sets import write_tracklets
     [
         ("{who}/track{track}/{frame}.jpg", False),
         ("unzipped/{who}/clip{track}/{frame}.jpg", False),
+        ("{who}/walk{track}/{frame}.jpg", False),
+        ("{who}/2024-05-0{track}/{frame}.jpg", False),
+        ("{who}/c{camera}_{track}/{frame}.jpg", True),
         ("{who}/c{camera}_t{track}/{frame}.jpg", True),
         ("{who}/cam{camera}/{track}/{frame}.jpg", True),
         ("cam{camera}/{who}/{track}/{frame}.jpg", True),
@@ -40,6 +43,16 @@ def test_stated_splits_are_kept_and_frames_are_in_order_of_time(tmp_path):
     assert len(gr.open_reid(tmp_path, "query")) == 3
 
 
+@pytest.mark.parametrize(
+    "people",
+    [("0001", "0002"), ("person1", "person2"), ("train/ana", "train/bo", "query/cy", "gallery/cy")],
+)
+def test_bare_numbers_are_tracklets_under_folders_that_can_only_be_people(tmp_path, people):
+    write_tracklets(tmp_path, "{who}/{track:04d}/{frame}.jpg", people)
+    train = gr.open_reid(tmp_path, test_fraction=0)
+    assert (train.num_classes, np.bincount(train.tracklets).tolist()) == (2, [3] * 8)
+
+
 def test_a_picture_outside_any_tracklet_is_refused_or_skipped(tmp_path):
     write_image(write_tracklets(tmp_path, people="ab") / "a/cover.jpg")
     with pytest.raises(gr.DataError, match=r"cover.jpg: expected a path like {identity}/{track"):
@@ -47,7 +60,7 @@ def test_a_picture_outside_any_tracklet_is_refused_or_skipped(tmp_path):
     assert len(gr.open_reid(tmp_path, skip_unmatched=True, test_fraction=0)) == 24
 
 
-def test_bare_numbers_are_tracklets_only_by_a_pattern(tmp_path):
+def test_other_bare_numbers_are_tracklets_only_by_a_pattern(tmp_path):
     write_tracklets(tmp_path, "{who}/{track:04d}/{frame}.jpg", people="abc")
     with pytest.raises(gr.DataError, match=r"or '{identity}/{tracklet}/\*'"):
         gr.open_reid(tmp_path)
