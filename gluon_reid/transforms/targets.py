@@ -81,7 +81,6 @@ def _roles_of(
     return roles, [name in given for name in names]
 
 
-@lru_cache(64)
 def is_tv_tensor(kind: type) -> bool:
     """Whether it is one of torchvision's tensors that say what they hold."""
     return kind.__module__.startswith("torchvision.tv_tensors")
