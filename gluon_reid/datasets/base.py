@@ -145,7 +145,7 @@ class Dataset(_GluonDataset, Generic[Sample]):
         failure = None
         if self._is_batched and self._chains:
             try:
-                with self._chains[-1].telling():
+                with self._chains[-1].using_schema():
                     order, groups = self._batch_groups(arrays, pool)
                     return BatchWriter.for_samples(groups, order)
             except OversizedDataError:
@@ -256,7 +256,7 @@ class Dataset(_GluonDataset, Generic[Sample]):
         """The finished samples, in order, perhaps with their pixels still to be made."""
         seeds, groups = self._own_seeds(keys.seeds), self._untransformed(keys, pool)
         while len(seeds):
-            with self._chain.telling() if self._chain else nullcontext():
+            with self._chain.using_schema() if self._chain else nullcontext():
                 group = next(groups)
             yield self._run_chain(group, seeds[: len(group)], pool)
             seeds = seeds[len(group) :]
@@ -301,7 +301,7 @@ class Dataset(_GluonDataset, Generic[Sample]):
             seed_array(seed_of(key)),
         )
         try:
-            with self._chain.telling():
+            with self._chain.using_schema():
                 (group,) = groups(keys, pool_of(self, [key]) if self._mixes else None)
                 return group.finished()[0]
         except DataError as error:
@@ -318,7 +318,7 @@ class Dataset(_GluonDataset, Generic[Sample]):
             return Group.joined(list(self._untransformed(keys, pool)))
 
         partners = Partners(len(self if pool is None else pool), fetch) if chain.mixes else None
-        with chain.telling():
+        with chain.using_schema():
             return chain.run(group, seeds, partners)
 
     def _index(self, key: int) -> int:

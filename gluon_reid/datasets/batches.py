@@ -121,7 +121,7 @@ def _write_images(
     groups: Iterable[Group]
     rows, groups = dataset._batch_groups(arrays, pool_of(dataset, keys) if dataset._mixes else None)
     chain, writer = dataset._chains[-1], BatchWriter(len(rows))
-    with chain.telling():
+    with chain.using_schema():
         if dataset._samples_at_once is None and chain.at_size(0).output_size is None:
             groups = list(groups)  # which tells every size, before any pixel is decoded
             pad = _for_sample(batchify_fn, groups[0].samples[0])

@@ -274,10 +274,10 @@ class Compose(Transform):
         return self.apply_sample(image, source)
 
     def apply_sample(self, sample: Any, source: RandomSource) -> Any:
-        with self.telling():
+        with self.using_schema():
             return self.run(Group([sample]), seeds_of(source)).finished()[0]
 
-    def telling(self) -> AbstractContextManager[None]:
+    def using_schema(self) -> AbstractContextManager[None]:
         """Maps samples' fields to the names given in `fields=`, for as long as it is entered."""
         return _NO_CONTEXT if self.schema == NO_SCHEMA else _using(self.schema)
 

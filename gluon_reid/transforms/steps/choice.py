@@ -88,7 +88,7 @@ class RandomChoice(Step[_Chosen]):
         for number, branch in enumerate(self.branches):
             if branch.steps and len(rows := np.flatnonzero(params.branches == number)):
                 part = Group([samples[row] for row in rows])
-                with branch.telling():
+                with branch.using_schema():
                     done = stages.run(branch.stages, part, params.seeds[rows], context).finished()
                 for row, sample in zip(rows, done, strict=True):
                     samples[row] = sample
