@@ -129,7 +129,7 @@ class Dataset(_GluonDataset, Generic[Sample]):
     def __getitem__(self, key: int) -> Sample:
         index = self._index(key)
         if self._decodes_in_part:
-            return self._one_sample(key, self._groups)
+            return self._one_sample(key, self._groups_of_one)
         return self.apply_transform(self.load(index), key)
 
     def __getitems__(self, keys: Sequence[int]) -> list[Sample]:
@@ -261,6 +261,11 @@ class Dataset(_GluonDataset, Generic[Sample]):
             yield self._run_chain(group, seeds[: len(group)], pool)
             seeds = seeds[len(group) :]
 
+    def _groups_of_one(self, keys: KeyArray, pool: Pool) -> list[Group]:
+        """`_groups` for one key, without the generators, whose cost a batch would share."""
+        group = next(self._untransformed(keys, pool))
+        return [self._run_chain(group, self._own_seeds(keys.seeds), pool)]
+
     def _batch_groups(self, keys: KeyArray, pool: Pool) -> tuple[np.ndarray, Iterator[Group]]:
         """A batch's rows in the order that is quickest to make, and their groups."""
         sources = self._source_of(keys.indices)
@@ -286,7 +291,7 @@ class Dataset(_GluonDataset, Generic[Sample]):
     def _mixes(self) -> bool:
         return any(chain.mixes for chain in self._chains)
 
-    @property
+    @cached_property
     def _decodes_in_part(self) -> bool:
         """Whether the first stage tells the decoder what it needs, as it does in a batch."""
         stages = self._chain.stages if self._chain else None
@@ -485,7 +490,7 @@ class Mapped(Delegate[Sample]):
             return map_arrays(_copy_of, self._samples[key])
         if self._decodes_in_part:
             self._index(key)
-            return self._one_sample(key, self._groups)
+            return self._one_sample(key, self._groups_of_one)
         inner_key = self._inner_key(key)
         sample = self._inner[inner_key]
         if self._pipeline is None:
