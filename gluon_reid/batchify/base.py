@@ -184,9 +184,6 @@ class OversizedDataError(DataError):
     """A batch would have more elements than an array may. No one sample is at fault."""
 
 
-BatchTooLarge = OversizedDataError
-
-
 def check_batch_size(
     shape: tuple[int, ...], samples: Iterable[tuple[int, ...]] = (), first: int = 0
 ) -> None:
