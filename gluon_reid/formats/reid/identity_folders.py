@@ -29,7 +29,7 @@ _SAYS_TRACKLET = re.compile(
 _DUKE_FRAME = re.compile(r"(?a)\d+_?C(\d{1,3})_?[FT]\d")
 # What may be a person at the start of 0001_1.jpg or ana-1.jpg. A year, IMG or DSC is nobody.
 _FIRST_FIELD = re.compile(
-    r"(?!(?:19|20)\d\d|(?i:img|image|photo|frame|cam))(\d{1,5}|[A-Z]?[a-z]{2,}\d*)[_-]c?\d"
+    r"(?!(?:19|20)\d\d|(?i:img|image|photo|frame|cam|screen))([A-Z]?[a-z]*\d{0,5})[_-](c?\d)?"
 )
 
 
@@ -99,20 +99,23 @@ def _has_tracklets(root: Path) -> bool:
 
 def _may_be_places(names: list[str]) -> bool:
     """Whether the top folders may be places, as in `door/ana/1.jpg` or `door/ana-1.jpg`."""
-    tops, people, seen = set(), set(), set()
+    tops, people, albums, fields = set(), set(), set(), Counter[tuple[str, str]]()
     for top, inner, *rest in (name.split("/") for name in names if "/" in name):
         tops.add(top)
         if rest and camera_in(f"{inner}/") == NO_CAMERA:
-            seen.add((top, inner))
-        else:
-            people.add(top)
-            if (first := _FIRST_FIELD.match(inner)) and camera_of(first[1]) == NO_CAMERA:
-                seen.add((top, first[1]))
+            albums.add((top, inner))
+            continue
+        people.add(top)
+        if (first := _FIRST_FIELD.match(inner)) and camera_of(first[1]) == NO_CAMERA:
+            fields[top, first[1]] += 2 if first[2] else 1  # a lone 0001_x.jpg counts the photos
     if 2 * len(people) < len(tops) or 2 * sum(map(says_camera, tops)) > len(tops):
         return True
-    recurring = sum(count > 1 for count in Counter(inner for _, inner in seen).values())
-    are_named = all(re.fullmatch(rf"(?i){_PERSON}|-?\d+|track.*", top) for top in tops)
-    return recurring >= max(len(tops), 2) and not are_named
+    if all(re.fullmatch(rf"(?i){_PERSON}|-?\d+|[a-z]\d{{4,}}|track.*", top) for top in tops):
+        return False
+    # People would recur from place to place, and be no fewer than the places.
+    seen = [field for (_, field), count in fields.items() if count > 1]
+    seen += [inner for top, inner in albums if top not in people]
+    return sum(count > 1 for count in Counter(seen).values()) >= max(len(tops), 2)
 
 
 def _parse(root: Path, request: Request, in_tracklets: bool) -> list[Record]:

@@ -31,7 +31,7 @@ from gluon_reid.formats.tables.cells import (
     is_lost,
     whole_numbers,
 )
-from gluon_reid.formats.tables.columns import SPLIT_HEADINGS, Table, check_roles
+from gluon_reid.formats.tables.columns import SPLIT_HEADINGS, TEXT_HEADINGS, Table, check_roles
 from gluon_reid.formats.tables.reading import TABLE_SUFFIXES, find_tables, read_table
 from gluon_reid.images.crops import frame_of
 from gluon_reid.images.video import VIDEO_SUFFIXES
@@ -75,7 +75,8 @@ def _tables(root: Path) -> dict[Path, str]:
         for path in (folder / f"{stem}.csv", folder / f"{stem}.jsonl")
         if path.is_file()
     }
-    if len(own) == len(set(own.values())) > 1:
+    is_whole = len(own) > 1 or len(split_folders(root)) == 1
+    if own and is_whole and len(own) == len(set(own.values())):
         return own
     return {path: "" for path in tables if path in lists or path.suffix.lower() != ".txt"}
 
@@ -230,7 +231,7 @@ def _unnamed_identity(table: Table, rest: list[int]) -> int:
     if any(len(set(table.column(column))) < len(table.rows) for column in rest):
         rest = [c for c in rest if not (c in unique and c in table.named({"id"}))]  # row numbers
     candidates = [column for column in rest if column in table.named(_ANY_LABEL)] or rest
-    if len(candidates) != 1:
+    if len(candidates) != 1 or candidates[0] in table.named(TEXT_HEADINGS):
         raise table.unclear("identity", candidates)
     # A list of queries or a gallery may well have each identity once.
     if candidates[0] in unique and len(table.rows) > 3 and not split_in(table.path.stem):

@@ -53,7 +53,7 @@ def _regex(template: str, is_greedy: bool = False) -> re.Pattern[str]:
                 f"{{tracklet}}, found {token[0]!r} in {template!r}; write * for any other part"
             )
         if field is None:
-            wild = "(?:[^/]+/)*?" if token[0] == "**/" else f"[^/]*{lazy}"
+            wild = f"(?:[^/]+/)*{lazy}" if token[0] == "**/" else f"[^/]*{lazy}"
             parts.append(wild if token[0].startswith("*") else re.escape(token[0]))
         elif field in seen:
             parts.append(f"(?P={field})")
@@ -81,6 +81,7 @@ def checked_patterns(pattern: object) -> dict[str, str]:
         if template.count("*") + template.count("{") > MAX_WILDCARDS:
             raise DataError(f"pattern: has over {MAX_WILDCARDS} fields and stars; join some")
         template = name_key(template).replace("\\", "/").removeprefix("./")
+        template = re.sub(r"\*\.\*$", "*", re.sub(r"/\*\*$", "/**/*", template))  # as in globs
         templates[standard_split(split)] = _ENDING.sub("", template)
     for field in "{camera", "{tracklet":
         if len({field in template for template in templates.values()}) > 1:
@@ -228,11 +229,13 @@ def _fitting(folder: Path) -> list[str]:
     """The likely templates of one image in `folder`, the likeliest first."""
     *folders, name = "".join(some_images(folder)[:1]).split("/")
     named = "{identity}" + next((f"{each}*" for each in stem(name) if each in "_- "), "")
+    if MARKET_NAME.match(name):
+        return ["*/" * len(folders) + "{identity}_c{camera}*", "{identity}/*"][: 1 + len(folders)]
     if not folders:
         return [named]
     if len(folders) == 1:
         templates = ["{identity}/*", f"{{camera}}/{named}"]
-        return templates[::-1] if says_camera(folders[0]) or MARKET_NAME.match(name) else templates
+        return templates[::-1] if says_camera(folders[0]) else templates
     above = "*/" * (len(folders) - 2)
     if says_camera(folders[-1]):
         return [above + "{identity}/{camera}/*"]

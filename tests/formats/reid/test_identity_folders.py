@@ -71,6 +71,13 @@ def test_cameras_in_a_few_names_are_asked_about_if_they_could_be_scored_by(tmp_p
     assert len(people(tmp_path, ignore_cameras=True)) == 10
 
 
+def test_albums_and_numbered_photos_in_the_folders_of_people(tmp_path):
+    albums = (f"{who}/{album}1.jpg" for who in ("Ana", "Bo") for album in ("", "old/", "trip/"))
+    assert len(people(write(tmp_path / "own", *albums))) == 6
+    faces = (f"n00000{who}/000{shot}_01.jpg" for who in (1, 2) for shot in (1, 2, 3))
+    assert len(set(people(write(tmp_path / "vggface2", *faces)))) == 2
+
+
 def test_an_identity_that_its_files_repeat_is_no_camera(tmp_path):
     write(tmp_path, "c11/c11_1.jpg", "c12/c12_1.jpg")
     assert people(tmp_path) == [("c11", -1), ("c12", -1)]
@@ -94,6 +101,7 @@ def test_prid_shares_only_its_first_200_people(tmp_path):
         ([f"{c}/000{n}_c1s1_1.jpg" for c in ("door", "yard") for n in (1, 2)], "may be cameras"),
         ([f"{c}/000{n}_1.jpg" for c in ("north", "south") for n in (1, 2)], "may be cameras"),
         ([f"{c}/{who}-1.jpg" for c in ("door", "yard") for who in ("ana", "bo")], "may be cameras"),
+        ([f"{c}/p0{n}_f{f}.jpg" for c in ("up", "down") for n in "12" for f in "12"], "may be cam"),
         (["A/1/a.jpg", "A/2/a.jpg", "B/1/a.jpg"], "has images in .*B as well"),
         (["train_images/1_a.jpg", "probe_images/2_a.jpg"], "named as splits"),
     ],

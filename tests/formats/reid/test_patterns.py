@@ -39,6 +39,8 @@ def people(root, **options):
         ("{identity}_c{camera}*", ["0002_c12s1_0451_03.jpg"], [("0002", 12)]),
         ("{identity}_{camera}_*", ["7_door_1.jpg", "-1_door_2.jpg"], [("7", 1)]),
         ("{identity}_*", ["0002_c1s1_0451_03.jpg"], [("0002", -1)]),
+        ("{identity}/*.*", ["a/1.jpg"], [("a", -1)]),
+        ("{identity}/**", ["a/b/1.jpg"], [("a", -1)]),
         ("[v1]/{identity}", ["[v1]/Zoe\u0301.jpg"], [("Zo\xe9", -1)]),
     ],
 )
@@ -210,3 +212,12 @@ def test_a_table_in_each_split(tmp_path):
         write_image(tmp_path / split / "1.jpg")
         (tmp_path / split / "metadata.csv").write_text(f"file_name,identity\n1.jpg,{who}")
     assert people(tmp_path) == {"train": [("Ana", -1)], "query": [("Bo", -1)]}
+
+
+def test_a_table_in_the_only_split_is_not_passed_over(tmp_path):
+    table = write(tmp_path, ["train/day1/1.jpg"]) / "train/metadata.csv"
+    table.write_text("file_name,identity\nday1/1.jpg,Ana")
+    assert people(tmp_path) == {"train": [("Ana", -1)]}
+    table.write_text("file_name,caption\nday1/1.jpg,a red coat")
+    with pytest.raises(gr.DataError, match="which column holds the identity"):
+        gr.open_reid(tmp_path)
