@@ -81,7 +81,7 @@ def read_frames(
 
 def _cvat_numbers(folder: Path, files: list[str]) -> dict[str, int]:
     """CVAT counts the exported frames from 1, unless a file's name is a bare number."""
-    bare = {file: int(stem(file)) for file in files if re.fullmatch("[0-9]{1,9}", stem(file))}
+    bare = {file: int(stem(file)) for file in files if re.fullmatch("[0-9]{1,18}", stem(file))}
     if len(bare) < len(files) and files != sorted(files):  # A task may be sorted in either way.
         raise DataError(
             f"{folder}: CVAT may have put frame 10 before frame 9, or after it; pass first_frame=1 "

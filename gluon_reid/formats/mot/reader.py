@@ -51,11 +51,7 @@ def read_sequence(
 ) -> PlacedRows:
     """Read every row that has an area inside its frame. No least value is applied.
 
-    Args:
-        sequence: The files to read.
-        options: How to read them.
-        report: Takes the errors of single rows, and the counts.
-        prefers_people: In a set with classes of its own, count only people if it has them.
+    With `prefers_people`, only people count in a set that has them among classes of its own.
     """
     labels = _own_classes(sequence, options.encoding)
     classes = labels or _MOT_CLASSES
@@ -64,6 +60,9 @@ def read_sequence(
     if sequence.is_visdrone:  # Its ninth column is truncation, not visibility.
         rows.classes[rows.classes == 0], rows.visibility[:] = len(classes), UNKNOWN
     frames = read_frames(sequence, set(np.unique(rows.frames).tolist()), options, report)
+
+    if sequence.truth and not len(rows.lines):
+        report.note("sequences whose ground truth has no rows", sequence.truth)
 
     def without(kind: str, mask: np.ndarray) -> MotRows:
         if mask.any():
@@ -85,11 +84,8 @@ def read_sequence(
             f"frame {rows.frames[first]} is not there (rows of missing frames: {count:,}); restore "
             "the frames, give first_frame= (--first-frame) if the rows number them otherwise"
         )
-        where, kind = (
-            f"{sequence.truth}, line {rows.lines[first]}",
-            "rows of missing frames left out",
-        )
-        unmatched(report, options.skip_unmatched, where, problem, kind, count)
+        where, skip = f"{sequence.truth}, line {rows.lines[first]}", options.skip_unmatched
+        unmatched(report, skip, where, problem, "rows of missing frames left out", count)
     rows = rows.select(~absent)
     rows = rows.select(np.lexsort((rows.tracks, rows.frames)))
     rows = without("repeated rows skipped", _repeats(rows, sequence, report))
@@ -114,7 +110,9 @@ def _own_classes(sequence: MotSequence, encoding: str | None) -> Sequence[str]:
     if sequence.labels is None:
         return _VISDRONE_CLASSES if sequence.is_visdrone else ()
     lines = read_text(sequence.labels, MAX_SETTINGS_BYTES, encoding).splitlines()
-    return [name_key(line.strip()) for line in lines if line.strip()]
+    if not (names := [name_key(line.strip()) for line in lines if line.strip()]):
+        raise DataError(f"{sequence.labels}: is empty; write a class's name on each line")
+    return names
 
 
 def _repeats(rows: MotRows, sequence: MotSequence, report: Report) -> np.ndarray:

@@ -58,14 +58,9 @@ class MotRows(NamedTuple):
 def read_rows(
     path: Path | None, origin: int, has_labels: bool, report: Report, encoding: str | None
 ) -> MotRows:
-    """Read a sequence's ground truth.
+    """Read a sequence's ground truth, in which `origin` is the first pixel's coordinate.
 
-    Args:
-        path: The file. None gives no rows.
-        origin: The coordinate of the first pixel: 1 in MOTChallenge, 0 in CVAT and VisDrone.
-        has_labels: Whether the eighth column is known to be a class.
-        report: Takes the errors of single rows.
-        encoding: The file's, if it is not Unicode.
+    `has_labels` says that the eighth column is a class. Without a `path` there are no rows.
     """
     data = read_utf8(path, MAX_ROWS_BYTES, encoding) if path else b""
     values, lines = _plain(data) or _as_saved(data, path, report)
@@ -95,12 +90,8 @@ def _checks(columns: list[np.ndarray]) -> Iterator[tuple[int, str, np.ndarray]]:
     for column, values in enumerate(columns):
         yield column, "a finite number of ordinary size", np.abs(values) <= _LARGEST
     for column, least in ((_FRAME, 0), (_TRACK, UNKNOWN), (_CLASS, UNKNOWN)):
-        values = columns[column]
-        yield (
-            column,
-            f"a whole number from {least} on",
-            (values >= least) & (values == values.round()),
-        )
+        is_whole = columns[column] == columns[column].round()
+        yield column, f"a whole number from {least} on", is_whole & (columns[column] >= least)
     for column in (_WIDTH, _HEIGHT):
         yield column, "0 or more pixels", columns[column] >= 0
 

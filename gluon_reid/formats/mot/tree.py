@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -81,10 +81,7 @@ def _distinct_sequences(root: Path, report: Report) -> list[MotSequence]:
             report.repaired("links skipped as second names of a sequence", each.source)
         else:
             copies[each.split, _DETECTOR.sub("", each.name)].append(each)
-    splits = defaultdict(list)
-    for split, name in copies:
-        splits[name].append(split)
-    found = []
+    uses, found = Counter(name for _, name in copies), []
     for (split, name), group in copies.items():
         chosen = max(group, key=_completeness) if len(group) > 1 else group[0]
         for copy in (each for each in group if each is not chosen):
@@ -97,7 +94,7 @@ def _distinct_sequences(root: Path, report: Report) -> list[MotSequence]:
             else:
                 report.note("copies of a sequence left out", copy.source)
         # `MOT17-02` in two splits is two halves of one video, where `seq1` is two videos.
-        is_ambiguous = len(splits[name]) > 1 and not _OFFICIAL.fullmatch(name)
+        is_ambiguous = uses[name] > 1 and not _OFFICIAL.fullmatch(name)
         found.append(chosen._replace(name=f"{split}/{name}" if is_ambiguous else name))
     return found
 
@@ -170,11 +167,9 @@ def _visdrone(folder: Path, split: str) -> list[MotSequence]:
     """VisDrone has `sequences/NAME/` and `annotations/NAME.txt` in `VisDrone2019-MOT-train`."""
     split, found = split or split_in(folder.name) or "", []
     for frames in subfolders(folder / "sequences"):
-        truth = folder / "annotations" / f"{frames.name}.txt"
-        is_there = truth.is_file()
-        found.append(
-            MotSequence(name_key(frames.name), split, frames, truth if is_there else None, True)
-        )
+        rows = folder / "annotations" / f"{frames.name}.txt"
+        truth = rows if rows.is_file() else None
+        found.append(MotSequence(name_key(frames.name), split, frames, truth, is_visdrone=True))
     return found if any(each.truth and _starts_like_rows(each.truth) for each in found) else []
 
 

@@ -109,6 +109,9 @@ def test_cvat_names_its_classes_and_frames(tmp_path, name, first):
     assert everything(tmp_path).num_classes == 2
     with pytest.raises(gr.DataError, match=r"found 'dog', 'cat'.*track_classes"):
         everything(tmp_path, track_classes=["cow"])
+    (tmp_path / "gt/labels.txt").write_text("")
+    with pytest.raises(gr.DataError, match=r"labels\.txt: is empty"):
+        gr.MotDetection(tmp_path)
 
 
 @pytest.mark.parametrize(
