@@ -43,5 +43,14 @@ def suits_threads(*parts: Any) -> bool:
     )
 
 
+def gil_share(*parts: Any) -> float:
+    """The largest `gil_share` that these, or any that they call in turn, declare.
+
+    That is roughly the share of a batch's time for which the GIL is held.
+    """
+    shares = (max(getattr(p, "gil_share", 0.0), gil_share(*_called_by(p))) for p in parts)
+    return max(shares, default=0.0)
+
+
 def _called_by(part: Any) -> Iterable[Any]:
     return part._callees() if hasattr(type(part), "_callees") else ()

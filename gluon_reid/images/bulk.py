@@ -9,10 +9,12 @@ Compiled code reads the files and decodes the JPEGs, without the GIL. What it ca
 few Python calls for each image, and gives the same pixels and errors.
 """
 
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +32,9 @@ _GOAL = 2 << 20
 _FILE_ROOM = 32 << 20
 _KEPT_FILE_ROOMS = 8
 _KEPT_PIXEL_ROOM = 128 << 20
+
+# The loader's hook for slow storage: a `loader.read_ahead.BatchFiles`.
+batch_files: ContextVar[Any] = ContextVar("batch_files", default=None)
 
 
 class Patches(NamedTuple):
@@ -88,9 +93,15 @@ def chunks(store: ImageStore, indices: np.ndarray) -> Iterator[Chunk]:
     if refs is not None and refs.kind == ImageRefs.PIXELS and _holds_its_pixels(refs):
         yield _Decoded(0, refs.data, refs.spans[:, 0], refs.spans[:, 2:])
         return
-    done = 0
+    done, ahead = 0, batch_files.get() if refs and refs.kind == ImageRefs.FILES else None
     while done < len(indices):
-        data, headers = _next_files(store, indices, refs, done)
+        if ahead and (files := ahead.take(store.paths, indices[done:])):
+            data, headers = _next_files(store, indices, ImageRefs.of_bytes(files), 0)
+        else:
+            started = time.perf_counter()
+            data, headers = _next_files(store, indices, refs, done)
+            if ahead:
+                ahead.record(len(headers), time.perf_counter() - started)
         while len(headers):
             chunk = _Encoded(store, indices, done, data, headers)
             yield chunk

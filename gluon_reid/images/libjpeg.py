@@ -96,11 +96,11 @@ def new_decoder() -> np.ndarray | None:
 def speed_up(decoder: np.ndarray) -> None:
     """Let a decoder use `huffman`, if it has had enough work."""
     if decoder["bytes_decoded"][0] >= _PATIENCE:
-        decoder["decode_unit"] = _working_decode_unit()
+        decoder["decode_unit"] = working_decode_unit()
 
 
 @cache
-def _working_decode_unit() -> int:
+def working_decode_unit() -> int:
     decoder = new_decoder()
     if decoder is None or (decoder["version"][0], decoder["size"][0]) != huffman.INTERFACE:
         return 0
