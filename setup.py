@@ -53,10 +53,9 @@ EXTRAS = {
         "protobuf>=4.22",  # the first with message_factory.GetMessageClass
     ],
     "docs": [
-        "mkdocs>=1.6,<2",  # docs/site_hooks.py needs File.generated, and 2 is to have no plugins
-        "mkdocs-material",
         "mkdocstrings[python]",
         "ruff",  # it wraps the reference's long signatures
+        "zensical>=0.1.6",
     ],
     "onnx": [f"onnx<1.19; {MXNET_RUNS}", "onnx", "onnxruntime"],  # MXNet needs onnx.mapping
     # A local Ray is kept on loopback through private settings, tested on these two releases.

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
 TOP_PAGES = [ROOT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")]
 PAGES = [*TOP_PAGES, *sorted((ROOT / "docs").glob("*.md"))]
 INDEX = ROOT / "docs/api.md"
+LIBRARIES = r"(?:from|import) (lightning|torchvision|timm|albumentations|torchdata)"
 WITHOUT_EXAMPLE = (
     *("DataError", "DataWarning", "WorkerError", "WorkerTimeout"),
     *("Scores", "Calibration", "Reranked", "RandomSource"),  # only ever handed to the user
@@ -49,6 +50,8 @@ def examples():
 def test_examples_run(page, blocks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
+    for library in re.findall(LIBRARIES, "".join(block[1] for block in blocks)):
+        pytest.importorskip(library)
     for block in blocks:
         lines_before = "\n" * block.string.count("\n", 0, block.start(1))
         exec(compile(lines_before + block[1], str(page), "exec"), namespace)
@@ -56,7 +59,8 @@ def test_examples_run(page, blocks, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("module", ["batchify", "transforms"])
 def test_docstring_examples(module):
-    result = doctest.testmod(getattr(gr, module))
+    test = doctest.DocTestParser().get_doctest(getattr(gr, module).__doc__, {}, module, None, 0)
+    result = doctest.DocTestRunner().run(test)
     assert result.attempted and not result.failed
 
 

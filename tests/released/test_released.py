@@ -13,7 +13,16 @@ from tests.released import surface
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "0.2.0.json").read_text())
 # CHANGELOG.md has the upgrade step of each.
-BREAKS = {("gluon_reid:load_model", "source"), ("gluon_reid:load_model", "path"), "--format"}
+BREAKS = {
+    ("gluon_reid:load_model", "source"),
+    ("gluon_reid:load_model", "path"),
+    "--format",
+    "--from",
+    *(
+        (f"gluon_reid.transforms:{name}", "pairs")
+        for name in ("RandomFlip", "RandomVerticalFlip", "detection_train")
+    ),
+}
 
 
 def positional(parameters):

@@ -1,22 +1,10 @@
-# `mkdocs serve` shows the manual. The menu comes from the README, and the reference from docs/api.md.
+# The site's settings. build_site.py adds the menu, and runs Zensical in build/.
 site_name: gluon_reid
-site_dir: build/site
-hooks: [docs/site_hooks.py]
-watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, gluon_reid]
-exclude_docs: |
-  /site_*.py
-  __pycache__/
+docs_dir: pages
+site_dir: site
 use_directory_urls: false # so that the built pages also open from a folder
 
-strict: true
-validation:
-  absolute_links: warn
-  anchors: warn
-  omitted_files: warn
-  unrecognized_links: warn
-
 theme:
-  name: material
   font: false # or each reader's browser would fetch fonts from Google
   features: [content.code.copy, navigation.sections, search.highlight]
   palette:
@@ -34,9 +22,10 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
+          paths: [..]
           options:
             allow_inspection: false # the source is read, never imported: no framework is needed
-            extensions: [docs/site_examples.py]
+            extensions: [../docs/site_examples.py]
             filters: ["!^_"]
             members_order: source
             merge_init_into_class: true
@@ -47,4 +36,5 @@ plugins:
             show_signature_annotations: true
             show_source: false
             line_length: 80
+            docstring_options: { warnings: false } # one entry may describe `height, width`
             docstring_section_style: list
