@@ -17,10 +17,10 @@ __all__ = ["add_arguments", "run"]
 
 def run(args: argparse.Namespace) -> int:
     config, folder = read_arguments(args)
-    gr.use_threads(config.threads)  # before the first name that imports MXNet
-    contexts = gr.parse_contexts(config.contexts)
+    gr.use_threads(config.threads)  # before the first name that imports a framework
 
     with gr.Run(config, folder, resume=args.resume, overwrite=args.overwrite) as job:
+        contexts = job.contexts  # MXNet's or PyTorch's: all the rest follows them
         height, width = config.model.height, config.model.width
         splits = gr.open_splits(
             config.data,
@@ -43,7 +43,11 @@ def run(args: argparse.Namespace) -> int:
             world_size=job.cluster.size,
         )
         loader = gr.DataLoader(
-            train, batch_sampler=sampler, num_workers=config.workers, contexts=contexts
+            train,
+            batch_sampler=sampler,
+            num_workers=config.workers,
+            contexts=contexts,
+            arrays=job.framework,
         )
 
         model = gr.build_model(

@@ -11,19 +11,22 @@ import gluon_reid  # on Python 3.12 it must come before MXNet
 NEED_MXNET = [
     "backend/for_mxnet",
     "datasets/test_gluoncv_view.py",
-    "distributed/test_launch.py",
-    "distributed/test_ray.py",
     "examples/test_train_crnn.py",
-    "models/test_checkpoints.py",
-    "models/test_features.py",
-    "models/test_network.py",
     "models/test_zoo.py",
-    "models/published/test_makers.py",
-    "training",
-    *(f"retrieval/test_{name}.py" for name in ("commands", "embedding", "exporting", "searching")),
+    *(f"retrieval/test_{name}.py" for name in ("commands", "embedding", "searching")),
     "retrieval/test_own_photos_page.py",
 ]
-collect_ignore = [] if find_spec("mxnet") else NEED_MXNET
+# These run on the default framework: MXNet where it is installed, and else PyTorch.
+NEED_A_FRAMEWORK = [
+    "distributed",
+    "models/published/test_makers.py",
+    *(f"models/test_{name}.py" for name in ("checkpoints", "features", "network")),
+    "retrieval/test_exporting.py",
+    "training",
+]
+collect_ignore = []
+if not find_spec("mxnet"):
+    collect_ignore = NEED_MXNET + ([] if find_spec("torch") else NEED_A_FRAMEWORK)
 
 settings.register_profile(
     "quick",
@@ -69,9 +72,11 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("posix") and os.name != "posix":
         pytest.skip("needs a POSIX system")
     if item.get_closest_marker("gpu"):
-        mx = pytest.importorskip("mxnet")
-
-        if mx.context.num_gpus() == 0:
+        if item.get_closest_marker("torch"):
+            count = pytest.importorskip("torch").cuda.device_count()
+        else:
+            count = pytest.importorskip("mxnet").context.num_gpus()
+        if not count:
             pytest.skip("no GPU")
 
 

@@ -1,4 +1,4 @@
-"""Checks of the installation and the machine. MXNet is only ever imported in a subprocess."""
+"""Checks of the installation and the machine. A framework is only ever imported in a subprocess."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from gluon_reid import __version__
 from gluon_reid.core.threads import available_cores
 
 _REQUIRED = ("numpy", "numba", "simplejpeg", "pillow", "pyarrow")
-_OPTIONAL = ("gluoncv", "torch", "lmdb", "protobuf", "onnx", "onnxruntime", "ray")
+_OPTIONAL = ("gluoncv", "torch", "timm", "lmdb", "protobuf", "onnx", "onnxruntime", "ray")
 _MXNET_BUILD = re.compile(r"mxnet([-_](cu\d+\w*|mkl|native))?", re.IGNORECASE)
 _LIBRARY_REMEDIES = {
     "libgomp": "apt-get install libgomp1 (dnf: libgomp)",
@@ -27,15 +27,30 @@ _LIBRARY_REMEDIES = {
     "libnccl": "install NCCL 2, and put it on LD_LIBRARY_PATH",
     "libcuda.": "install the NVIDIA driver (in Docker: --gpus all), or use the CPU build",
     "libcu": "install the CUDA version that the build names, and put it on LD_LIBRARY_PATH",
+    "libnvToolsExt": "install NVTX from CUDA 11, and put it on LD_LIBRARY_PATH",
     "libnv": "install the CUDA version that the build names, and put it on LD_LIBRARY_PATH",
 }
-_PROBE = """
+# Each prints a framework's version, whether it is a CUDA build, and how many GPUs it sees.
+_PROBES = {
+    "mxnet": """
 import json, gluon_reid, mxnet
-cuda = mxnet.runtime.Features().is_enabled("CUDA")
 mxnet.nd.ones(1).wait_to_read()
-gpus = mxnet.context.num_gpus()
-print(json.dumps({"version": mxnet.__version__, "cuda": cuda, "gpus": gpus}))
-"""
+cuda = mxnet.runtime.Features().is_enabled("CUDA")
+print(json.dumps([mxnet.__version__, cuda, mxnet.context.num_gpus()]))
+""",
+    "torch": """
+import json, torch
+cuda = bool(torch.version.cuda or torch.version.hip)
+print(json.dumps([torch.__version__, cuda, torch.cuda.device_count()]))
+""",
+}
+# mxnet-cu117 1.9.1 has code for sm_50, 60, 70, 80 and 86, and no PTX. Code runs within its major.
+_MXNET_CAPABILITIES = range(5, 9)
+_MXNET_CUDA = (
+    "MXNet's CUDA build (mxnet-cu117) runs on compute capability 5.0 to 8.9, so on no H100 or "
+    "anything newer, and needs the system's CUDA 11, cuDNN 8, NCCL 2 and libnvToolsExt"
+)
+_USE_PYTORCH = "install a CUDA build of PyTorch, on which the same commands run"
 _PROBE_SECONDS = 120
 _SHARED_MEMORY = "/dev/shm"
 _ENOUGH_SHARED_BYTES = 2**30
@@ -56,7 +71,8 @@ def examine() -> list[Finding]:
     has_mxnet = util.find_spec("mxnet") is not None
     findings = [*check_versions(has_mxnet), check_builds()]
     if has_mxnet:
-        findings += [check_libraries(), *check_mxnet()]
+        findings.append(check_libraries())
+    findings += check_frameworks([name for name in _PROBES if util.find_spec(name)])
     findings.append(check_threads())
     if sys.platform == "linux":
         findings.append(check_shared_memory())
@@ -95,7 +111,7 @@ def check_builds() -> Finding:
             f"pip uninstall -y {' '.join(sorted(builds))}, then install only one of them",
         )
     if not builds and util.find_spec("mxnet") is None:
-        detail = "none: batches come as NumPy's or PyTorch's arrays, and training is not available"
+        detail = "none: batches come as NumPy's or PyTorch's arrays; models run on PyTorch"
         return Finding("MXNet builds", "ok", detail)
     return Finding("MXNet builds", "ok", detail or "one that pip did not install")
 
@@ -115,29 +131,37 @@ def check_libraries() -> Finding:
     )
 
 
-def check_mxnet() -> Iterator[Finding]:
-    """Whether MXNet imports and computes, and which GPUs it and the driver see."""
-    cards = re.findall(
-        r"^GPU \d+: (.+?)(?: \(UUID.*)?$", _output_of("nvidia-smi", "-L") or "", re.M
+def check_frameworks(installed: list[str]) -> Iterator[Finding]:
+    """Whether each framework imports, and whether any of them can use the driver's GPUs."""
+    query = "nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader"
+    cards = re.findall(r"^(.+), (\d+)\.(\d+)$", _output_of(*query) or "", re.MULTILINE)
+    mxnet_fits = all(int(major) in _MXNET_CAPABILITIES for _, major, _ in cards)
+    seen: dict[str, int] = {}
+    builds = []
+    for name in installed:
+        try:
+            version, cuda, seen[name] = _probe(name)
+        except RuntimeError as error:
+            remedy = f"mend the errors above; if there are none, reinstall {name}"
+            yield Finding(f"import {name}", "error", str(error), remedy)
+        else:
+            builds.append(cuda)
+            yield Finding(f"import {name}", "ok", f"{version}, {'CUDA' if cuda else 'CPU'} build")
+    if not installed:
+        yield Finding("models", "warning", "only ONNX files run", "pip install torch")
+    listed = ", ".join(f"{name} ({major}.{minor})" for name, major, minor in cards)
+    detail = "; ".join(
+        [f"the driver lists {listed or 'none'}", *(f"{n} sees {gpus}" for n, gpus in seen.items())]
     )
-    driver = f"the driver lists {', '.join(cards) or 'none'}"
-    try:
-        facts = _probe_mxnet()
-    except RuntimeError as error:
-        remedy = "mend the errors above; if there are none, reinstall MXNet"
-        yield Finding("import mxnet", "error", str(error), remedy)
-        yield Finding("GPUs", "warning", f"{driver}; MXNet could not be asked")
-        return
-    build = "CUDA" if facts["cuda"] else "CPU"
-    yield Finding("import mxnet", "ok", f"{facts['version']}, {build} build")
-    detail = f"MXNet sees {facts['gpus']}; {driver}"
-    if cards and not facts["cuda"]:
-        remedy = "pip uninstall -y mxnet, then install a CUDA build such as mxnet-cu117"
-        yield Finding("GPUs", "warning", detail, remedy)
-    elif facts["cuda"] and not facts["gpus"]:
+    if not cards or seen.get("torch") or (seen.get("mxnet") and mxnet_fits):
+        yield Finding("GPUs", "ok", detail)
+    elif any(builds) and not any(seen.values()):
         yield Finding("GPUs", "warning", detail, "check the driver and CUDA_VISIBLE_DEVICES")
     else:
-        yield Finding("GPUs", "ok", detail)
+        other = "; or pip uninstall -y mxnet, and install mxnet-cu117" * mxnet_fits
+        yield Finding("GPUs", "warning", detail, _USE_PYTORCH + other * ("mxnet" in installed))
+    if "mxnet" in installed:
+        yield Finding("MXNet on GPUs", "ok", f"{_MXNET_CUDA}. PyTorch serves the others")
 
 
 def check_threads() -> Finding:
@@ -173,10 +197,10 @@ def check_descriptors() -> Finding:
     return Finding("open files", "ok", f"the limit is {limit:,}")
 
 
-def _probe_mxnet() -> dict:
+def _probe(framework: str) -> tuple[str, bool, int]:
     try:
         probe = subprocess.run(
-            [sys.executable, "-c", _PROBE],
+            [sys.executable, "-c", _PROBES[framework]],
             capture_output=True,
             errors="replace",
             timeout=_PROBE_SECONDS,

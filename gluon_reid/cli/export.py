@@ -4,7 +4,6 @@ import argparse
 
 from gluon_reid.cli import model_options
 from gluon_reid.core.errors import printable
-from gluon_reid.core.frameworks import require_mxnet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    require_mxnet("export")
     model = model_options.load(args)
     from gluon_reid.retrieval import export
 

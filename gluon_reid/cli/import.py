@@ -1,4 +1,4 @@
-"""`gluon-reid import`: published weights as an ordinary checkpoint, which needs no PyTorch."""
+"""`gluon-reid import`: published weights as an ordinary checkpoint."""
 
 import argparse
 
@@ -11,7 +11,8 @@ from gluon_reid.models.published import hub
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "weights", help=f"a .pth, .safetensors or .params file, or one of {', '.join(hub.NAMED)}"
+        "weights",
+        help=f"a .pth, .safetensors or .params file, timm/NAME, or one of {', '.join(hub.NAMED)}",
     )
     parser.add_argument("out", help="the checkpoint to write, such as model.safetensors")
     for side in ("--height", "--width"):
@@ -21,17 +22,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     use_threads()
-    from gluon_reid.models.file_kinds import Kind, kind_of
+    from gluon_reid.models.file_kinds import Kind
     from gluon_reid.models.loading import load_model, model_file
     from gluon_reid.models.published.importing import is_imported, save_imported
 
-    source, out = model_file(args.weights), expand(args.out)
-    if (kind := kind_of(source)) in (Kind.CHECKPOINT, Kind.BLOCK, Kind.ONNX):
+    (source, kind), out = model_file(args.weights), expand(args.out)
+    if kind in (Kind.CHECKPOINT, Kind.BLOCK, Kind.ONNX):
         raise DataError(f"{source}: holds {kind.value}, which needs no import; use it as it is")
     if out.is_dir():
         raise DataError(f"{out}: is a folder; name the file, such as {out / 'model.safetensors'}")
     refuse_other_kind(out, "an imported model", is_imported)
-    model = load_model(source, height=args.height, width=args.width, pooling=args.model_pooling)
+    model = load_model(
+        args.weights, height=args.height, width=args.width, pooling=args.model_pooling
+    )
     assert model.config
     save_imported(model, out)
     print(

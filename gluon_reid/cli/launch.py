@@ -4,25 +4,28 @@ import argparse
 import sys
 
 from gluon_reid.distributed.launch import launch
+from gluon_reid.models.frameworks import choose_framework
+from gluon_reid.models.pretrained import settled
 from gluon_reid.training import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-n", "--workers", type=int, default=2, metavar="N", help="how many workers (default: 2)")
-    add("--port", type=int, default=0, help="the scheduler's port (default: any free one)")
+    add("--port", type=int, default=0, help="the port of MXNet's scheduler (default: any free one)")
     add("--script", metavar="FILE", help="your own copy of train_reid.py, to run in its place")
     arguments.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     # Read here too, so that a mistake is reported once, and all workers get the same folder.
-    _, folder = arguments.read_arguments(args)
+    config, folder = arguments.read_arguments(args)
+    backbone = settled(config.model).backbone
+    framework = choose_framework(config.framework, config.contexts, backbone).name
     program = [args.script] if args.script else ["-m", "gluon_reid", "train"]
     options = [f"--out={folder}", *(f"--data={root}" for root in args.data or ())]
     if args.config:
         options.append(f"--config={args.config}")
     options += [f"--{flag}" for flag in ("resume", "overwrite") if getattr(args, flag)]
-    return launch(
-        [sys.executable, *program, *options, *arguments.overrides_of(args)], args.workers, args.port
-    )
+    command = [sys.executable, *program, *options, *arguments.overrides_of(args)]
+    return launch(command, args.workers, args.port, framework)

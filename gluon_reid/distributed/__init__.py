@@ -1,1 +1,1 @@
-"""Several machines: training on MXNet's KVStore, and embedding on Ray Data."""
+"""Several machines: a launcher for training, and embedding on Ray Data."""

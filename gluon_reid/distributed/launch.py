@@ -1,4 +1,4 @@
-"""Start a whole KVStore job on this machine, and end all of it if any part fails."""
+"""Start a whole training job on this machine, and end all of it if any part fails."""
 
 import ctypes
 import math
@@ -11,9 +11,11 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from gluon_reid.core.errors import require_int
+from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.threads import available_cores
+from gluon_reid.training.cluster import RENDEZVOUS
 
 _HOST = "127.0.0.1"
 # In the role of scheduler or server, importing MXNet serves the job and then exits.
@@ -24,25 +26,25 @@ _LINGER_SECONDS = 30
 _PR_SET_PDEATHSIG = 1
 
 
-def launch(command: Sequence[str], workers: int, port: int = 0) -> int:
-    """Run a scheduler, a server and `workers` copies of `command`, all on the loopback interface.
+def launch(command: Sequence[str], workers: int, port: int = 0, framework: str = "mxnet") -> int:
+    """Run `workers` copies of `command` on the loopback interface, with MXNet's server if needed.
 
     Ctrl-C and SIGTERM are passed to the workers. Returns 0, or the status of workers that stopped
     on such a signal. If a process fails, the rest are killed and `ChildProcessError` is raised.
     """
     require_int("workers", workers)
+    if os.name != "posix":
+        raise DataError("launch needs a POSIX system; run `torchrun train_reid.py` in its place")
     port = _free_port(port)
     scratch = tempfile.TemporaryDirectory()  # killed processes cannot clear up after themselves
     environment = {
         "OMP_NUM_THREADS": str(max(1, available_cores() // workers)),
         **os.environ,
         "TMPDIR": scratch.name,
-        "DMLC_PS_ROOT_URI": _HOST,
-        "DMLC_PS_ROOT_PORT": str(port),
-        "DMLC_NODE_HOST": _HOST,
-        "DMLC_NUM_SERVER": "1",
-        "DMLC_NUM_WORKER": str(workers),
     }
+    parts = (
+        _kvstore_job(workers, port) if framework == "mxnet" else _torch_job(workers, scratch.name)
+    )
     roles: dict[subprocess.Popen[bytes], str] = {}
     received: list[int] = []
 
@@ -54,10 +56,11 @@ def launch(command: Sequence[str], workers: int, port: int = 0) -> int:
 
     previous = {n: signal.signal(n, pass_on) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
-        for role in ("scheduler", "server", *["worker"] * workers):
+        for variables in parts:
+            role = variables.get("DMLC_ROLE", "worker")
             process = subprocess.Popen(
                 command if role == "worker" else _SERVE,
-                env={**environment, "DMLC_ROLE": role},
+                env=environment | variables,
                 stdin=subprocess.DEVNULL,
                 preexec_fn=_follow_parent,
             )
@@ -74,6 +77,26 @@ def launch(command: Sequence[str], workers: int, port: int = 0) -> int:
         scratch.cleanup()
         for number, handler in previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
+
+
+def _kvstore_job(workers: int, port: int) -> list[dict[str, str]]:
+    """The variables of each process."""
+    shared = {
+        "DMLC_PS_ROOT_URI": _HOST,
+        "DMLC_PS_ROOT_PORT": str(port),
+        "DMLC_NODE_HOST": _HOST,
+        "DMLC_NUM_SERVER": "1",
+        "DMLC_NUM_WORKER": str(workers),
+    }
+    return [shared | {"DMLC_ROLE": role} for role in ("scheduler", "server", *["worker"] * workers)]
+
+
+def _torch_job(workers: int, folder: str) -> list[dict[str, str]]:
+    loopback = "lo" if sys.platform == "linux" else "lo0"
+    shared = {RENDEZVOUS: Path(folder, "rendezvous").as_uri()}
+    shared |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback)
+    shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(workers))
+    return [shared | dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)) for rank in range(workers)]
 
 
 def _supervise(roles: dict[subprocess.Popen[bytes], str]) -> int:
@@ -98,7 +121,7 @@ def _supervise(roles: dict[subprocess.Popen[bytes], str]) -> int:
         done = sum(statuses[process] == 0 for process in workers)
         if done == len(workers):
             return 0
-        # Workers leave the KVStore together, so one that is done long before the rest never joined.
+        # Workers leave the job together, so one that is done long before the rest never joined.
         if done:
             first_done = min(first_done, time.monotonic())
         if time.monotonic() - first_done > _LINGER_SECONDS:

@@ -10,6 +10,7 @@ from gluon_reid.backend.base import Arrays
 from gluon_reid.batchify import Auto, Dict, Pad
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError, import_extra, require_int
+from gluon_reid.core.public import public
 from gluon_reid.core.seeding import derive, seeded_keys
 from gluon_reid.packing import PackedDataset
 
@@ -18,6 +19,7 @@ _SAMPLES_A_TASK = 1024
 _BLOCK_BYTES = 32 << 20  # Far below 2 GiB, where Arrow's 32-bit offsets end.
 
 
+@public()
 def to_ray(dataset: Any, seed: int = 0) -> Any:
     """A lazy `ray.data.Dataset` of the samples of `dataset`, or of the pack at that path, in order.
 
@@ -53,6 +55,7 @@ def to_ray(dataset: Any, seed: int = 0) -> Any:
     return indices.map_batches(_load, fn_args=([ray.put(dataset)], names, derive(seed)))
 
 
+@public()
 def from_ray(
     batch: Mapping[str, Any],
     pad_val: float | Mapping[str, float] = 0,

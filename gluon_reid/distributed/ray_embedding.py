@@ -15,12 +15,14 @@ from tqdm import tqdm
 
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike
+from gluon_reid.core.public import public
 from gluon_reid.datasets.base import Dataset
 from gluon_reid.distributed.ray_session import ray_session
 from gluon_reid.models.features import extract_features
+from gluon_reid.models.frameworks import framework_named
 from gluon_reid.models.loading import load_model
 from gluon_reid.models.model import Model
-from gluon_reid.models.onnx_models import OnnxNetwork, onnx_files
+from gluon_reid.models.onnx_sessions import OnnxNetwork, onnx_files
 from gluon_reid.retrieval.embedding import embeddings_of, inputs_of
 from gluon_reid.retrieval.embeddings import Embeddings
 from gluon_reid.retrieval.image_sources import open_images
@@ -34,7 +36,8 @@ class _Job:
     """What every actor needs. The store is pickled, so that the actor can catch a missing pack."""
 
     files: dict[str, bytes]  # by name: the model, then any weights that it keeps beside it
-    options: dict[str, Any]  # of `load_model`
+    options: dict[str, Any]  # of `load_model`, or of `Model` if the network is pickled
+    pickled: bytes | None
     identity: str
     store: bytes
     context: str
@@ -42,6 +45,7 @@ class _Job:
     batch_size: int
 
 
+@public()
 def embed_on_ray(
     checkpoint: PathLike | Model,
     images: Any,
@@ -60,7 +64,7 @@ def embed_on_ray(
     replaced.
 
     Args:
-        checkpoint: Whatever `load_model` takes or gives, or a `Model` of a block.
+        checkpoint: Whatever `load_model` takes or gives, or a `Model` of your own.
         images: As for `embed`.
         address: "auto", or the cluster's HOST:PORT.
         actors: How many there are. By default, as many as fit.
@@ -115,15 +119,25 @@ def embed_on_ray(
     return embeddings_of(dataset, features, model, flip)
 
 
-def _packed(model: Model) -> tuple[dict[str, bytes], dict[str, Any]]:
-    """A block goes as its graph, so that no actor needs its class, a download or PyTorch."""
-    if isinstance(model.network, OnnxNetwork) and model.source:
-        options = {name: getattr(model, name) for name in ("height", "width", "mean", "std")}
-        options["output"] = model.network.output
-        return {file.name: file.read_bytes() for file in onnx_files(model.source)}, options
-    model.require_block("sent to Ray")
-    with tempfile.TemporaryDirectory() as folder:
-        return {"model": model.save(Path(folder, "model")).read_bytes()}, {}
+def _packed(model: Model) -> tuple[dict[str, bytes], dict[str, Any], bytes | None]:
+    """A block goes as its graph, and a module or a function as a pickle: no actor downloads."""
+    network = model.network
+    options = {name: getattr(model, name) for name in ("height", "width", "mean", "std")}
+    if isinstance(network, OnnxNetwork) and model.source:
+        files = {file.name: file.read_bytes() for file in onnx_files(model.source)}
+        return files, options | {"output": network.output}, None
+    if model.framework == "mxnet":
+        with tempfile.TemporaryDirectory() as folder:
+            return {"model": model.save(Path(folder, "model")).read_bytes()}, {}, None
+    if model.framework:
+        network = framework_named(model.framework).on_cpu(network)
+    try:
+        return {}, options | {"identity": model.identity}, cloudpickle.dumps(network)
+    except Exception as error:  # whatever the user's objects raise
+        raise DataError(
+            f"network: cannot be sent to Ray ({error}); have the function open its session or "
+            "file when it is first called, or give an ONNX file"
+        ) from error
 
 
 def _pool(ray: Any, actors: int | None, gpu: bool, batches: int) -> Any:
@@ -149,10 +163,15 @@ class _Embedder:
     @cached_property
     def _loaded(self) -> tuple[Model, Dataset]:
         job = self._job
-        with tempfile.TemporaryDirectory() as folder:
-            for name, data in job.files.items():
-                Path(folder, name).write_bytes(data)
-            model = load_model(Path(folder, next(iter(job.files))), job.context, **job.options)
+        if job.pickled:
+            model = Model(cloudpickle.loads(job.pickled), **job.options)
+            if model.framework:
+                model.network.to(*framework_named(model.framework).parse_contexts(job.context))
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                for name, data in job.files.items():
+                    Path(folder, name).write_bytes(data)
+                model = load_model(Path(folder, next(iter(job.files))), job.context, **job.options)
         if model.identity != job.identity:
             raise DataError("the model's file changed while it was being read; embed from a copy")
         return model, inputs_of(cloudpickle.loads(job.store), model)

@@ -10,6 +10,7 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from gluon_reid.core.errors import DataError, import_extra
+from gluon_reid.core.public import public
 from gluon_reid.core.threads import available_cores
 
 _NO_USAGE_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0"}
@@ -19,6 +20,7 @@ _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _CONNECT_SECONDS = 10
 
 
+@public()
 @contextmanager
 def ray_session(address: str | None = None) -> Iterator[ModuleType]:
     """Yield the `ray` module, connected to `address`, or else to a new local Ray.

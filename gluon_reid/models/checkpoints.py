@@ -7,21 +7,23 @@ The arrays are `network.*` and `trained_on`, and for training `classifier.weight
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import mxnet as mx
 import numpy as np
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, expand
-from gluon_reid.models import graphs
-from gluon_reid.models.config import Config, ModelConfig
+from gluon_reid.core.frameworks import mxnet_is_installed
+from gluon_reid.models.config import TIMM, Config, Levels, ModelConfig
 from gluon_reid.models.config_checks import config_from_dict
-from gluon_reid.models.model import Levels, Model
+from gluon_reid.models.frameworks import choose_framework, framework_named
+from gluon_reid.models.frameworks.base import values_of
+from gluon_reid.models.model import Model
 from gluon_reid.models.network import ReidModel
+from gluon_reid.models.runners import runner_for
 from gluon_reid.models.tensor_files import CHECKPOINT, CHECKPOINT_FORMAT, TensorFile, write_tensors
 
 VERSION, DAMAGED = CHECKPOINT_FORMAT.version, CHECKPOINT_FORMAT.remedy
@@ -42,24 +44,31 @@ class Header:
 
 
 def load_checkpoint(
-    path: PathLike,
-    contexts: Sequence[mx.Context],
-    height: int | None = None,
-    width: int | None = None,
+    path: PathLike, contexts: Any, framework: str | None, height: int | None, width: int | None
 ) -> Model:
     """The model in a checkpoint file or a run's folder, at its own input size or at this one."""
     with open_checkpoint(path) as file:
         header, config = read_header(file)
+        remedy = "leave out the height and width" if height or width else DAMAGED
         height, width = height or config.model.height, width or config.model.width
         config = replace(config, model=replace(config.model, height=height, width=width))
         if header.graph:
             names = [name for name in file.names if json.dumps(name) in header.graph]
             weights = {name: file.read(name, None, DAMAGED) for name in names}
-            network = graphs.build_block(header.graph, weights, contexts, file.path)
+            network = block_from_graph(header.graph, weights, contexts, framework, file.path)
+        elif not config.model.backbone.startswith(TIMM) and any(
+            name.startswith("network.backbone.") for name in file.names
+        ):
+            raise DataError(
+                f"{file.path}: was trained with your own PyTorch backbone, whose code it cannot "
+                "hold; resume it in your script, wrap `model.network` in gluon_reid.Model, and "
+                "write that as ONNX with gluon_reid.export"
+            )
         else:
-            model = ReidModel(config.model, 1, contexts)
+            chosen = choose_framework(framework, contexts, config.model.backbone)
+            model = ReidModel(chosen, config.model, 1, contexts, levels=(header.mean, header.std))
             weights = {
-                f"network.{name}": file.read(f"network.{name}", shape, DAMAGED)
+                f"network.{name}": file.read(f"network.{name}", shape, remedy)
                 for name, shape in model.network_shapes().items()
             }
             model.set_weights(weights)
@@ -67,6 +76,21 @@ def load_checkpoint(
         trained = trained_model(network, weights, config, header.mean, header.std, file.path)
         trained.trained_on = file.trained_on()
     return trained
+
+
+def block_from_graph(
+    graph: str, weights: Mapping[str, np.ndarray], contexts: Any, framework: str | None, path: Path
+) -> Any:
+    """The Gluon block that a checkpoint or a saved block holds as a graph."""
+    if framework not in (None, "mxnet") or not mxnet_is_installed():
+        raise (DataError if framework else ImportError)(
+            f"{path}: holds a Gluon block, and running that needs MXNet; there, write an ONNX file "
+            "with `gluon-reid export`, which runs anywhere"
+        )
+    contexts = framework_named("mxnet").parse_contexts(contexts)
+    from gluon_reid.models.frameworks.graphs import build_block
+
+    return build_block(graph, weights, contexts, path)
 
 
 def trained_model(
@@ -83,6 +107,7 @@ def trained_model(
     layout: tuple[object, ...] = (
         *(model.height, model.width, model.last_stride, model.stripes, mean, std),
         *([] if model.stem == ModelConfig.stem else [model.stem]),
+        *([model.backbone] if model.backbone.startswith(TIMM) else []),
     )
     digest = hashlib.sha256(repr(layout).encode())
     for name in sorted(weights):
@@ -95,19 +120,7 @@ def trained_model(
 
 def network_weights(network: Any) -> dict[str, np.ndarray]:
     """A copy of a network's parameters, under the names that they have in a checkpoint."""
-    parameters = network._collect_params_with_prefix("network")
-    return {name: value.list_data()[0].asnumpy() for name, value in parameters.items()}
-
-
-def graph_of(network: Any) -> str:
-    """A network's symbol, whose arrays have the names that they have in a checkpoint."""
-    parameters = network._collect_params_with_prefix("network")
-    names = {parameter.name: name for name, parameter in parameters.items()}
-    graph = json.loads(graphs.trace(network)[0].tojson())
-    for index in graph["arg_nodes"]:
-        node = graph["nodes"][index]
-        node["name"] = names.get(node["name"], node["name"])
-    return graphs.checked_graph(json.dumps(graph), "backbone")
+    return values_of(framework_named(runner_for(network).arrays).parameters(network, "network"))
 
 
 def write_checkpoint(path: PathLike, arrays: dict[str, np.ndarray], header: Header) -> None:

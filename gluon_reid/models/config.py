@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from gluon_reid.core.public import public
+
 # The upper bounds are far above real use; they stop a slip from filling the memory.
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
@@ -12,6 +14,7 @@ Side = Annotated[int, Meta(ge=16, le=4096)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e6)]
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Levels = tuple[float, float, float]  # a mean or a deviation for each channel
 Pattern = str | dict[str, str] | None
 Columns = dict[str, str | int] | None
 
@@ -29,7 +32,7 @@ OSNETS = {
     for form in ("", "_ibn", "_ain")
     for width, channels in {"x1_0": 64, "x0_75": 48, "x0_5": 32, "x0_25": 16}.items()
 }
-ZOO = "gluoncv/"
+ZOO, TIMM = "gluoncv/", "timm/"
 BACKBONES = ("small", *RESNETS, *OSNETS, "auto")
 
 
@@ -99,6 +102,11 @@ class ModelConfig:
     dense: Annotated[int, Meta(ge=0, le=16_384)] = 0
     neck: bool = True
 
+    @property
+    def strides(self) -> list[int]:
+        """Each stage but the first halves the feature map, and the last one may not."""
+        return [*[1, 2, 2][: self.stages - 1], self.last_stride]
+
 
 @dataclass(frozen=True)
 class AugmentConfig:
@@ -159,6 +167,7 @@ class EvaluateConfig:
     batch_size: Annotated[int, Meta(ge=1, le=4096)] = 64
 
 
+@public()
 @dataclass(frozen=True)
 class Config:
     """Everything that decides a run. docs/training.md describes each key.
@@ -174,6 +183,8 @@ class Config:
     train: TrainConfig = field(default_factory=TrainConfig)
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
     seed: Seed = 0
+    framework: Literal["mxnet", "torch", None] = None
+    mixed_precision: bool = True
     contexts: Annotated[tuple[str, ...], Meta(min_length=1)] = ("cpu(0)",)
     threads: Annotated[int, Meta(ge=1, le=1024)] | None = None
     workers: Annotated[int, Meta(ge=0, le=256)] = 1

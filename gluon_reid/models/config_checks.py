@@ -8,7 +8,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 import msgspec
 
 from gluon_reid.core.errors import DataError
-from gluon_reid.models.config import BACKBONES, ZOO, Config
+from gluon_reid.models.config import BACKBONES, TIMM, ZOO, Config
 
 
 def _keys_of(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -63,10 +63,10 @@ def flatten(values: object, where: str, prefix: str = "") -> dict[str, Any]:
 
 
 def require_backbone(name: str, where: str) -> None:
-    if name not in BACKBONES and not name.startswith(ZOO):
+    if name not in BACKBONES and not name.startswith((TIMM, ZOO)):
         raise DataError(
             f"{where}: 'model.backbone' cannot be {name!r:.80}; choose from "
-            f"{', '.join(BACKBONES)}, or {ZOO}NAME for a classifier of GluonCV's zoo"
+            f"{', '.join(BACKBONES)}, {TIMM}NAME, or {ZOO}NAME for a classifier of GluonCV's zoo"
         )
 
 

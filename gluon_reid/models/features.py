@@ -9,10 +9,12 @@ from tqdm import tqdm
 from gluon_reid.backend import parse_contexts
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.frameworks import mxnet_is_installed
+from gluon_reid.core.public import public
 from gluon_reid.loader import DataLoader
 from gluon_reid.models.runners import GluonRunner, Runner, runner_for
 
 
+@public()
 def extract_features(
     network: Any,
     dataset: Any,

@@ -20,6 +20,7 @@ class Kind(Enum):
     SAFETENSORS = "safetensors weights"
     TORCH = "PyTorch's weights"
     PARAMS = "MXNet's parameters"
+    TIMM = "a model of timm's"  # a name, not a file
 
 
 _REMEDY = "give a run's folder or checkpoint, a saved model, published weights or an ONNX file"

@@ -1,7 +1,8 @@
 """A network together with the preprocessing that it expects."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,24 +11,32 @@ import numpy as np
 
 from gluon_reid import transforms
 from gluon_reid.backend import allocate, backend_named, use_backend
-from gluon_reid.backend.arrays import copy_through
 from gluon_reid.core.errors import DataError, require_int
-from gluon_reid.core.files import PathLike
+from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.overwriting import refuse_overwriting
+from gluon_reid.core.public import public
 from gluon_reid.models import crops
-from gluon_reid.models.config import Config
+from gluon_reid.models.config import Config, Levels
+from gluon_reid.models.frameworks import framework_named
 from gluon_reid.models.runners import GluonRunner, Runner, runner_for
+from gluon_reid.models.tensor_files import BLOCK_FORMAT, TRAINED_ON, BlockHeader, write_tensors
 from gluon_reid.transforms.engine.pixels import Images
 
 MAX_SIDE = 4096
-Levels = tuple[float, float, float]
 
 
+@public()
 class Model:
     """Any network that turns images into features, for `encode`, `embed` and `search`.
 
-    `network` is a Gluon block, a PyTorch module, or a function of a NumPy batch. It gets float32
-    RGB of shape (N, 3, `height`, `width`), as `(pixel / 255 - mean) / std`, and gives a row for
-    each image. `identity` is a name of your own in place of the computed one.
+    Args:
+        network: A Gluon block, a PyTorch module, or a function of a NumPy batch. It gets float32
+            RGB of shape (N, 3, height, width), and gives a row for each image.
+        height: That of the network's input.
+        width: Likewise.
+        mean: The network gets `(pixel / 255 - mean) / std`.
+        std: See `mean`.
+        identity: A name of your own in place of the computed one.
 
     Example::
 
@@ -80,7 +89,7 @@ class Model:
         return self._probed().shape[1]
 
     @cached_property
-    def held_out(self) -> Mapping[str, Any]:
+    def held_out(self) -> Any:
         """The options of `open_reid` that chose the identities which its training left out."""
         names = ("test_fraction", "split_seed") if self.config else ()
         return {name: getattr(self.config and self.config.data, name) for name in names}
@@ -138,21 +147,33 @@ class Model:
 
     def save(self, path: PathLike) -> Path:
         """Write a Gluon block into one file, which `load_model` opens without the block's code."""
-        self.require_block("saved")
-        from gluon_reid.models.saved_blocks import save_block
-
-        return save_block(self, path)
-
-    def require_block(self, purpose: str) -> None:
-        """Refuse a network that has no graph to write, and have a block size its weights."""
         if not isinstance(self.runner, GluonRunner):
             raise DataError(
-                f"{self.source or 'network'}: only a Gluon block can be {purpose}, and this is of "
-                f"type {type(self.network).__name__}; use it as it is, with encode, embed or search"
+                f"{self.source or 'network'}: only a Gluon block can be saved, and this is of type "
+                f"{type(self.network).__name__}; gluon_reid.export writes a PyTorch module as ONNX"
             )
-        parameters = self.network.collect_params().values()
-        if any(each.shape is None or min(each.shape, default=1) < 1 for each in parameters):
-            self._probed()
+        from gluon_reid.models.frameworks.graphs import checked_graph, trace
+
+        target = expand(path)
+        if target.is_dir() or target.suffix.lower() == ".onnx":
+            raise DataError(
+                f"{target}: expected a name such as model.safetensors; for ONNX, use export"
+            )
+        refuse_overwriting(target, filter(None, [self.source]))
+        self._probed()  # Gluon sizes its weights on the first call
+        symbol, weights = trace(self.network)
+        for name, value in weights.items():
+            if not np.isfinite(value).all():
+                raise DataError(f"{target}: not written, since '{name}' holds NaN or infinity")
+        graph, layout = checked_graph(symbol.tojson(), "network"), (self.height, self.width)
+        header = BlockHeader(graph, *layout, self.mean, self.std, self.identity, self.held_out)
+        write_tensors(target, BLOCK_FORMAT, weights | {TRAINED_ON: self.trained_on}, header)
+        return target
+
+    @property
+    def framework(self) -> str | None:
+        """The framework that runs it: "mxnet", "torch", or None for a function or an ONNX file."""
+        return None if self.runner.arrays == "numpy" else self.runner.arrays
 
     def __repr__(self) -> str:
         return (
@@ -163,11 +184,15 @@ class Model:
     def inference_runner(self) -> Runner:
         """The quickest runner with the same features, which `encode` and `embed` use."""
         # A block of one's own may still be learning, and a copy would not follow it.
-        if self.source is None or not isinstance(self.runner, GluonRunner):
+        if self.source is None or self.framework is None:
             return self.runner
-        from gluon_reid.models.quick_copies import quick_copy
-
-        return quick_copy(self.runner, probe_images(self.height, self.width))
+        probe = probe_images(self.height, self.width)
+        for make in framework_named(self.framework).quick_copies(self.network, probe):
+            # The extra may be absent, and each way lacks some operators.
+            with suppress(ImportError, DataError, RuntimeError):
+                if (copy := runner_for(make())).agrees(probe, self._probed()):
+                    return copy
+        return self.runner
 
     @cached_property
     def _normalize(self) -> transforms.Normalize:
@@ -180,8 +205,7 @@ class Model:
         return batch
 
     def _probed(self) -> np.ndarray:
-        images = probe_images(self.height, self.width)
-        return self.runner(copy_through(backend_named(self.runner.arrays), images))
+        return self.runner.of_numpy(probe_images(self.height, self.width))
 
     def _fingerprint(self) -> str:
         # The probe also makes Gluon create the weights whose sizes it has put off.

@@ -1,8 +1,8 @@
-"""ONNX files, ours and others', run by onnxruntime."""
+"""ONNX files as models: ours record their preprocessing, and others' is read from the graph."""
 
 import hashlib
-import os
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,20 +10,21 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gluon_reid.backend.contexts import is_one_context
-from gluon_reid.core.errors import DataError, import_extra, raise_if_exhausted
-from gluon_reid.core.threads import available_cores
-from gluon_reid.models.model import Levels, Model
-from gluon_reid.models.onnx_graphs import expected_normalisation
+from gluon_reid import transforms
+from gluon_reid.core.errors import DataError
+from gluon_reid.models.config import Levels
+from gluon_reid.models.model import Model
+from gluon_reid.models.onnx_sessions import FEATURES, OnnxNetwork, onnx_files
 from gluon_reid.models.tensor_files import TRAINED_ON, HeldOut, digests_from_text
 
 RECORD_KEY, RECORD_VERSION = "preprocessing", 1
 
-_FEATURES = re.compile("feat|embed", re.IGNORECASE)
-_CLASS_SCORES = re.compile("logit|softmax|prob", re.IGNORECASE)
-_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
-# Protobuf's bytes for the entry that names a file of external weights: the key, then a length.
-_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
+_REMEDY = (
+    "give mean= and std= (--mean and --std): 0.485,0.456,0.406 and 0.229,0.224,0.225 for "
+    "ImageNet's normalisation, or 0 and 0.00392157 for plain pixels from 0 to 255"
+)
+# torchreid's exporter names the file after the network. It leaves normalising to the caller.
+_TORCHREID_NETWORKS = re.compile(r"osnet_|resnet50|mlfn|hacnn|mobilenetv2_")
 
 
 @dataclass(frozen=True)
@@ -36,120 +37,6 @@ class _Record:
     mean: Levels
     std: Levels
     held_out: HeldOut = field(default_factory=HeldOut)
-
-
-class OnnxNetwork:
-    """A session as a function of NCHW batches of any length. `size` has None for a free side."""
-
-    def __init__(
-        self, source: Path | bytes, context: Any = None, where: object = "", output: str = ""
-    ) -> None:
-        self._where = where or source
-        self.session = _session(source, context, self._where)
-        inputs, outputs = self.session.get_inputs(), self.session.get_outputs()
-        shape = (
-            [n if isinstance(n, int) and n > 0 else None for n in inputs[0].shape] if inputs else []
-        )
-        self._channels_last = shape[3:] == [3] and shape[1] != 3
-        takes_rgb = len(shape) == 4 and (self._channels_last or shape[1] in (3, None))
-        if len(inputs) != 1 or not takes_rgb or inputs[0].type not in _TYPES:
-            found = ", ".join(f"'{each.name}' {each.type} {each.shape}" for each in inputs)
-            raise DataError(
-                f"{self._where}: expected an ONNX model with one input, of floats shaped [batch, "
-                f"3, height, width], found {found or 'none'}; wrap its session in gluon_reid.Model"
-            )
-        self._input, self._dtype, self._batch = inputs[0].name, _TYPES[inputs[0].type], shape[0]
-        self.size = tuple(shape[1:3] if self._channels_last else shape[2:])
-        self.outputs = [each.name for each in outputs]
-        self.output = _features_output(self.outputs, output, self._where)
-
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        images = images.transpose(0, 2, 3, 1) if self._channels_last else images
-        step = self._batch or len(images)
-        return np.concatenate(
-            [self._run(images[at : at + step]) for at in range(0, len(images), step)]
-        )
-
-    def _run(self, images: np.ndarray) -> np.ndarray:
-        count = len(images)
-        if self._batch and count < self._batch:
-            images = np.resize(images, (self._batch, *images.shape[1:]))
-        feed = {self._input: np.ascontiguousarray(images, self._dtype)}
-        try:
-            (output,) = self.session.run([self.output], feed)
-        except Exception as error:  # its errors share no base of their own
-            raise_if_exhausted(error)
-            raise DataError(
-                f"{self._where}: onnxruntime cannot run it on shape {images.shape} ({error}); give "
-                "the height and width that it was exported for"
-            ) from None
-        # An export for one image may have squeezed that axis away.
-        return np.atleast_2d(output)[:count]
-
-
-def _features_output(names: list[str], given: str, where: object) -> str:
-    """The output that is given, or the one that its name or being alone marks as the features."""
-    if given:
-        marked = [name for name in names if name == given]
-    else:
-        possible = [name for name in names if not _CLASS_SCORES.search(name)]
-        marked = possible if len(names) == 1 else list(filter(_FEATURES.search, possible))
-    if len(marked) != 1:
-        found = f"none is called {given!r}" if given else "it is not clear which is the features"
-        raise DataError(
-            f"{where}: of its outputs {names}, {found}; name it, as in output={names[-1]!r} "
-            "(--onnx-output)"
-        )
-    return marked[0]
-
-
-def _session(source: Path | bytes, context: Any, where: object) -> Any:
-    runtime = import_extra("onnxruntime")
-    options = runtime.SessionOptions()
-    # Left alone, it counts the machine's cores, not those that this process may use.
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = int(threads) if threads.isdecimal() else available_cores()
-    options.log_severity_level = 4  # errors are raised, and need not be printed too
-    providers = _providers(context, runtime.get_available_providers())
-    try:
-        model = source if isinstance(source, bytes) else str(source)
-        session = runtime.InferenceSession(model, options, providers, enable_fallback=False)
-    except Exception as error:
-        raise_if_exhausted(error)
-        raise DataError(
-            f"{where}: starts as an ONNX file, but onnxruntime {runtime.__version__} cannot load "
-            f"it ({str(error).strip()}); if it is cut short, copy it again, with any file of "
-            "weights that was beside it, and otherwise upgrade onnxruntime"
-        ) from None
-    if providers[0][0] not in session.get_providers():
-        raise DataError(
-            f"{where}: onnxruntime cannot start on {context}; check CUDA, or use the CPU"
-        )
-    return session
-
-
-def _providers(context: Any, available: list[str]) -> list[tuple[str, dict[str, Any]]]:
-    names = [context or "cpu"] if is_one_context(context) else list(context)
-    found = [re.fullmatch(r"(cpu|gpu|cuda)[(:]?(\d*)\)?", str(n).strip().lower()) for n in names]
-    cpu: tuple[str, dict[str, Any]] = "CPUExecutionProvider", {}
-    if found and all(match and match[1] == "cpu" for match in found):
-        return [cpu]
-    if len(found) != 1 or not found[0]:
-        raise DataError(f"an ONNX file runs on cpu or on one GPU, such as gpu0, not on {names}")
-    if "CUDAExecutionProvider" not in available:
-        raise DataError(
-            f"{names[0]}: this onnxruntime cannot use a GPU; install onnxruntime-gpu in its place, "
-            "or use the CPU"
-        )
-    return [("CUDAExecutionProvider", {"device_id": int(found[0][2] or 0)}), cpu]
-
-
-def onnx_files(path: Path) -> list[Path]:
-    """`path`, and the files beside it in which it keeps weights."""
-    data = path.read_bytes()
-    names = {data[m.end() : m.end() + ord(m[1])] for m in _LOCATION.finditer(data)}
-    files = (path.parent / name.decode(errors="replace") for name in sorted(names))
-    return [path, *(file for file in files if file.parent == path.parent and os.path.isfile(file))]
 
 
 def load_onnx(
@@ -178,7 +65,7 @@ def load_onnx(
                 f"{path}: was exported for a {name} of {fixed}; leave out {name} {given}"
             )
     if mean is None or std is None:
-        own = (record.mean, record.std) if record else expected_normalisation(path)
+        own = (record.mean, record.std) if record else _expected_normalisation(path)
         mean, std = own[0] if mean is None else mean, own[1] if std is None else std
     model = Model(network, mean=mean, std=std, **size)  # type: ignore[arg-type]
     layout = model.height, model.width, model.mean, model.std
@@ -186,7 +73,7 @@ def load_onnx(
         model.identity = record.model
     else:
         digest = hashlib.sha256(repr(layout).encode())
-        if output and output != [*filter(_FEATURES.search, network.outputs), *network.outputs][0]:
+        if output and output != [*filter(FEATURES.search, network.outputs), *network.outputs][0]:
             digest.update(output.encode())  # stored galleries name the usual output by no word
         for file in onnx_files(path):
             digest.update(file.read_bytes())
@@ -214,3 +101,75 @@ def _record(metadata: dict[str, str], path: Path) -> _Record | None:
         raise DataError(
             f"{path}: cannot read its preprocessing ({error}); export it again"
         ) from None
+
+
+def _expected_normalisation(path: Path) -> tuple[Any, Any]:
+    """The `mean` and `std` for a file that normalises by itself, or whose exporter is known."""
+    try:
+        import onnx
+    except ImportError:
+        raise DataError(
+            f"{path}: does not record how to normalise images; {_REMEDY}. Or run "
+            "`pip install onnx`, with which its graph is read for the answer"
+        ) from None
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    image = next(each.name for each in model.graph.input if each.name not in weights)
+    scale, shift = _first_arithmetic(model.graph, image)
+    if (scale == 1).all() and not shift.any():
+        ends = model.producer_name, image, [each.name for each in model.graph.output]
+        if ends == ("pytorch", "images", ["output"]) and _TORCHREID_NETWORKS.match(path.name):
+            return transforms.IMAGENET_MEAN, transforms.IMAGENET_STD
+    elif (scale > 0).all():
+        # The input value that the graph takes for an average pixel tells the input's range.
+        average = -shift / scale
+        if average[0] < average[2]:  # photos hold more red than blue
+            raise DataError(
+                f"{path}: subtracts the mean {average.round(3).tolist()}, as a network for BGR "
+                f"does, and images here are RGB; wrap its session in gluon_reid.Model, or {_REMEDY}"
+            )
+        if ((average > 0.2) & (average < 0.8)).all():
+            return 0.0, 1.0
+        if ((average > 50) & (average < 205)).all():
+            return 0.0, 1 / 255
+        if not shift.any() and np.allclose(scale, 1 / 255, rtol=1e-3):
+            return 0.0, 1 / 255
+    raise DataError(
+        f"{path}: neither its graph nor its exporter tells how to normalise images; {_REMEDY}"
+    )
+
+
+def _first_arithmetic(graph: Any, image: str) -> tuple[np.ndarray, np.ndarray]:
+    """The scale and shift of each channel that the graph applies before its first layer."""
+    from onnx import numpy_helper
+
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    readers = defaultdict(list)
+    for node in graph.node:
+        if node.op_type == "Constant":
+            constants[node.output[0]] = node.attribute[0].t
+        elif node.op_type in ("Identity", "Cast", "Reshape") and node.input[0] in constants:
+            constants[node.output[0]] = constants[node.input[0]]
+        elif node.op_type != "Shape":
+            for name in node.input:
+                readers[name].append(node)
+    scale, shift = np.ones(3), np.zeros(3)
+    while len(readers[image]) == 1:
+        (node,) = readers.pop(image)
+        if node.op_type not in ("Identity", "Cast", "Transpose"):
+            commutes = node.op_type in ("Add", "Mul")
+            if not commutes and (node.op_type not in ("Sub", "Div") or node.input[0] != image):
+                break
+            tensor = constants.get(node.input[node.input[0] == image])
+            if tensor is None or tensor.external_data or not tensor.data_type:
+                break
+            values = numpy_helper.to_array(tensor).astype(np.float64).ravel()
+            if len(values) not in (1, 3):
+                break
+            if node.op_type in ("Add", "Sub"):
+                shift = shift + (values if commutes else -values)
+            else:
+                factor = values if commutes else 1 / values
+                scale, shift = scale * factor, shift * factor
+        image = node.output[0]
+    return scale, shift

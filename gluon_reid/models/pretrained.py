@@ -1,20 +1,16 @@
 """A run's first weights: from ImageNet, a published model or another run."""
 
-import json
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import mxnet as mx
 import numpy as np
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import expand
-from gluon_reid.models.backbones import zoo
-from gluon_reid.models.config import ZOO, ModelConfig
+from gluon_reid.models.config import TIMM, ZOO, ModelConfig
 from gluon_reid.models.config_checks import config_from_dict
 from gluon_reid.models.file_kinds import Kind, kind_of
 from gluon_reid.models.published import hub
@@ -40,6 +36,12 @@ def settled(config: ModelConfig) -> ModelConfig:
             "model.backbone: 'auto' takes the network from model.weights, which names no model; "
             f"set it to a file, a run or a name such as {hub.RECOMMENDED}"
         )
+    # timm's plain ResNets are ours too, and so run on either framework.
+    if (
+        re.fullmatch(rf"{TIMM}(?!resnet\d+\.).+", str(config.weights))
+        and not expand(str(config.weights)).exists()
+    ):
+        return replace(config, backbone=str(config.weights))
     layout = _layout(_locate(str(config.weights), config.backbone))
     free = ["backbone", *(k for k in _LAYOUT if getattr(config, k) == getattr(ModelConfig, k))]
     return replace(config, **{key: layout[key] for key in free if key in layout})
@@ -49,7 +51,7 @@ def first_weights(
     config: ModelConfig, shapes: Mapping[str, tuple[int, ...]], backbone_names: Sequence[str]
 ) -> dict[str, np.ndarray]:
     """Values for the backbone, and for the layers after it where the file has them all."""
-    source = _open(str(config.weights), config.backbone)
+    source = _open(config)
     own = {name: shapes[name] for name in backbone_names}
     remedy = f"give {config.backbone} weights, or set model.backbone=auto"
     weights = source.take(own, remedy)
@@ -74,31 +76,22 @@ def inherited_digests(config: ModelConfig) -> np.ndarray:
         return file.trained_on()
 
 
-def rescale(weights: Mapping[str, np.ndarray], network: mx.gluon.Block) -> dict[str, np.ndarray]:
+def rescale(
+    weights: Mapping[str, np.ndarray], pairs: Iterable[tuple[list[str], list[str], float]]
+) -> dict[str, np.ndarray]:
     """Shrink each convolution that feeds a batch norm to a fresh one's size, keeping the outputs.
 
     Adam's steps have a fixed size, so they hardly turn weights that pretraining left large, as
     timm's recipes do. The batch norm takes up the change of scale.
     """
-    ours = {p.name: name for name, p in network._collect_params_with_prefix().items()}
-    nodes = json.loads(network(mx.sym.var("data")).tojson())["nodes"]
-    readers = Counter(source[0] for node in nodes for source in node["inputs"])
-
-    def parameters(node: dict[str, Any]) -> list[str]:
-        return [ours.get(nodes[source[0]]["name"], "") for source in node["inputs"][1:]]
-
     result = dict(weights)
-    for norm in (node for node in nodes if node["op"] == "BatchNorm"):
-        feeder = norm["inputs"][0][0]
-        if nodes[feeder]["op"] != "Convolution" or readers[feeder] > 1:
-            continue
-        (kernel, *bias), (gamma, _, mean, variance) = parameters(nodes[feeder]), parameters(norm)
+    for (kernel, *bias), (gamma, _, mean, variance), epsilon in pairs:
         if kernel not in weights or not (value := weights[kernel]).any():
             continue
         scale = np.float32(fresh_deviation(value.shape) / np.sqrt(np.mean(value**2)))
         result.update({name: weights[name] * scale for name in (kernel, *bias, mean)})
         result[variance] = weights[variance] * scale**2
-        epsilon = float(norm["attrs"]["eps"])  # under the root, it does not shrink with the rest
+        # Under the root, epsilon does not shrink with the rest
         result[gamma] = weights[gamma] * np.sqrt(
             (weights[variance] + epsilon / scale**2) / (weights[variance] + epsilon)
         )
@@ -114,14 +107,22 @@ def _stage_of(key: str) -> str:
     return re.sub(r"^((network\.|backbone\.|base\.)?(features\.)?[^.]+).*", r"\1", key)
 
 
-def _open(source: str, backbone: str) -> Weights:
-    if source == "imagenet" and backbone.startswith(ZOO):
-        return Weights(Path(backbone), zoo.imagenet_weights(backbone))
-    path = _locate(source, backbone)
-    arrays = read_arrays(path)
-    _own_header(path)  # checks the checksum
-    arrays.pop(TRAINED_ON, None)
-    return Weights(path, arrays)
+def _open(config: ModelConfig) -> Weights:
+    source, backbone = str(config.weights), config.backbone
+    if backbone.startswith(ZOO) and source == "imagenet":
+        from gluon_reid.models.backbones.zoo import imagenet_weights
+
+        return Weights(Path(backbone), imagenet_weights(backbone))
+    is_timms, arrays = backbone.startswith(TIMM), None
+    if not is_timms or source not in ("imagenet", backbone):
+        arrays = read_arrays(path := _locate(source, backbone))
+        arrays.pop(TRAINED_ON, None)
+        if _own_header(path) or not is_timms:  # it checks the checksum too
+            return Weights(path, arrays)
+    from gluon_reid.models.backbones.timm_models import pretrained_weights
+
+    weights = pretrained_weights(config, arrays)
+    return Weights(Path(backbone), {f"network.{name}": value for name, value in weights.items()})
 
 
 def _layout(path: Path) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from gluon_reid.backend.base import Arrays
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.frameworks import is_loaded
 
+_TOLERANCE = 1e-3  # of the largest feature; rounding gives about 1e-6
+
 
 class Runner:
     """Calls a function of NumPy batches."""
@@ -28,6 +30,15 @@ class Runner:
             mirrored = copy_through(backend_named(self.arrays), readable_view(images)[..., ::-1])
         features = self.rows(images)
         return (features + self.rows(mirrored)) / 2 if flip else features
+
+    def of_numpy(self, images: np.ndarray) -> np.ndarray:
+        """The same, for a NumPy batch."""
+        return self(copy_through(backend_named(self.arrays), images))
+
+    def agrees(self, images: np.ndarray, expected: np.ndarray) -> bool:
+        """Whether it gives the features of another form of the network, but for rounding."""
+        found, limit = self.of_numpy(images), _TOLERANCE * np.abs(expected).max()
+        return found.shape == expected.shape and bool(np.abs(found - expected).max() <= limit)
 
     def rows(self, images: Any) -> np.ndarray:
         return as_rows(self.network(images), len(images))
@@ -97,8 +108,8 @@ def runner_for(network: Any) -> Runner:
         return TorchRunner(network)
     if isinstance(network, type) or not callable(network):
         raise DataError(
-            f"network: expected a Gluon block or a function of a batch, found {network!r:.60}; "
-            "open a file with gluon_reid.load_model"
+            f"network: expected a block, a module or a function of a batch, found {network!r:.60};"
+            " open a file with gluon_reid.load_model"
         )
     return Runner(network)
 

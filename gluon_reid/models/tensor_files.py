@@ -8,23 +8,30 @@ import base64
 import json
 import zlib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, TypeVar
 
 import msgspec
 import numpy as np
-import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from gluon_reid.core.errors import DataError, raise_if_exhausted
 from gluon_reid.core.files import PathLike, atomic_write
 from gluon_reid.core.overwriting import refuse_other_kind
+from gluon_reid.models.config import Levels
 
 CHECKPOINT = "checkpoint.safetensors"  # its name in a run's folder
 # The array, or ONNX's metadata key, with the digests of the images that a model was trained on.
 TRAINED_ON = "trained_on"
 
 _Header = TypeVar("_Header")
+# NumPy's types, by their names in a safetensors file.
+_DTYPES = {
+    f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
+    for kind, sizes in (("f", (2, 4, 8)), ("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)))
+    for size in sizes
+} | {"BOOL": np.dtype(bool)}
 
 
 class Format(NamedTuple):
@@ -49,6 +56,19 @@ class HeldOut(TypedDict, total=False):
 
     test_fraction: float
     split_seed: int
+
+
+@dataclass(frozen=True)
+class BlockHeader:
+    """What the file of `Model.save` holds besides its arrays."""
+
+    graph: str
+    height: int
+    width: int
+    mean: Levels
+    std: Levels
+    identity: str
+    held_out: HeldOut
 
 
 def digests_to_text(digests: np.ndarray) -> str:
@@ -83,9 +103,19 @@ def write_tensors(
     arrays = {name: np.require(array, requirements="C") for name, array in sorted(arrays.items())}
     values = msgspec.to_builtins(header, str_keys=True) | {"version": kind.version}
     values["checksum"] = _checksum(values, arrays.items())
-    with atomic_write(path) as file:
-        # Unlike msgspec's, the standard JSON keeps a folder's name that is not UTF-8.
-        file.write(safetensors.numpy.save(arrays, {kind.key: json.dumps(values)}))
+    # Unlike msgspec's, the standard JSON keeps a folder's name that is not UTF-8.
+    index: dict[str, object] = {"__metadata__": {kind.key: json.dumps(values)}}
+    names, end = {dtype: name for name, dtype in _DTYPES.items()}, 0
+    widest_first = sorted(arrays.items(), key=lambda item: -item[1].itemsize)  # so all are aligned
+    for name, array in widest_first:
+        span = [end, end := end + array.nbytes]
+        index[name] = {"dtype": names[array.dtype], "shape": array.shape, "data_offsets": span}
+    text = json.dumps(index, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with atomic_write(path) as file:  # The library's writer would hold two more copies.
+        file.write(len(text).to_bytes(8, "little") + text)
+        for _, array in widest_first:
+            file.write(array.reshape(-1).view(np.uint8).data)
 
 
 def _checksum(header: dict[str, Any], sorted_arrays: Iterable[tuple[str, np.ndarray]]) -> int:
@@ -113,11 +143,16 @@ class TensorFile:
             ) from error
         self.names = frozenset(self._file.keys())
         self.metadata: dict[str, str] = self._file.metadata() or {}
+        self._bytes = path.open("rb")
+        self._index = json.loads(self._bytes.read(int.from_bytes(self._bytes.read(8), "little")))
+        self._start = self._bytes.tell()
+        self._checked: dict[str, np.ndarray] = {}  # read for the checksum, and not yet asked for
 
     def __enter__(self) -> "TensorFile":
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._bytes.close()
         self._file.__exit__(None, None, None)
 
     def header(self, kind: Format, fields: type[_Header]) -> _Header:
@@ -137,8 +172,8 @@ class TensorFile:
             )
         if version != 1 or "checksum" in values:
             stored = values.pop("checksum", None)
-            arrays = ((name, self.stored(name, kind.remedy)) for name in sorted(self.names))
-            if stored != _checksum(values, arrays):
+            self._checked = {name: self.stored(name, kind.remedy) for name in sorted(self.names)}
+            if stored != _checksum(values, self._checked.items()):
                 raise DataError(
                     f"{self.path}: its checksum shows that it changed after it was written; "
                     f"{kind.remedy}"
@@ -154,11 +189,17 @@ class TensorFile:
 
     def stored(self, name: str, remedy: str) -> np.ndarray:
         """The array `name` as it is."""
-        dtype, _ = self.layout(name, remedy)
-        try:
-            return self._file.get_tensor(name)
-        except (SafetensorError, TypeError, AttributeError):  # a type that NumPy lacks
-            raise DataError(f"{self.path}: '{name}' is of type {dtype}; {remedy}") from None
+        if name in self._checked:
+            return self._checked.pop(name)
+        dtype, shape = self.layout(name, remedy)
+        if dtype not in _DTYPES:
+            raise DataError(f"{self.path}: '{name}' is of type {dtype}; {remedy}")
+        # The library copies from a memory map, which doubles the peak.
+        array = np.empty(shape, _DTYPES[dtype])
+        self._bytes.seek(self._start + self._index[name]["data_offsets"][0])
+        if self._bytes.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
+            raise DataError(f"{self.path}: was cut short while it was read; {remedy}")
+        return array
 
     def trained_on(self) -> np.ndarray:
         """The digests of the model's training images. Older files have none."""
@@ -173,7 +214,7 @@ class TensorFile:
             raise DataError(f"{self.path}: '{name}' has shape {found}, expected {shape}; {remedy}")
         if dtype not in ("F16", "F32", "F64"):
             raise DataError(f"{self.path}: '{name}' is of type {dtype}; save it as float32")
-        array = self._file.get_tensor(name).astype(np.float32, copy=False)
+        array = self.stored(name, remedy).astype(np.float32, copy=False)
         if not np.isfinite(array).all():
             raise DataError(f"{self.path}: '{name}' holds NaN or infinity; use an undamaged copy")
         return array

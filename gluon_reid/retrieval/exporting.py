@@ -7,16 +7,17 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import mxnet as mx
-
 from gluon_reid.backend import to_ndarray
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, atomic_write, expand, write_json
 from gluon_reid.core.overwriting import refuse_other_kind, refuse_overwriting
-from gluon_reid.models.graphs import INPUT, OUTPUT, agree, features_on_cpu, trace_features
+from gluon_reid.core.public import public
+from gluon_reid.models.frameworks import framework_named
+from gluon_reid.models.frameworks.base import INPUT, OUTPUT
 from gluon_reid.models.model import Model, probe_images
-from gluon_reid.models.onnx_models import RECORD_KEY, RECORD_VERSION, OnnxNetwork
-from gluon_reid.models.onnx_writing import to_onnx
+from gluon_reid.models.onnx_models import RECORD_KEY, RECORD_VERSION
+from gluon_reid.models.onnx_sessions import OnnxNetwork, onnx_bytes
+from gluon_reid.models.runners import Runner, runner_for
 from gluon_reid.models.tensor_files import TRAINED_ON, digests_to_text
 
 # By the end of its name: what each output is, and how a file of that kind starts.
@@ -28,13 +29,14 @@ _OUTPUTS = {
 }
 
 
+@public()
 def export(model: Model, path: PathLike) -> list[Path]:
-    """Write a model of a Gluon block with its preprocessing, and return the files.
+    """Write a model with its preprocessing, and return the files.
 
     Each comes with `NAME-preprocessing.json`, and replaces only a file of its own kind.
 
     Args:
-        model: A model whose network is a Gluon block.
+        model: A model whose network is a Gluon block or a PyTorch module.
         path: `NAME.onnx` writes that file, after checking it in onnxruntime. Any other path is a
             prefix for MXNet's `NAME-symbol.json` and `NAME-0000.params`.
 
@@ -42,7 +44,11 @@ def export(model: Model, path: PathLike) -> list[Path]:
 
         export(load_model("runs/demo"), "model.onnx")
     """
-    model.require_block("exported")
+    if model.framework is None:
+        raise DataError(
+            f"{model.source or 'network'}: only a Gluon block or a PyTorch module can be exported, "
+            f"and this is of type {type(model.network).__name__}; use it as it is"
+        )
     target = expand(path)
     if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
         raise DataError(
@@ -50,28 +56,34 @@ def export(model: Model, path: PathLike) -> list[Path]:
             f"ONNX, or {target / 'model'} for MXNet's symbol and parameters"
         )
     is_onnx = target.suffix.lower() == ".onnx"
+    if not is_onnx and model.framework != "mxnet":
+        raise DataError(
+            f"{target}: only a model on MXNet can be written as its symbol and parameters; give "
+            f"{target}.onnx for ONNX"
+        )
     prefix = target.with_suffix("") if is_onnx else target
     files = [target] if is_onnx else [Path(f"{prefix}-symbol.json"), Path(f"{prefix}-0000.params")]
     files.append(Path(f"{prefix}-preprocessing.json"))
     for output in files:
         refuse_overwriting(output, filter(None, [model.source]))
         _refuse_other_kind(output)
-    symbol, weights = trace_features(model.network)
-    probe = probe_images(model.height, model.width)
-    expected = features_on_cpu(symbol, weights, probe)
-    record = _preprocessing(model, expected.shape[1])
+    framework, size = framework_named(model.framework), (model.height, model.width)
+    record = _preprocessing(model)
+    # The reference is on the CPU: a recent GPU multiplies in TF32, which rounds far more.
+    network = framework.on_cpu(model.network)
     if is_onnx:
         metadata = {RECORD_KEY: json.dumps(record), TRAINED_ON: digests_to_text(model.trained_on)}
-        data = to_onnx(symbol, weights, (model.height, model.width), record["features"], metadata)
-        if not agree(OnnxNetwork(data, where=target)(probe), expected):
+        data = onnx_bytes(framework.to_onnx(network, *size), size, model.dimensions, **metadata)
+        expected = runner_for(network).of_numpy(probe := probe_images(*size))
+        if not Runner(OnnxNetwork(data, where=target)).agrees(probe, expected):
             raise DataError(
-                f"{target}: not written, since onnxruntime's features differ from MXNet's; export "
-                "MXNet's symbol and parameters instead"
+                f"{target}: not written, since onnxruntime's features differ from the network's; "
+                "use the model as it is, or export it from the other framework"
             )
         with atomic_write(target) as file:
             file.write(data)
     else:
-        _write_mxnet(symbol, weights, *files[:2])
+        _write_mxnet(network, *files[:2])
     write_json(files[-1], record)
     return files
 
@@ -86,7 +98,7 @@ def _refuse_other_kind(output: Path) -> None:
     refuse_other_kind(output, kind, is_own)
 
 
-def _preprocessing(model: Model, width: int) -> dict[str, Any]:
+def _preprocessing(model: Model) -> dict[str, Any]:
     return {
         "version": RECORD_VERSION,
         "model": model.identity,
@@ -101,15 +113,18 @@ def _preprocessing(model: Model, width: int) -> dict[str, Any]:
         "mean": list(model.mean),
         "std": list(model.std),
         "output": OUTPUT,
-        "features": width,
+        "features": model.dimensions,
         "metric": "cosine",
         "held_out": dict(model.held_out),
     }
 
 
-def _write_mxnet(
-    symbol: mx.sym.Symbol, weights: dict[str, Any], graph_path: Path, parameters_path: Path
-) -> None:
+def _write_mxnet(network: Any, graph_path: Path, parameters_path: Path) -> None:
+    import mxnet as mx
+
+    from gluon_reid.models.frameworks.graphs import trace_features
+
+    symbol, weights = trace_features(network)
     statistics = set(symbol.list_auxiliary_states())
     tagged = {
         f"{'aux' if n in statistics else 'arg'}:{n}": to_ndarray(value).as_nd_ndarray()

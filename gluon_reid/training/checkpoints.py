@@ -8,20 +8,20 @@ import msgspec
 import numpy as np
 
 from gluon_reid import transforms
-from gluon_reid.backend import to_ndarray
+from gluon_reid.backend import to_numpy
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike
 from gluon_reid.models.checkpoints import (
     DAMAGED,
     VERSION,
     Header,
-    graph_of,
     network_weights,
     open_checkpoint,
     read_header,
     write_checkpoint,
 )
 from gluon_reid.models.config import Config
+from gluon_reid.models.frameworks.base import values_of
 from gluon_reid.models.tensor_files import TRAINED_ON
 from gluon_reid.training.held_out import NO_DIGESTS
 from gluon_reid.training.history import History, StepMetrics
@@ -37,9 +37,9 @@ def save_checkpoint(
     trained_on: np.ndarray = NO_DIGESTS,
 ) -> None:
     """Write all that the run needs to carry on, and the digests of its training images."""
-    arrays = {name: value.list_data()[0].asnumpy() for name, value in trainer.parameters.items()}
+    arrays = values_of(trainer.parameters)
     for name, value in trainer.moments().items():
-        arrays[f"{config.train.optimizer}.{name}"] = value.asnumpy()
+        arrays[f"{config.train.optimizer}.{name}"] = to_numpy(value)
     arrays["steps"] = np.array(history.steps, np.float32).reshape(-1, len(StepMetrics._fields))
     _save(path, arrays | {TRAINED_ON: trained_on}, config, trainer, loader, history)
 
@@ -80,7 +80,11 @@ def _save(
     brief = asdict(replace(history, steps=[]))
     model = trainer.model
     settings = asdict(replace(config, model=model.config))
-    graph = graph_of(model.network) if model.has_own_backbone else None
+    graph = None
+    if model.has_own_backbone and model.framework.name == "mxnet":
+        from gluon_reid.models.frameworks.graphs import graph_of
+
+        graph = graph_of(model.network)
     header = Header(VERSION, settings, mean, std, trainer.steps_done, loader, brief, graph)
     write_checkpoint(path, arrays, header)
 
@@ -94,13 +98,13 @@ def restore_checkpoint(path: PathLike, trainer: Trainer) -> tuple[dict[str, Any]
             history = msgspec.convert(header.history, History, str_keys=True)
         except msgspec.ValidationError as error:
             raise DataError(f"{file.path}: cannot read its history ({error}); {DAMAGED}") from None
-        for name, parameter in trainer.parameters.items():
-            parameter.set_data(to_ndarray(file.read(name, parameter.shape, remedy)))
+        weights = {name: file.read(name, p.shape, remedy) for name, p in trainer.parameters.items()}
+        trainer.model.framework.assign(trainer.parameters, weights)
         kept = {name for name in file.names if name.startswith(("network.", "loss."))}
         for name in sorted(kept - trainer.parameters.keys()):
             raise DataError(f"{file.path}: has the array '{name}', which this run lacks; {remedy}")
         saved = {
-            name: file.read(f"{config.train.optimizer}.{name}", moment.shape, DAMAGED)
+            name: file.read(f"{config.train.optimizer}.{name}", tuple(moment.shape), DAMAGED)
             for name, moment in trainer.moments().items()
         }
         trainer.restore(saved, header.steps_done)

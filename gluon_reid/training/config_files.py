@@ -10,6 +10,7 @@ import yaml
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, atomic_write, expand
+from gluon_reid.core.public import public
 from gluon_reid.core.shipped import shipped
 from gluon_reid.formats.common.yaml_files import parse_yaml, read_yaml
 from gluon_reid.models.config import Config
@@ -18,6 +19,7 @@ from gluon_reid.models.config_checks import KEYS, assemble, flatten, is_list
 SHIPPED = shipped("configs")
 
 
+@public()
 def load_config(
     source: PathLike, overrides: Sequence[str] = (), *, encoding: str | None = None
 ) -> Config:

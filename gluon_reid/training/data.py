@@ -8,6 +8,7 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
+from gluon_reid.core.public import public
 from gluon_reid.datasets.reid import ReidDataset
 from gluon_reid.formats.reid import dataset as reid
 from gluon_reid.formats.reid.synthetic import make_synthetic_market
@@ -35,6 +36,7 @@ class RunData(NamedTuple):
         return "\n".join([self.source, *("  {:<8}{:>10}{:>12}{:>9}".format(*row) for row in rows)])
 
 
+@public()
 def open_splits(
     config: DataConfig,
     train_transform: Callable[..., Any],

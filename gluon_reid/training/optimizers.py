@@ -3,46 +3,47 @@
 import math
 from collections.abc import Mapping
 
-import mxnet as mx
-from mxnet import nd
-
 from gluon_reid.models.config import TrainConfig
+from gluon_reid.models.frameworks.base import Framework, Parameter
 
 
 class Optimizer:
-    """Updates named arrays. `state` is what a checkpoint must hold to carry on."""
+    """Updates the first replica of named parameters. `state` is what a checkpoint must hold."""
 
-    def __init__(self, config: TrainConfig, weights: Mapping[str, nd.NDArray]) -> None:
-        self._config = config
-        kinds = ("momentum",) if config.optimizer == "sgd" else ("mean", "variance")
-        self._moments = {n: [nd.zeros_like(w) for _ in kinds] for n, w in weights.items()}
+    def __init__(
+        self, framework: Framework, config: TrainConfig, parameters: Mapping[str, Parameter]
+    ) -> None:
+        self._framework, self._config, self._parameters = framework, config, parameters
+        self._kinds = ("momentum",) if config.optimizer == "sgd" else ("mean", "variance")
         self.state = {
-            f"{name}.{kind}": moment
-            for name, moments in self._moments.items()
-            for kind, moment in zip(kinds, moments, strict=True)
+            f"{name}.{kind}": framework.ops.zeros_like(parameter.list_data()[0])
+            for name, parameter in parameters.items()
+            for kind in self._kinds
         }
-        self.start_at(0)
 
-    def start_at(self, steps_done: int) -> None:
-        """Adam corrects its moments by the number of steps that they have seen."""
-        config = self._config
-        decay = 0 if config.optimizer == "adamw" else config.weight_decay
-        self._adam = mx.optimizer.Adam(wd=decay, begin_num_update=steps_done)
+    def update(self, rate: float, steps_done: int) -> None:
+        """Make the step that follows `steps_done` finished ones."""
+        rest = [name for name in self._parameters if name != "classifier.weight"]
+        self._update(rest, rate, steps_done)
+        self._update(["classifier.weight"], rate * self._config.classifier_rate, steps_done)
 
-    def update(self, name: str, weight: nd.NDArray, gradient: nd.NDArray, rate: float) -> None:
-        config, moments = self._config, self._moments[name]
-        if name == "classifier.weight":
-            rate *= config.classifier_rate
-        if config.optimizer == "sgd":
-            # As in PyTorch, the rate scales the momentum as a whole, not each gradient in it.
-            moments[0] *= config.momentum
-            moments[0] += gradient + config.weight_decay * weight
-            weight -= rate * moments[0]
-            return
-        if config.optimizer == "adamw":
-            weight *= 1 - rate * config.weight_decay
-        self._adam.set_learning_rate(rate)
-        self._adam.update(name, weight, gradient, moments)
+    def _update(self, names: list[str], rate: float, steps_done: int) -> None:
+        config, decay, arrays = self._config, self._config.weight_decay, []
+        for name in filter(self._parameters.__contains__, names):
+            parameter = self._parameters[name]
+            weight, gradient = parameter.list_data()[0], parameter.list_grad()[0]
+            moments = [self.state[f"{name}.{kind}"] for kind in self._kinds]
+            if config.optimizer == "sgd":
+                # As in PyTorch, the rate scales the momentum as a whole, not each gradient in it.
+                moments[0] *= config.momentum
+                moments[0] += gradient + decay * weight
+                weight -= rate * moments[0]
+                continue
+            if config.optimizer == "adamw":
+                weight *= 1 - rate * decay
+            arrays.append((weight, gradient, *moments))
+        if arrays:
+            self._framework.adam(arrays, rate, decay * (config.optimizer == "adam"), steps_done)
 
 
 class Schedule:

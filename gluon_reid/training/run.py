@@ -9,17 +9,21 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gluon_reid.core.errors import DataError, complaint, printable
+from gluon_reid.backend.base import Arrays
+from gluon_reid.core.errors import DataError, complaint, import_extra, printable
 from gluon_reid.core.files import PathLike, expand, write_json
+from gluon_reid.core.public import public
 from gluon_reid.loader import DataLoader
 from gluon_reid.metrics import Scores
 from gluon_reid.models.checkpoints import open_checkpoint, read_config
 from gluon_reid.models.config import Config
+from gluon_reid.models.frameworks import choose_framework, framework_named
 from gluon_reid.models.pretrained import inherited_digests, settled
 from gluon_reid.models.published import hub
 from gluon_reid.training import checkpoints, held_out, run_folder
@@ -33,7 +37,7 @@ from gluon_reid.training.trainer import Trainer
 # What a resumed run may change. The loader itself notices other images or labels.
 _FREE_KEYS = (
     *("contexts", "threads", "workers", "checkpoint_seconds", "cluster_timeout", "tensorboard"),
-    *("data.kind", "data.pattern", "data.columns", "data.encoding"),
+    *("framework", "mixed_precision", "data.kind", "data.pattern", "data.columns", "data.encoding"),
     *("evaluate.", "data.roots", "train.epochs", "train.steps", "train.min_epoch_steps"),
 )
 
@@ -82,6 +86,7 @@ class StopSignals:
             raise Stopped(number)
 
 
+@public()
 class Run:
     """A training run in `folder`, as a context manager. `train_reid.py` shows its use.
 
@@ -154,6 +159,27 @@ class Run:
     def __exit__(self, *error: Any) -> None:
         self._stack.__exit__(*error)
 
+    @cached_property
+    def framework(self) -> Arrays:
+        """The framework that the config, the launcher, or else the machine calls for."""
+        config, launched = self.config, self.cluster.framework
+        if launched and config.framework not in (None, launched):
+            raise DataError(
+                f"framework: is {config.framework}, but the job was started for {launched}; start "
+                "it with `gluon-reid launch`, or leave out the key"
+            )
+        named = config.framework or launched
+        return choose_framework(named, config.contexts, config.model.backbone).name
+
+    @cached_property
+    def contexts(self) -> list[Any]:
+        """This process's devices, in that framework."""
+        names = self.cluster.own_contexts(self.config.contexts)
+        contexts = framework_named(self.framework).parse_contexts(names)
+        if self.framework == "torch" and contexts[0].type == "cuda":  # NCCL uses the current one
+            import_extra("torch").cuda.set_device(contexts[0])
+        return contexts
+
     def say(self, text: object) -> None:
         """Print a line above the progress bar, and log it, on rank 0 only."""
         if self._leads:
@@ -180,11 +206,12 @@ class Run:
         # A resumed run's folder stays as it is until there is something newer to put there.
         if self._leads and not self.resuming:
             self._take_over(run_folder.FILES)
+        framework = {"mxnet": "MXNet", "torch": "PyTorch"}[trainer.model.framework.name]
         if self.resuming:
-            self.say(f"Resuming {self.folder} at step {done:,} of {steps:,}")
+            self.say(f"Resuming {self.folder} at step {done:,} of {steps:,}, on {framework}")
         else:
             reason = "No checkpoint to resume from. " if self._resume else ""
-            self.say(f"{reason}Training for {steps:,} steps in {self.folder}")
+            self.say(f"{reason}Training for {steps:,} steps in {self.folder}, on {framework}")
         if self._leads and self.config.evaluate.before and done == 0:
             self._score("Before training")
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import mxnet as mx
 import numpy as np
 
+from gluon_reid.core.public import public
 from gluon_reid.metrics import Scores, evaluate, evaluate_single_shot, pool_tracklets
 from gluon_reid.metrics.pictures import Side, draw_ranking
 from gluon_reid.metrics.single_shot import trials_for
@@ -20,13 +20,14 @@ def _tracklets_of(dataset: Any) -> np.ndarray | None:
     return getattr(dataset, "tracklets", None)
 
 
+@public()
 class Scorer:
     """Scores a network, as it is when called, and keeps the features of the last call.
 
     Tracklets are pooled by their mean. VehicleID is scored on ten drawn galleries.
 
     Args:
-        network: A Gluon block from images to features.
+        network: A Gluon block or a PyTorch module, from images to features.
         query: The queries, as a re-ID dataset whose transform makes them ready for the network.
         gallery: The gallery, likewise.
         contexts: The devices that hold the network.
@@ -41,10 +42,10 @@ class Scorer:
 
     def __init__(
         self,
-        network: mx.gluon.Block,
+        network: Any,
         query: Any,
         gallery: Any,
-        contexts: Sequence[mx.Context] | None = None,
+        contexts: Sequence[Any] | None = None,
         config: EvaluateConfig | None = None,
         *,
         closed_set: bool = False,

@@ -1,29 +1,27 @@
 """One training step, on any number of contexts and workers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any
 
-import mxnet as mx
 import numpy as np
-from mxnet import autograd, nd
-from mxnet.gluon import Parameter
 
-from gluon_reid.backend import split_and_load, to_ndarray
+from gluon_reid.backend import split_and_load, to_context, to_numpy
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.public import public
 from gluon_reid.core.seeding import derive
-from gluon_reid.models.config import Config
-from gluon_reid.models.network import ReidModel, random_weights, start_parameters
+from gluon_reid.models.config import TIMM, Config
+from gluon_reid.models.frameworks.base import Parameter
+from gluon_reid.models.layers import Array
+from gluon_reid.models.network import ReidModel, random_weights
 from gluon_reid.training.cluster import Cluster
 from gluon_reid.training.history import StepMetrics
 from gluon_reid.training.losses import ConfiguredLoss
 from gluon_reid.training.optimizers import Optimizer, Schedule
 
-Sharded: TypeAlias = nd.NDArray | Sequence[nd.NDArray]
-Loss: TypeAlias = Callable[[nd.NDArray, nd.NDArray, nd.NDArray], Sharded]
 
-
+@public()
 class Trainer:
-    """Trains a `ReidModel`. Unlike Gluon's Trainer, its state is plain arrays, never a pickle.
+    """Trains a `ReidModel`. On either framework, its state is plain arrays, never a pickle.
 
     Args:
         model: What `build_model` gives.
@@ -31,7 +29,7 @@ class Trainer:
         steps_per_epoch: The length of the loader.
         cluster: The run's `cluster`, to train with several workers.
         loss: `loss(features, scores, labels)`, in place of `config.loss`. It returns the loss, or
-            a pair that is added up. If it is a Gluon block, its parameters are trained and saved.
+            a pair that is added up. The parameters of a block or module are trained and saved.
 
     Example::
 
@@ -46,7 +44,7 @@ class Trainer:
         steps_per_epoch: int,
         cluster: Cluster | None = None,
         *,
-        loss: Loss | None = None,
+        loss: Callable[[Array, Array, Array], Any] | None = None,
     ) -> None:
         identities = min(config.train.identities, model.classes)
         if identities < len(model.contexts):
@@ -54,23 +52,33 @@ class Trainer:
                 f"contexts: {len(model.contexts)} devices cannot share batches of "
                 f"{identities} identities; use fewer, or raise train.identities"
             )
-        self.model = model
+        self._cluster, self._framework = cluster or Cluster(config.cluster_timeout), model.framework
+        if other := {config.framework, self._cluster.framework} - {None, model.framework.name}:
+            raise DataError(
+                f"framework: the model is on {model.framework.name}, but the config or launcher "
+                f"is for {other.pop()}; build it on the run's `contexts`"
+            )
+        self.model, self._config = model, config
         self.schedule = Schedule(config.train, steps_per_epoch)
         self.steps_done = 0
-        self._config = config
-        self._cluster = cluster or Cluster(config.cluster_timeout)
-        classes, length = model.parameters["classifier.weight"].shape
-        self._loss = ConfiguredLoss(config.loss, classes, length) if loss is None else loss
+        model.mixed_precision = config.mixed_precision
         self._forward = model.with_cosines if config.loss.identity == "arcface" else model
-        self._may_draw = model.has_own_backbone or loss is not None
-        self.parameters = model.parameters | self._loss_parameters(classes, length)
+        is_foreign = model.has_own_backbone or model.config.backbone.startswith(TIMM)
+        self._may_draw = is_foreign or loss is not None
+        self._blocks = list(model.learning)
+        shape = model.parameters["classifier.weight"].shape
+        if loss is None:
+            loss = ConfiguredLoss(model.framework, config.loss, shape, model.contexts[0])
+            self.parameters = model.parameters | loss.parameters
+        else:
+            self.parameters = model.parameters | self._start_loss(loss, *shape)
+        self._loss = loss
         self._learned = {n: p for n, p in self.parameters.items() if p.grad_req != "null"}
         self._statistics = {n: p for n, p in self.parameters.items() if ".running_" in n}
-        self._declared = False
-        weights = {name: parameter.list_data()[0] for name, parameter in self._learned.items()}
-        self._optimizer = Optimizer(config.train, weights)
+        self._optimizer = Optimizer(model.framework, config.train, self._learned)
+        self._in_step = not self._cluster.distributed
 
-    def step(self, images: Sharded, labels: Sharded) -> StepMetrics:
+    def step(self, images: Array | Sequence[Array], labels: Array | Sequence[Array]) -> StepMetrics:
         """Learn from one batch, in which each identity's images are adjacent.
 
         Images and labels are whole, or a shard for each context as a loader with `contexts` gives.
@@ -79,8 +87,8 @@ class Trainer:
         with self._cluster.deadline():
             pending = self.backward(images, labels)
             self._update(rate)
-            # The step's only wait. It is for the forward pass, so the rest overlaps the loader.
-            on_scores, on_features, accuracy = pending.asnumpy().tolist()
+            # The step's only wait. On MXNet it is for the forward pass alone.
+            on_scores, on_features, accuracy = to_numpy(pending).tolist()
         step = StepMetrics(on_scores, on_features, accuracy, rate)
         if not np.isfinite(step.loss):
             raise DataError(
@@ -89,100 +97,101 @@ class Trainer:
             )
         return step
 
-    def backward(self, images: Sharded, labels: Sharded) -> nd.NDArray:
+    def backward(self, images: Array | Sequence[Array], labels: Array | Sequence[Array]) -> Array:
         """Leave the gradients, summed over contexts and workers, on the first context.
 
         Returns the two losses and the accuracy, without waiting for them.
         """
-        first = self.model.contexts[0]
-        shards = self._shards(images)
-        labels = _gather(labels if isinstance(labels, Sequence) else [labels], first)
-        labels = labels.astype("float32")
+        framework, shards = self._framework, self._shards(images)
+        labels = self._gather(labels if isinstance(labels, Sequence) else [labels])
+        labels = framework.as_labels(labels)
+        if not self._in_step:  # not sooner: the workers must first agree on the model
+            self._take_leaders_weights()
         if self._may_draw:  # dropout must draw in a resumed run as in an unbroken one
-            mx.random.seed(derive(self._config.seed, self.steps_done, self._cluster.rank) % 2**31)
-        with autograd.record():
+            framework.seed(derive(self._config.seed, self.steps_done, self._cluster.rank))
+        with framework.record(*self._blocks):
             # Gathered on one context, so that hard triplets are mined over the whole batch.
-            outputs = zip(*map(self._forward, shards), strict=True)
-            features, scores = (_gather(parts, first) for parts in outputs)
-            on_scores, on_features = _two_parts(self._loss(features, scores, labels))
+            features, scores = map(self._gather, zip(*map(self._forward, shards), strict=True))
+            on_scores, on_features = self._two_parts(self._loss(features, scores, labels))
             loss = (on_scores + on_features) / self._cluster.size
-        accuracy = (scores.argmax(axis=1) == labels).mean()
-        losses = nd.concat(on_scores, on_features, accuracy, dim=0)
+        accuracy = (1.0 * (scores.argmax(axis=1) == labels)).mean()
+        figures = self._gather([x.detach().reshape(1) for x in (on_scores, on_features, accuracy)])
         loss.backward()
-        if not self._declared:  # not sooner: the workers must first agree on the model
-            gradients = {name: value.list_grad() for name, value in self._learned.items()}
-            statistics = {name: value.list_data() for name, value in self._statistics.items()}
-            self._cluster.declare(gradients | statistics)
-            self._declared = True
-        for name, parameter in reversed(self._learned.items()):
-            self._cluster.sum(name, parameter.list_grad())
-        return losses
+        gradients = {name: each.list_grad() for name, each in reversed(self._learned.items())}
+        statistics = {name: each.list_data() for name, each in self._statistics.items()}
+        self._cluster.sum(gradients | statistics)
+        # Averaged at every step, the replicas never differ, and one checkpoint holds them all.
+        for values in statistics.values():
+            if (replicas := len(values) * self._cluster.size) > 1:
+                values[0] /= replicas
+                _spread(values)
+        return figures
 
-    def moments(self) -> dict[str, nd.NDArray]:
+    def moments(self) -> dict[str, Array]:
         """The optimiser's running values, by name."""
         return self._optimizer.state
 
     def restore(self, moments: Mapping[str, np.ndarray], steps_done: int) -> None:
         """Carry on from saved `moments`."""
         for name, moment in self.moments().items():
-            to_ndarray(moments[name]).copyto(moment)
+            moment[...] = to_context(moments[name], self.model.contexts[0]).reshape(moment.shape)
         self.steps_done = steps_done
-        self._optimizer.start_at(steps_done)
 
-    def _loss_parameters(self, classes: int, length: int) -> dict[str, Parameter]:
-        """Those of a loss that is a block, given values where they have none."""
-        if not isinstance(self._loss, mx.gluon.Block):
+    def _start_loss(self, loss: Any, classes: int, length: int) -> dict[str, Parameter]:
+        """The parameters of a loss that is a block, given values where they have none."""
+        framework, first = self._framework, self.model.contexts[0]
+        if not isinstance(loss, framework.block_type):
             return {}
-        first, parameters = self.model.contexts[0], self._loss._collect_params_with_prefix("loss")
-        given = start_parameters(parameters, [first])
-        if any(parameter._data is None for parameter in parameters.values()):
-            # Gluon sizes layers on their first input.
-            self._loss(*(nd.zeros(shape, first) for shape in ((2, length), (2, classes), 2)))
-        for name, value in random_weights(parameters, derive(self._config.seed), given).items():
-            parameters[name].set_data(to_ndarray(value))
+        self._blocks.append(loss)
+        *rows, labels = (framework.ops.zeros(s, first) for s in ((2, length), (2, classes), 2))
+        empty = framework.start(loss, [first], lambda: loss(*rows, framework.as_labels(labels)))
+        parameters = framework.parameters(loss, "loss")
+        to_draw = {f"loss.{name}": parameters[f"loss.{name}"] for name in empty}
+        framework.assign(parameters, random_weights(to_draw, derive(self._config.seed)))
         return parameters
 
-    def _shards(self, images: Sharded) -> Sequence[nd.NDArray]:
+    def _take_leaders_weights(self) -> None:
+        """Start as rank 0 does: a part of one's own may have drawn other weights on each worker."""
+        replicas = {name: each.list_data() for name, each in self.parameters.items()}
+        for values in replicas.values() if self._cluster.rank else ():
+            values[0] *= 0
+        self._cluster.sum({name: values[:1] for name, values in replicas.items()})
+        for values in replicas.values():
+            _spread(values)
+        self._in_step = True
+
+    def _shards(self, images: Array | Sequence[Array]) -> Sequence[Array]:
         contexts = self.model.contexts
         if not isinstance(images, Sequence):
             return split_and_load(images, contexts, group=self._config.train.instances)
-        if (found := [shard.ctx for shard in images]) != contexts:
+        if (found := list(map(self._framework.context_of, images))) != contexts:
             raise DataError(
                 f"images: expected a shard on each of {contexts}, found them on {found}; give the "
                 "loader the model's contexts"
             )
         return images
 
+    def _gather(self, parts: Sequence[Array]) -> Array:
+        return self._framework.ops.concat(*to_context(list(parts), self.model.contexts[0]), dim=0)
+
+    def _two_parts(self, loss: Any) -> tuple[Array, Array]:
+        parts = list(loss) if isinstance(loss, tuple | list) else [loss]
+        kind = self._framework.backend.array_type
+        if len(parts) not in (1, 2) or not all(isinstance(part, kind) for part in parts):
+            raise DataError(
+                f"loss: expected one {kind.__name__} or a pair of them, found {loss!r:.80}; "
+                "compute it with the framework's operators, so that it has a gradient"
+            )
+        means = [part.mean() for part in parts]
+        return means[0], means[1] if means[1:] else self._framework.ops.zeros_like(means[0])
+
     def _update(self, rate: float) -> None:
-        for name, parameter in self._learned.items():
-            weights = parameter.list_data()
-            self._optimizer.update(name, weights[0], parameter.list_grad()[0], rate)
-            _spread(weights)
-        # Averaged at every step, the replicas never differ, and one checkpoint holds them all.
-        for name, parameter in self._statistics.items():
-            values = parameter.list_data()
-            if (replicas := len(values) * self._cluster.size) > 1:
-                self._cluster.sum(name, values)
-                values[0] /= replicas
-                _spread(values)
+        self._optimizer.update(rate, self.steps_done)
+        for parameter in self._learned.values() if self.model.contexts[1:] else ():
+            _spread(parameter.list_data())
         self.steps_done += 1
 
 
-def _two_parts(loss: Sharded) -> tuple[nd.NDArray, nd.NDArray]:
-    parts: list[nd.NDArray] = list(loss) if isinstance(loss, tuple | list) else [loss]
-    if len(parts) not in (1, 2) or not all(isinstance(part, nd.NDArray) for part in parts):
-        raise DataError(
-            f"loss: expected an NDArray or a pair of them, found {loss!r:.80}; compute it with "
-            "MXNet's operators, so that it has a gradient"
-        )
-    means = [part.mean() for part in parts]
-    return means[0], means[1] if means[1:] else nd.zeros(1, means[0].ctx)
-
-
-def _gather(parts: Sequence[nd.NDArray], context: mx.Context) -> nd.NDArray:
-    return nd.concat(*(part.as_in_context(context) for part in parts), dim=0)
-
-
-def _spread(replicas: Sequence[nd.NDArray]) -> None:
-    for replica in replicas[1:]:
+def _spread(replicas: Sequence[Array]) -> None:
+    for replica in replicas[1:]:  # only MXNet has several in one process
         replicas[0].copyto(replica)

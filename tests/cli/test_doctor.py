@@ -26,7 +26,9 @@ def programs(tmp_path, monkeypatch):
 def test_a_sound_installation_passes(capsys):
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out
-    topics = ["numpy 1.", "1.9.1", "system libraries", "GPUs"] if mx else ["training is not"]
+    topics = (
+        ["numpy 1.", "1.9.1", "system libraries", "H100", "cuDNN 8"] if mx else ["run on PyTorch"]
+    )
     assert [topic for topic in [*topics, "threads"] if topic not in report] == []
 
 
@@ -74,12 +76,20 @@ def test_missing_libraries_come_with_their_packages(programs):
 
 
 @pytest.mark.posix
-def test_a_gpu_beside_the_cpu_build_is_pointed_out(programs, monkeypatch):
-    fake_program(programs, "nvidia-smi", "GPU 0: Tesla T4 (UUID: GPU-1)")
-    monkeypatch.setattr(doctor, "_probe_mxnet", lambda: {"version": "1", "cuda": False, "gpus": 0})
-    _, gpus = doctor.check_mxnet()
-    assert gpus.detail == "MXNet sees 0; the driver lists Tesla T4"
-    assert "mxnet-cu117" in gpus.remedy
+@pytest.mark.parametrize(
+    ("card", "seen", "remedy"),
+    [
+        ("Tesla T4, 7.5", {"mxnet": 0}, r"install a CUDA build of PyTorch.*mxnet-cu117"),
+        ("Tesla T4, 7.5", {"mxnet": 1}, ""),
+        ("NVIDIA H100, 9.0", {"mxnet": 1, "torch": 0}, r"install a CUDA build of PyTorch[^;]*"),
+        ("NVIDIA H100, 9.0", {"mxnet": 0, "torch": 1}, ""),
+    ],
+)
+def test_a_gpu_that_no_framework_can_use_is_pointed_out(card, seen, remedy, programs, monkeypatch):
+    fake_program(programs, "nvidia-smi", card)
+    monkeypatch.setattr(doctor, "_probe", lambda name: ("1", bool(seen[name]), seen[name]))
+    (gpus,) = (each for each in doctor.check_frameworks([*seen]) if each.topic == "GPUs")
+    assert card.partition(",")[0] in gpus.detail and re.fullmatch(remedy, gpus.remedy)
 
 
 @pytest.mark.posix

@@ -2,7 +2,6 @@ import gzip
 import json
 from pathlib import Path
 
-import mxnet as mx
 import numpy as np
 import pytest
 import safetensors
@@ -11,19 +10,26 @@ import safetensors.numpy
 import gluon_reid as gr
 from gluon_reid.training.checkpoints import restore_checkpoint, save_checkpoint
 from gluon_reid.training.history import History
-from tests.training.helpers import saved_arrays, tiny_trainer, write_checkpoint
+from tests.helpers import mx
+from tests.training.helpers import (
+    array,
+    features_of,
+    saved_arrays,
+    tiny_trainer,
+    write_checkpoint,
+)
 
-IMAGES = mx.nd.array(np.sin(np.arange(2 * 3 * 32 * 16)).reshape(2, 3, 32, 16))
+IMAGES = np.sin(np.arange(2 * 3 * 32 * 16)).reshape(2, 3, 32, 16)
 
 
 def test_a_checkpoint_alone_gives_the_trained_network(tmp_path):
     config, trainer = tiny_trainer("model.stripes=2", "model.embedding=6", "model.frozen_stages=1")
-    trainer.step(mx.nd.concat(IMAGES, -IMAGES, dim=0), mx.nd.array([0, 0, 1, 1]))
+    trainer.step(array([*IMAGES, *-IMAGES]), array([0, 0, 1, 1]))
     save_checkpoint(tmp_path / "moved.bin", config, trainer, {}, History())
-    model = gr.load_model(tmp_path / "moved.bin", mx.cpu(1))
-    features = model.network(IMAGES.as_in_context(mx.cpu(1)))
-    assert features.ctx == mx.cpu(1) and model.config == config
-    np.testing.assert_array_equal(features.asnumpy(), trainer.model.network(IMAGES).asnumpy())
+    model = gr.load_model(tmp_path / "moved.bin", "cpu(1)")
+    assert model.config == config and (not mx or model.runner.contexts == [mx.cpu(1)])
+    expected = features_of(trainer.model.network, IMAGES)
+    np.testing.assert_array_equal(features_of(model.network, IMAGES), expected)
     assert model.transform() == gr.transforms.reid_test(height=32, width=16)
 
 
@@ -48,7 +54,7 @@ def test_every_version_stays_readable(tmp_path, version):
     assert (model.height, model.width, model.identity) == (32, 16, "6156ed46690dc7c4")
     assert model.trained_on.tolist() == ([-5, 2**62] if version >= 3 else [])
     np.testing.assert_allclose(
-        model.network(IMAGES).asnumpy()[0], [13.7471, -2.8397, 12.8529, -2.4475], rtol=1e-3
+        features_of(model.network, IMAGES)[0], [13.7471, -2.8397, 12.8529, -2.4475], rtol=1e-3
     )
 
 

@@ -147,5 +147,5 @@ def test_another_file_is_called_what_it_is(content, message, tmp_path):
 
 @pytest.mark.skipif(bool(find_spec("mxnet")), reason="needs a Python without MXNet")
 def test_a_file_for_mxnet_points_to_onnx():
-    with pytest.raises(ImportError, match=r"a saved block.*needs MXNet.*gluon-reid export"):
+    with pytest.raises(ImportError, match=r"a Gluon block.*needs MXNet.*gluon-reid export"):
         gr.load_model(Path(__file__).with_name("block1.safetensors"))

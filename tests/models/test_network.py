@@ -1,4 +1,3 @@
-import mxnet as mx
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -6,14 +5,19 @@ import safetensors.numpy
 import gluon_reid as gr
 from gluon_reid.models import pretrained
 from gluon_reid.models.config import ModelConfig
-from tests.training.helpers import assert_same_arrays, write_checkpoint
+from tests.training.helpers import (
+    array,
+    assert_same_arrays,
+    features_of,
+    write_checkpoint,
+)
 
-IMAGES = mx.nd.array(np.random.default_rng(0).normal(size=(2, 3, 64, 32)))
+IMAGES = array(np.random.default_rng(0).normal(size=(2, 3, 64, 32)))
 
 
 def build(backbone="resnet18", seed=0, **options):
     settings = {"weights": None, "height": 64, "width": 32, "last_stride": 2, **options}
-    return gr.build_model(ModelConfig(backbone, **settings), 3, [mx.cpu()], seed)
+    return gr.build_model(ModelConfig(backbone, **settings), 3, ["cpu"], seed)
 
 
 @pytest.fixture(scope="module")
@@ -40,16 +44,19 @@ def saved(arrays, path):
     [("resnet18", 2, (512, 2, 1)), ("resnet18", 1, (512, 4, 2)), ("resnet50", 1, (2048, 4, 2))],
 )
 def test_last_stride(backbone, last_stride, shape):
-    network, maps = build(backbone, last_stride=last_stride).network, IMAGES
-    for layer in list(network._children.values())[:8]:
-        maps = layer(maps)
-    assert maps.shape[1:] == shape
-    assert network(IMAGES).shape == (2, shape[0])
+    rows = shape[1]
+    network = build(backbone, last_stride=last_stride, stripes=rows).network
+    assert features_of(network, IMAGES).shape == (2, shape[0] * rows)
+    with pytest.raises(gr.DataError, match=f"has {rows} rows"):
+        build(backbone, last_stride=last_stride, stripes=7)
 
 
 def test_stripes_and_embedding_set_the_feature_length():
-    assert build("small", stages=3, stripes=2).network(IMAGES).shape == (2, 2 * 128)
-    assert build("small", stages=3, stripes=4, embedding=10).network(IMAGES).shape == (2, 10)
+    assert features_of(build("small", stages=3, stripes=2).network, IMAGES).shape == (2, 2 * 128)
+    assert features_of(build("small", stages=3, stripes=4, embedding=10).network, IMAGES).shape == (
+        2,
+        10,
+    )
     with pytest.raises(gr.DataError, match=r"model\.stripes.* divisor of 4"):
         build("small", stages=3, stripes=3)
 
@@ -67,8 +74,8 @@ def test_weights_load_by_pytorch_names_from_a_file_or_the_hub(source, tmp_path, 
     known = {("timm/resnet18.a1_in1k", "model.safetensors"): path}
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *name: known[name])
     for weights in (path, "imagenet"):
-        found = build(seed=5, weights=weights).network(IMAGES).asnumpy()
-        np.testing.assert_array_equal(found, model.network(IMAGES).asnumpy())
+        found = features_of(build(seed=5, weights=weights).network, IMAGES)
+        np.testing.assert_array_equal(found, features_of(model.network, IMAGES))
     with pytest.raises(gr.DataError, match=r"cannot fetch .* 'timm/other' .* give its path"):
         build(weights="timm/other")
 
@@ -80,7 +87,7 @@ def test_rescaling_shrinks_the_weights_and_keeps_the_function(source, tmp_path):
     plain, rescaled = (build(weights=path, rescale_weights=flag) for flag in (False, True))
     sizes = [model.weights()["network.layer3.0.conv1.weight"].std() for model in (plain, rescaled)]
     assert sizes[0] > 5 * sizes[1]
-    outputs = [model.network(IMAGES).asnumpy() for model in (plain, rescaled)]
+    outputs = [features_of(model.network, IMAGES) for model in (plain, rescaled)]
     np.testing.assert_allclose(*outputs, rtol=1e-4, atol=1e-4)
 
 

@@ -18,7 +18,7 @@ def test_encode_gives_the_networks_features_whichever_copy_it_runs(way, tmp_path
     else:
         monkeypatch.setitem(sys.modules, "onnx", None)
     if way == "disagreeing":
-        monkeypatch.setattr("gluon_reid.models.graphs.agree", lambda *_: False)
+        monkeypatch.setattr("gluon_reid.models.runners.Runner.agrees", lambda *_: False)
     model = gr.load_model(write_checkpoint(tmp_path, "model.stages=3"))
     expected = model.network(next(model.batches(IMAGES, arrays="mxnet"))).asnumpy()
     for count in (5, 1, 3):  # as a tracker's frames come

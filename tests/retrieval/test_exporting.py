@@ -1,18 +1,20 @@
 import json
 
-import mxnet as mx
 import numpy as np
 import pytest
 from PIL import Image
 
 import gluon_reid as gr
-from gluon_reid.retrieval import exporting
-from tests.models.test_saved_blocks import IMAGES, own_model
-from tests.retrieval.test_embedding import assert_close
-from tests.training.helpers import write_checkpoint
+from tests.helpers import mx
+from tests.training.helpers import array, default_framework, features_of, write_checkpoint
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def assert_close(found, expected, share=1e-4):
+    np.testing.assert_allclose(found, expected, atol=share * np.abs(expected).max())
+
 
 MODELS = {
     "small": ["model.stripes=2", "model.embedding=24"],
@@ -32,20 +34,26 @@ def test_both_formats_give_the_models_features_at_any_batch_size(backbone, tmp_p
     ]
     model = gr.load_model(write_checkpoint(tmp_path / "run", *settings))
     rng = np.random.default_rng(0)
-    for parameter in model.network.collect_params().values():
-        if len(parameter.shape) == 1:  # An untrained batch norm would hide a lost statistic.
-            parameter.set_data(mx.nd.array(rng.uniform(0.2, 0.8, parameter.shape)))
+    parameters = default_framework().parameters(model.network)
+    # An untrained batch norm would hide a lost statistic.
+    rows = {n: rng.uniform(0.2, 0.8, p.shape) for n, p in parameters.items() if len(p.shape) == 1}
+    default_framework().assign(parameters, {n: np.float32(row) for n, row in rows.items()})
     portable, _ = gr.export(model, tmp_path / "out" / "model.v2.onnx")
-    symbol, parameters, record = gr.export(model, tmp_path / "out" / "model.v2")
-    assert sorted((tmp_path / "out").iterdir()) == sorted([portable, symbol, parameters, record])
+    if mx:
+        symbol, weights, record = gr.export(model, tmp_path / "out" / "model.v2")
+        assert sorted((tmp_path / "out").iterdir()) == sorted([portable, symbol, weights, record])
+        network = mx.gluon.SymbolBlock.imports(str(symbol), ["data"], str(weights))
+    else:
+        with pytest.raises(gr.DataError, match=r"give .*model\.v2\.onnx for ONNX"):
+            gr.export(model, tmp_path / "out" / "model.v2")
     onnx.checker.check_model(portable)
     session = onnxruntime.InferenceSession(portable)
-    network = mx.gluon.SymbolBlock.imports(str(symbol), ["data"], str(parameters))
     for count in (1, 3, 8):
         images = rng.standard_normal((count, 3, 64, 32), np.float32)
-        expected = model.network(mx.nd.array(images)).asnumpy()
+        expected = features_of(model.network, array(images))
         assert_close(session.run(["features"], {"data": images})[0], expected)
-        assert_close(network(mx.nd.array(images)).asnumpy(), expected)
+        if mx:
+            assert_close(features_of(network, images), expected)
     assert np.abs(expected[0] - expected[1]).max() > 1e-3 * np.abs(expected).max()
 
 
@@ -63,12 +71,9 @@ def test_the_recorded_preprocessing_is_enough_to_use_the_file(model, gallery, tm
 
 
 def test_a_graph_that_computes_something_else_is_not_written(model, tmp_path, monkeypatch):
-    convert = exporting.to_onnx
-
-    def spoiled(symbol, weights, *rest):
-        return convert(symbol, {name: 2 * value for name, value in weights.items()}, *rest)
-
-    monkeypatch.setattr(exporting, "to_onnx", spoiled)
+    other = gr.load_model(write_checkpoint(tmp_path.with_name("other"), "seed=5")).network
+    convert = default_framework().to_onnx
+    monkeypatch.setattr(default_framework(), "to_onnx", lambda _, *size: convert(other, *size))
     with pytest.raises(gr.DataError, match="features differ"):
         gr.export(model, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
@@ -80,7 +85,8 @@ def test_a_folder_is_not_taken_for_a_name(model, tmp_path):
             gr.export(model, target)
 
 
-@pytest.mark.parametrize("context", [mx.cpu(1), pytest.param(mx.gpu(0), marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("context", ["cpu(1)", pytest.param("gpu(0)", marks=pytest.mark.gpu)])
+@pytest.mark.mxnet
 def test_the_reference_features_come_from_the_cpu(checkpoint, context, tmp_path, monkeypatch):
     read, seen = mx.nd.NDArray.asnumpy, set()
     model = gr.load_model(checkpoint, context)
@@ -93,11 +99,14 @@ def test_an_onnx_file_stands_in_for_its_checkpoint(model, gallery, tmp_path):
     portable = gr.load_model(gr.export(model, tmp_path / "model.onnx")[0])
     assert (portable.identity, portable.held_out) == (model.identity, model.held_out)
     assert_close(gr.embed(portable, gallery.paths).features, gallery.features)
-    with pytest.raises(gr.DataError, match="only a Gluon block can be exported"):
+    with pytest.raises(gr.DataError, match="or a PyTorch module can be exported"):
         gr.export(portable, tmp_path / "again.onnx")
 
 
+@pytest.mark.mxnet
 def test_a_block_of_ones_own_exports_also_once_saved(tmp_path):
+    from tests.models.test_saved_blocks import IMAGES, own_model
+
     own = own_model()
     for model in own, gr.load_model(own.save(tmp_path / "own")):
         portable = gr.load_model(gr.export(model, tmp_path / "own.onnx")[0])

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,11 @@ import pytest
 import safetensors.numpy
 
 import gluon_reid as gr
+from gluon_reid.backend import to_numpy
 from gluon_reid.cli.main import main
-from tests.helpers import mx
+from gluon_reid.models.frameworks import choose_framework
+from gluon_reid.training.checkpoints import save_checkpoint
+from gluon_reid.training.history import History
 
 SCRIPT = Path(__file__).parents[2] / "train_reid.py"
 # With the demo's config: 12 batches of 4 x 2 images an epoch, of a few milliseconds each.
@@ -23,18 +27,34 @@ TINY = (
 )
 
 
+def default_framework():
+    if not (find_spec("mxnet") or find_spec("torch")):
+        pytest.skip("needs MXNet or PyTorch")
+    return choose_framework(None, "cpu")
+
+
+def array(values, dtype=np.float32):
+    """`values` in the default framework."""
+    return gr.to_context(np.asarray(values, dtype), "cpu", arrays=default_framework().name)
+
+
+def features_of(network, images):
+    """What the network itself gives, and no quicker copy of it."""
+    images = to_numpy(images).astype(np.float32)
+    return gr.Model(network, height=16, width=16).runner.of_numpy(images)
+
+
 def tiny_trainer(*overrides, contexts=None, classes=5):
     config = gr.load_config("demo", [*TINY, *overrides])
-    model = gr.build_model(config.model, classes, contexts or [mx.cpu()], config.seed)
+    model = gr.build_model(
+        config.model, classes, contexts or ["cpu"], config.seed, framework=config.framework
+    )
     return config, gr.Trainer(model, config, steps_per_epoch=10)
 
 
 def write_checkpoint(folder, *overrides):
     """An untrained model for 64 x 32 images, as a run's folder holds it."""
-    pytest.importorskip("mxnet")
-    from gluon_reid.training.checkpoints import save_checkpoint
-    from gluon_reid.training.history import History
-
+    default_framework()
     size = ("model.height=64", "model.width=32", "model.stages=4")
     config, trainer = tiny_trainer(*size, *overrides)
     path = Path(folder) / "checkpoint.safetensors"

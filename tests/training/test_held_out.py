@@ -13,8 +13,6 @@ from gluon_reid.cli.main import main
 from gluon_reid.models.config import DataConfig
 from tests.training.helpers import train
 
-pytestmark = pytest.mark.mxnet
-
 NAMES = ["ana", "bo", "cy", "di", "ed", "flo", "gus", "hal"]
 QUICK = ("--config", "demo", "train.steps=1")
 

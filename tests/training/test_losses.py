@@ -1,4 +1,3 @@
-import mxnet as mx
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +7,15 @@ from scipy.special import log_softmax
 
 from gluon_reid.training import losses
 from gluon_reid.training.losses import batch_hard_triplet, smoothed_cross_entropy
+from tests.helpers import mx
+from tests.training.helpers import array, default_framework, to_numpy
+
+FRAMEWORK = default_framework()
+F = FRAMEWORK.ops
+
+
+def labels_of(values):
+    return FRAMEWORK.as_labels(array(values))
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 0.1, 0.7, 1]))
@@ -15,9 +23,9 @@ def test_cross_entropy_against_explicit_targets(seed, smoothing):
     rng = np.random.default_rng(seed)
     logits, labels = 5 * rng.normal(size=(6, 9)), rng.integers(9, size=6)
     targets = (1 - smoothing) * np.eye(9)[labels] + smoothing / 9
-    found = smoothed_cross_entropy(mx.nd.array(logits), mx.nd.array(labels), smoothing)
+    found = smoothed_cross_entropy(F, array(logits), labels_of(labels), smoothing)
     expected = -(targets * log_softmax(logits, axis=1)).sum(axis=1).mean()
-    assert found.asscalar() == pytest.approx(expected, rel=1e-5)
+    assert to_numpy(found).item() == pytest.approx(expected, rel=1e-5)
 
 
 @given(st.integers(0, 1000), st.integers(2, 5), st.integers(2, 4))
@@ -28,19 +36,19 @@ def test_triplet_against_a_loop(seed, identities, instances):
         max(0, row[labels == label].max() - row[labels != label].min() + 0.3)
         for row, label in zip(cdist(features, features), labels, strict=True)
     ]
-    found = batch_hard_triplet(mx.nd.array(features), mx.nd.array(labels), 0.3)
-    assert found.asscalar() == pytest.approx(np.mean(hinges), abs=1e-4)
+    found = batch_hard_triplet(F, array(features), labels_of(labels), 0.3)
+    assert to_numpy(found).item() == pytest.approx(np.mean(hinges), abs=1e-4)
 
 
 def test_copies_of_an_image_give_a_finite_gradient_that_counts_ties_once():
-    features = mx.nd.array([[1], [1], [2], [2]])
-    features.attach_grad()
-    with mx.autograd.record():
-        loss = batch_hard_triplet(features, mx.nd.array([0, 0, 1, 1]), margin=5)
+    features = array([[1], [1], [2], [2]])
+    features.attach_grad() if mx else features.requires_grad_()
+    with FRAMEWORK.record():
+        loss = batch_hard_triplet(F, features, labels_of([0, 0, 1, 1]), margin=5)
     loss.backward()
-    assert loss.asscalar() == pytest.approx(4)
+    assert to_numpy(loss).item() == pytest.approx(4)
     # Moving one identity a unit nearer adds a unit to every hinge.
-    assert features.grad.asnumpy().reshape(2, 2).sum(axis=1) == pytest.approx([1, -1])
+    assert to_numpy(features.grad).reshape(2, 2).sum(axis=1) == pytest.approx([1, -1])
 
 
 @given(st.integers(0, 1000))
@@ -48,8 +56,8 @@ def test_arcface_widens_only_the_true_angle(seed):
     rng = np.random.default_rng(seed)
     cosines, labels = rng.uniform(-1, 1, (4, 6)), rng.integers(6, size=4)
     angles = np.minimum(np.arccos(cosines) + 0.3 * np.eye(6)[labels], np.pi)
-    found = losses.arcface_logits(mx.nd.array(cosines), mx.nd.array(labels), 0.3, 30)
-    np.testing.assert_allclose(found.asnumpy(), 30 * np.cos(angles), atol=1e-3)
+    found = losses.arcface_logits(F, array(cosines), labels_of(labels), 0.3, 30)
+    np.testing.assert_allclose(to_numpy(found), 30 * np.cos(angles), atol=1e-3)
 
 
 @given(st.integers(0, 1000))
@@ -62,15 +70,15 @@ def test_circle_against_a_loop(seed):
         pulled = np.exp(-64 * np.maximum(1.25 - near, 0) * (near - 0.75)).sum()
         pushed = np.exp(64 * np.maximum(far + 0.25, 0) * (far - 0.25)).sum()
         terms.append(np.log1p(pulled * pushed))
-    found = losses.circle(mx.nd.array(features), mx.nd.array(labels), 0.25, 64)
-    assert found.asscalar() == pytest.approx(np.mean(terms), rel=1e-4)
+    found = losses.circle(F, array(features), labels_of(labels), 0.25, 64)
+    assert to_numpy(found).item() == pytest.approx(np.mean(terms), rel=1e-4)
 
 
 def test_centres_pull_the_features_and_then_follow_them():
-    features, centres = mx.nd.array([[2, 0], [4, 0]]), mx.nd.array([[1, 1], [0, 0]])
-    features.attach_grad()
-    with mx.autograd.record():
-        loss = losses.centre(features, mx.nd.array([1, 1]), centres)
+    features, centres = array([[2, 0], [4, 0]]), array([[1, 1], [0, 0]])
+    features.attach_grad() if mx else features.requires_grad_()
+    with FRAMEWORK.record():
+        loss = losses.centre(FRAMEWORK, features, labels_of([1, 1]), centres)
     loss.backward()
-    assert loss.asscalar() == 10 and features.grad.asnumpy().tolist() == [[2, 0], [4, 0]]
-    assert centres.asnumpy().tolist() == [[1, 1], [1, 0]]
+    assert to_numpy(loss).item() == 10 and to_numpy(features.grad).tolist() == [[2, 0], [4, 0]]
+    assert to_numpy(centres).tolist() == [[1, 1], [1, 0]]

@@ -1,30 +1,41 @@
 """One's own backbone and loss, and the config's choices: each trains, resumes and loads again."""
 
-import mxnet as mx
 import numpy as np
 import pytest
-from mxnet.gluon import nn
 
 import gluon_reid as gr
 from gluon_reid import transforms
-from tests.training.helpers import TINY, assert_same_arrays, saved_arrays, tiny_trainer
+from tests.helpers import mx
+from tests.training.helpers import (
+    TINY,
+    assert_same_arrays,
+    default_framework,
+    features_of,
+    saved_arrays,
+    tiny_trainer,
+)
 from tests.training.test_trainer import IMAGES, LABELS
+
+nn = mx.gluon.nn if mx else pytest.importorskip("torch").nn
 
 
 def own_backbone():
+    if not mx:
+        default_framework().seed(0)
+        return nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.3))
     block = nn.HybridSequential()
     block.add(nn.Conv2D(8, 3, 2), nn.BatchNorm(), nn.Activation("relu"), nn.Dropout(0.3))
     return block
 
 
-class OwnLoss(nn.Block):
+class OwnLoss(default_framework().block_type):
     def __init__(self):
         super().__init__()
-        self.second_classifier = nn.Dense(16)
+        self.second_classifier = nn.Dense(16) if mx else nn.LazyLinear(16)
 
     def forward(self, features, scores, labels):
-        scores = scores + self.second_classifier(features)
-        return mx.gluon.loss.SoftmaxCrossEntropyLoss()(scores, labels)
+        cross_entropy = mx.gluon.loss.SoftmaxCrossEntropyLoss if mx else nn.CrossEntropyLoss
+        return cross_entropy()(scores + self.second_classifier(features), labels)
 
 
 def run(folder, overrides, own, steps=4):
@@ -34,10 +45,12 @@ def run(folder, overrides, own, steps=4):
         chains = transforms.reid_train(**size, padding=2), transforms.reid_test(**size)
         splits = gr.open_splits(config.data, *chains, folder.parent / "people")
         loader = gr.DataLoader(
-            splits.train, batch_sampler=gr.IdentitySampler(splits.train.pids, 4, 2)
+            splits.train,
+            batch_sampler=gr.IdentitySampler(splits.train.pids, 4, 2),
+            arrays=job.framework,
         )
         backbone = own_backbone() if own else None
-        model = gr.build_model(config.model, 16, [mx.cpu()], backbone=backbone)
+        model = gr.build_model(config.model, 16, ["cpu"], backbone=backbone)
         trainer = gr.Trainer(model, config, len(loader), loss=OwnLoss() if own else None)
         job.begin(trainer, loader, gr.Scorer(model.network, splits.query, splits.gallery))
         for images, labels, _ in job.batches():
@@ -67,13 +80,18 @@ def test_a_run_resumes_exactly_and_loads_with_no_user_code(overrides, own, moved
     model = run(tmp_path / "unbroken", overrides, own)
     run(tmp_path / "broken", overrides, own, steps=2)
     halfway = saved_arrays(tmp_path / "broken")
-    mx.random.seed(99)
+    default_framework().seed(99)
     run(tmp_path / "broken", overrides, own)
     assert_same_arrays(saved_arrays(tmp_path / "unbroken"), saved_arrays(tmp_path / "broken"))
     assert not np.array_equal(halfway[moved], saved_arrays(tmp_path / "broken")[moved])
-    loaded = gr.load_model(tmp_path / "broken")
+    if own and not mx:
+        with pytest.raises(gr.DataError, match=r"own PyTorch backbone.*gluon_reid\.export"):
+            gr.load_model(tmp_path / "broken")
+        loaded = gr.Model(model.network, height=32, width=16)
+    else:
+        loaded = gr.load_model(tmp_path / "broken")
     np.testing.assert_allclose(
-        loaded.network(IMAGES).asnumpy(), model.network(IMAGES).asnumpy(), atol=1e-6
+        features_of(loaded.network, IMAGES), features_of(model.network, IMAGES), atol=1e-6
     )
     assert gr.export(loaded, tmp_path / "model.onnx")
     if own:
@@ -81,6 +99,7 @@ def test_a_run_resumes_exactly_and_loads_with_no_user_code(overrides, own, moved
             run(tmp_path / "broken", overrides, own=False)
 
 
+@pytest.mark.mxnet
 def test_a_backbone_keeps_the_weights_that_it_has_on_every_context():
     config, _ = tiny_trainer()
     (backbone := own_backbone()).initialize()
@@ -96,7 +115,7 @@ def test_a_backbone_keeps_the_weights_that_it_has_on_every_context():
 
 def test_parts_that_cannot_serve_are_refused():
     config, trainer = tiny_trainer()
-    with pytest.raises(gr.DataError, match="derive it from HybridBlock"):
-        gr.build_model(config.model, 5, [mx.cpu()], backbone=nn.Sequential())
-    with pytest.raises(gr.DataError, match="loss: expected an NDArray"):
+    with pytest.raises(gr.DataError, match="derive it from"):
+        gr.build_model(config.model, 5, ["cpu"], backbone=nn.Sequential() if mx else abs)
+    with pytest.raises(gr.DataError, match="loss: expected one"):
         gr.Trainer(trainer.model, config, 10, loss=lambda *_: 1.0).step(IMAGES, LABELS)

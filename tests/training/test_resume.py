@@ -173,7 +173,11 @@ def test_folders_whose_names_are_not_utf8(tmp_path):
         ("evaluate", out),
         ("embed", out, root / "query", out / "query"),
         ("search", out, out / "query", min((root / "query").iterdir())),
-        ("export", out, out / "model"),
+        (
+            "export",
+            out,
+            out / ("model" if helpers.default_framework().name == "mxnet" else "m.onnx"),
+        ),
         ("pack", root, out / "packs", "--workers=0"),
         ("evaluate", out, "--data", out / "packs"),
     ]:

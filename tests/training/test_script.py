@@ -6,7 +6,6 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import mxnet as mx
 import pytest
 from PIL import Image
 
@@ -14,7 +13,14 @@ import gluon_reid as gr
 from gluon_reid.cli import train as command
 from gluon_reid.cli.main import main
 from gluon_reid.models.checkpoints import open_checkpoint, read_header
-from tests.training.helpers import SCRIPT, TINY, finish, saved_steps, start, train
+from tests.training.helpers import (
+    SCRIPT,
+    TINY,
+    finish,
+    saved_steps,
+    start,
+    train,
+)
 
 
 def read(path):
@@ -26,7 +32,7 @@ def test_the_demo_learns_unseen_identities_without_a_download(tmp_path):
     output = finish(start(SCRIPT, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"}))
     folder = tmp_path / "runs" / "demo"
     metrics, history = read(folder / "metrics.json"), read(folder / "history.json")
-    assert history["scores"]["0"]["mAP"] < 0.2 and 0.5 < metrics["mAP"] < 1
+    assert history["scores"]["0"]["mAP"] < 0.2 and 0.8 < metrics["mAP"] < 1
     assert 0 < metrics["mINP"] < metrics["rank1"] <= metrics["rank5"] <= metrics["rank10"] <= 1
     assert metrics["synthetic"] is True
     assert history["epochs"][-1]["cross_entropy"] < history["epochs"][0]["cross_entropy"]
@@ -100,7 +106,7 @@ def test_a_few_folders_of_photos_train_without_cameras(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([f"contexts=cpu(0),gpu({mx.context.num_gpus()})"], r"gpu\(\d+\) was asked for"),
+        (["contexts=cpu(0),gpu(99)"], r"99\)? was asked for"),
         (["--config", "resnet50", "data.synthetic=null"], "needs real images; pass --data"),
     ],
 )

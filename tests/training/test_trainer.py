@@ -1,12 +1,12 @@
-import mxnet as mx
 import numpy as np
 import pytest
 
 import gluon_reid as gr
-from tests.training.helpers import tiny_trainer
+from tests.helpers import mx
+from tests.training.helpers import array, tiny_trainer
 
-LABELS = mx.nd.array([3, 3, 0, 0, 4, 4, 1, 1], dtype="int64")
-IMAGES = mx.nd.array(np.random.default_rng(0).normal(size=(8, 3, 32, 16)))
+LABELS = array([3, 3, 0, 0, 4, 4, 1, 1], np.int64)
+IMAGES = array(np.random.default_rng(0).normal(size=(8, 3, 32, 16)))
 
 
 def gradients(contexts):
@@ -21,19 +21,24 @@ def gradients(contexts):
 @pytest.mark.parametrize(
     "contexts",
     [
-        [mx.cpu(0), mx.cpu(1)],
-        [mx.cpu(0), mx.cpu(1), mx.cpu(2)],  # uneven, and two shards hold no stranger
-        pytest.param([mx.gpu(0)], marks=pytest.mark.gpu),
+        ["cpu(0)", "cpu(1)"],
+        ["cpu(0)", "cpu(1)", "cpu(2)"],  # uneven, and two shards hold no stranger
+        pytest.param(["gpu(0)"], marks=pytest.mark.gpu),
     ],
 )
+@pytest.mark.mxnet
 def test_several_contexts_give_the_gradients_of_one(contexts):
-    (losses, expected), (found_losses, found) = gradients([mx.cpu(0)]), gradients(contexts)
+    (losses, expected), (found_losses, found) = (
+        gradients([mx.cpu(0)]),
+        gradients(gr.parse_contexts(contexts)),
+    )
     assert losses[1] > 0.1  # the triplet loss has a part in the gradients
     np.testing.assert_allclose(found_losses, losses, rtol=1e-4)
     for name, value in expected.items():
         assert np.linalg.norm(found[name] - value) < 1e-3 * np.linalg.norm(value), name
 
 
+@pytest.mark.mxnet
 def test_shards_hold_whole_identities_on_their_own_contexts(monkeypatch):
     contexts, seen = [mx.cpu(0), mx.cpu(1), mx.cpu(2)], []
     _, trainer = tiny_trainer(contexts=contexts)
@@ -48,6 +53,7 @@ def test_shards_hold_whole_identities_on_their_own_contexts(monkeypatch):
         assert all(np.array_equal(first, other) for other in others)
 
 
+@pytest.mark.mxnet
 def test_steps_equal_those_of_gluons_trainer():
     config, ours = tiny_trainer()
     _, other = tiny_trainer()
@@ -79,11 +85,13 @@ def test_a_loss_that_is_not_finite_stops_the_run():
         trainer.step(IMAGES, LABELS)
 
 
+@pytest.mark.mxnet
 def test_more_contexts_than_identities_are_refused():
     with pytest.raises(gr.DataError, match="5 devices cannot share batches of 4 identities"):
         tiny_trainer(contexts=[mx.cpu(index) for index in range(5)])
 
 
+@pytest.mark.mxnet
 def test_a_loaders_shards_make_the_same_step_as_the_whole_batch():
     contexts = [mx.cpu(0), mx.cpu(1), mx.cpu(2)]
     shards = gr.split_and_load((IMAGES, LABELS), contexts, group=2)
@@ -93,6 +101,7 @@ def test_a_loaders_shards_make_the_same_step_as_the_whole_batch():
         sharded.step([IMAGES], [LABELS])
 
 
+@pytest.mark.mxnet
 def test_the_store_learns_of_all_its_keys_at_once(monkeypatch):
     init, calls = mx.kv.KVStore.init, []
     monkeypatch.setattr(mx.kv.KVStore, "init", lambda *given: calls.append(given) or init(*given))

@@ -2,19 +2,21 @@
 
 from typing import Any
 
-from mxnet.gluon import HybridBlock, nn
-
-from gluon_reid.models.backbones.layers import (
+from gluon_reid.models.config import OSNETS, ModelConfig
+from gluon_reid.models.layers import (
+    Activation,
+    Array,
+    AveragePool,
+    BatchNorm,
+    Chain,
     Composite,
+    Convolution,
+    InstanceNorm,
+    MaxPool,
     Stage,
-    batch_norm,
-    chain,
-    channel_means,
-    convolution,
-    instance_norm,
+    Through,
     relu,
 )
-from gluon_reid.models.config import OSNETS, ModelConfig
 
 # The blocks that have an instance norm: after the shortcut joins in IBN, and before it in AIN.
 _INSTANCE_NORMS = {
@@ -27,9 +29,9 @@ _INSTANCE_NORMS = {
 def stages(config: ModelConfig) -> list[Stage]:
     """The stem, three stages of two blocks, and a 1x1 convolution as the fourth."""
     form, base = OSNETS[config.backbone]
-    norm = instance_norm() if form else batch_norm(config)
-    stem = chain({"conv": convolution(base, 7, 2), "bn": norm, "relu": nn.Activation("relu")})
-    result: list[Stage] = [{"conv1": stem, "maxpool": nn.MaxPool2D(3, 2, padding=1)}]
+    norm = InstanceNorm() if form else BatchNorm(config.frozen_batch_norm)
+    stem = Chain({"conv": Convolution(base, 7, 2), "bn": norm, "relu": Activation()})
+    result: list[Stage] = [{"conv1": stem, "maxpool": MaxPool()}]
     inputs = base
     for number, channels in {2: 4 * base, 3: 6 * base, 4: 8 * base}.items():
         stage: Stage = {}
@@ -37,20 +39,20 @@ def stages(config: ModelConfig) -> list[Stage]:
             stage[name] = _Block(config, inputs, channels, name in _INSTANCE_NORMS[form])
             inputs = channels
         if number < 4:
-            halving = chain({"0": _pointwise(config, channels), "1": nn.AvgPool2D(2, 2)})
+            halving = Chain({"0": _pointwise(config, channels), "1": AveragePool((2, 2))})
             stage[f"pool{number}" if form == "ain" else f"conv{number}.2"] = halving
         result.append(stage)
     return [*result, {"conv5": _pointwise(config, inputs)}][: config.stages + 1]
 
 
-def _pointwise(config: ModelConfig, channels: int, linear: bool = False) -> HybridBlock:
-    layers = {"conv": convolution(channels), "bn": batch_norm(config)}
-    return chain(layers, {} if linear else {"relu": nn.Activation("relu")})
+def _pointwise(config: ModelConfig, channels: int, linear: bool = False) -> Chain:
+    layers = {"conv": Convolution(channels), "bn": BatchNorm(config.frozen_batch_norm)}
+    return Chain(layers, {} if linear else {"relu": Activation()})
 
 
-def _separable(config: ModelConfig, channels: int) -> HybridBlock:
-    both = {"conv1": convolution(channels), "conv2": convolution(channels, 3, groups=channels)}
-    return chain(both, {"bn": batch_norm(config), "relu": nn.Activation("relu")})
+def _separable(config: ModelConfig, channels: int) -> Chain:
+    both = {"conv1": Convolution(channels), "conv2": Convolution(channels, 3, groups=channels)}
+    return Chain(both, {"bn": BatchNorm(config.frozen_batch_norm), "relu": Activation()})
 
 
 class _Block(Composite):
@@ -62,28 +64,30 @@ class _Block(Composite):
         for depth, letter in enumerate("abcd", 1):
             units = {str(index): _separable(config, inner) for index in range(depth)}
             if is_ain:
-                streams[f"conv2.{depth - 1}.layers"] = chain(units)
+                streams[f"conv2.{depth - 1}.layers"] = Chain(units)
             else:
-                streams[f"conv2{letter}"] = chain(units) if depth > 1 else units["0"]
+                streams[f"conv2{letter}"] = Chain(units) if depth > 1 else units["0"]
         gate = {
-            "pool": channel_means(),
-            "fc1": nn.Conv2D(inner // 16, 1, activation="relu"),
-            "fc2": nn.Conv2D(inner, 1, activation="sigmoid"),
+            "pool": AveragePool(plain=True),
+            "fc1": Convolution(inner // 16, bias=True),
+            "relu": Activation(),
+            "fc2": Convolution(inner, bias=True),
+            "sigmoid": Activation("sigmoid"),
         }
-        layers = {"conv1": _pointwise(config, inner), **streams, "gate": chain(gate)}
+        layers: Stage = {"conv1": _pointwise(config, inner), **streams, "gate": Chain(gate)}
         if normed and is_ain:
-            layers["conv3.conv"] = convolution(channels)
+            layers["conv3.conv"] = Convolution(channels)
         else:
             layers["conv3"] = _pointwise(config, channels, linear=True)
         if inputs != channels:
             layers["downsample"] = _pointwise(config, channels, linear=True)
-        super().__init__(layers | ({"IN": instance_norm()} if normed else {}))
+        super().__init__(layers | ({"IN": InstanceNorm()} if normed else {}))
         self.streams = list(streams)
         self.before, self.after = (["IN"], []) if is_ain else ([], ["IN"])
 
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
-        narrow = self.through(x, "conv1")
-        streams = [self.through(narrow, name) for name in self.streams]
-        mixed = F.add_n(*(F.broadcast_mul(part, self.through(part, "gate")) for part in streams))
-        residual = self.through(mixed, "conv3", "conv3.conv", *self.before)
-        return relu(F, self.through(residual + self.through(x, "downsample"), *self.after))
+    def forward(self, F: Any, through: Through, x: Array, *numbers: Array) -> Array:
+        narrow = through(x, "conv1")
+        streams = [through(narrow, name) for name in self.streams]
+        mixed = F.add_n(*(F.broadcast_mul(part, through(part, "gate")) for part in streams))
+        residual = through(mixed, "conv3", "conv3.conv", *self.before)
+        return relu(F, through(residual + through(x, "downsample"), *self.after))

@@ -2,7 +2,6 @@
 
 import difflib
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,20 @@ from mxnet.gluon import HybridBlock, nn
 
 from gluon_reid.backend import import_gluoncv
 from gluon_reid.core.errors import DataError
-from gluon_reid.models.backbones.layers import Stage, chain, output_shape
 from gluon_reid.models.config import ZOO, ModelConfig
+from gluon_reid.models.frameworks.base import values_of
+from gluon_reid.models.frameworks.for_mxnet import FRAMEWORK
+from gluon_reid.models.layers import (
+    Chain,
+    Stage,
+)
 
 # The zoo's modules whose networks are a plain row of layers.
 _FAMILIES = {
     *("densenet", "mobilenet", "mobilenetv3", "resnet", "resnetv1b", "resnext", "se_resnet"),
     *("senet", "squeezenet", "vgg"),
 }
+_PROBE_SIDE = 512  # large, so that borders count for little
 _CLASSIFYING = (nn.GlobalAvgPool2D, nn.AvgPool2D, nn.Dense, nn.Flatten)
 
 
@@ -26,21 +31,21 @@ def stages(config: ModelConfig) -> list[Stage]:
     rows = getattr(network, "features", network)
     prefix = "" if rows is network else "features."
     layers = [(prefix + name, block) for name, block in rows._children.items()]
-    probe = replace(config, height=512, width=512)  # large, so that borders count for little
     result: list[Stage] = [{}, {}, {}, {}, {}]
     halvings = 0
     for name, block in layers:
         if halvings >= 5 and isinstance(block, _CLASSIFYING):
             break
         in_stem = halvings < 2
-        rows_left = output_shape(chain(*result, {name: block}), probe)[1]
-        halvings = round(math.log2(probe.height / rows_left))
+        so_far = FRAMEWORK.build(Chain(*result, {name: block}))
+        rows_left = FRAMEWORK.output_shape(so_far, _PROBE_SIDE, _PROBE_SIDE)[1]
+        halvings = round(math.log2(_PROBE_SIDE / rows_left))
         result[0 if in_stem else min(halvings - 1, 4)][name] = block
     result = result[: config.stages + 1]
     if config.last_stride == 1:
-        chain(result[-1]).apply(lambda block: _unstride(block, config))
+        FRAMEWORK.build(Chain(result[-1])).apply(lambda block: _unstride(block, config))
     if config.frozen_batch_norm:
-        chain(*result).apply(_freeze_statistics)
+        FRAMEWORK.build(Chain(*result)).apply(_freeze_statistics)
     return result
 
 
@@ -54,7 +59,7 @@ def imagenet_weights(backbone: str) -> dict[str, np.ndarray]:
             f"model.weights: cannot fetch GluonCV's weights for {backbone} ({error}); check the "
             "network, give the path of its .params file, or set model.weights=null"
         ) from error
-    return {name: p.data().asnumpy() for name, p in network._collect_params_with_prefix().items()}
+    return values_of(FRAMEWORK.parameters(network))
 
 
 def _maker(backbone: str) -> Any:

@@ -1,10 +1,9 @@
 """A published file as one of our networks."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
-import mxnet as mx
 import numpy as np
 
 from gluon_reid import transforms
@@ -18,8 +17,10 @@ from gluon_reid.models.checkpoints import (
     trained_model,
     write_checkpoint,
 )
+from gluon_reid.models.config import Config, Levels, ModelConfig
 from gluon_reid.models.config_checks import config_from_dict
-from gluon_reid.models.model import Levels, Model
+from gluon_reid.models.frameworks import choose_framework
+from gluon_reid.models.model import Model
 from gluon_reid.models.network import ReidModel
 from gluon_reid.models.published.makers import FAST_REID, Weights
 from gluon_reid.models.published.weight_files import read_arrays
@@ -28,10 +29,11 @@ from gluon_reid.models.tensor_files import TensorFile
 
 def load_published(
     path: Path,
-    contexts: Sequence[mx.Context],
-    height: int | None = None,
-    width: int | None = None,
-    pooling: str | None = None,
+    contexts: Any,
+    framework: str | None,
+    height: int | None,
+    width: int | None,
+    pooling: str | None,
 ) -> Model:
     """The network that a file's arrays belong to, filled with every one of them."""
     source = Weights(path, read_arrays(path))
@@ -47,7 +49,8 @@ def load_published(
         )
     config = config_from_dict({"model": layout}, str(path))
     config = replace(config, model=replace(config.model, weights=None))
-    model = ReidModel(config.model, 1, contexts)
+    chosen = choose_framework(framework, contexts, config.model.backbone)
+    model = ReidModel(chosen, config.model, 1, contexts)
     shapes = model.network_shapes()
     if "heads.pool_layer.p" not in source.arrays:  # the power was fixed, at the one we start from
         shapes.pop("pool.p", None)
@@ -59,6 +62,23 @@ def load_published(
     mean = _levels(source, "mean", transforms.IMAGENET_MEAN)
     std = _levels(source, "std", transforms.IMAGENET_STD)
     return trained_model(model.network, network_weights(model.network), config, mean, std, path)
+
+
+def load_timm(
+    name: str, contexts: Any, framework: str | None, height: int | None, width: int | None
+) -> Model:
+    """A network of timm's with the Hub's weights, at its own input size or at this one."""
+    chosen = choose_framework(framework, contexts, name)
+    from gluon_reid.models.backbones.timm_models import preprocessing
+
+    own = preprocessing(name)
+    layout = ModelConfig(
+        name, height=height or own["height"], width=width or own["width"], neck=False
+    )
+    model = ReidModel(chosen, layout, 1, contexts, levels=(own["mean"], own["std"]))
+    model.load_first_weights()
+    weights, config = network_weights(model.network), Config(model=layout)
+    return trained_model(model.network, weights, config, own["mean"], own["std"], Path(name))
 
 
 def save_imported(model: Model, path: PathLike) -> None:

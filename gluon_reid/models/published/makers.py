@@ -63,7 +63,7 @@ class Weights:
             self.maker = BAG_OF_TRICKS
         else:
             self.maker = FAST_REID if self._has(r"backbone\.") else TORCHREID
-        self._from_gluon = self._has(r".*\.gamma$")
+        self._from_gluon = self.maker is OURS or self._has(r".*\.gamma$")
         self.settings = fast_reid.known_settings(self.path) if self.maker is FAST_REID else {}
 
     def key(self, name: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.core.errors import DataError, import_extra, raise_if_exhausted
+from gluon_reid.core.frameworks import require_mxnet
 from gluon_reid.models.file_kinds import Kind, kind_of
 from gluon_reid.models.tensor_files import TensorFile
 
@@ -45,6 +47,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def _from_params(path: Path) -> dict[str, np.ndarray]:
+    require_mxnet(f"{path}: reading it")
     import mxnet as mx
 
     try:
@@ -73,6 +76,7 @@ def _from_torch(path: Path) -> dict[str, np.ndarray]:
             f"{path}: PyTorch {torch.__version__} cannot read such a file safely; upgrade it to "
             "2.6 or later"
         )
+    _check_crc(path)
     try:
         with (
             torch.serialization.safe_globals([(_Skipped, name) for name in _BYSTANDERS]),
@@ -80,7 +84,8 @@ def _from_torch(path: Path) -> dict[str, np.ndarray]:
             open(path, "rb") as file,
         ):
             warnings.simplefilter("ignore")  # about the pickle's protocol
-            saved = torch.load(file, map_location="cpu", weights_only=True)
+            # Python 2 pickled bytes as text, and Latin-1 reads any.
+            saved = torch.load(file, map_location="cpu", weights_only=True, encoding="latin1")
     except Exception as error:  # each kind of damage has an error class of its own
         raise_if_exhausted(error)
         raise DataError(f"{path}: {_why_unread(error)}") from None
@@ -95,6 +100,22 @@ def _from_torch(path: Path) -> dict[str, np.ndarray]:
             "write it with torch.save(model.state_dict(), path)"
         )
     return arrays
+
+
+def _check_crc(path: Path) -> None:
+    """PyTorch's zip archives have checksums, which it does not read. Its older format has none."""
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return
+        try:
+            with zipfile.ZipFile(file) as archive:
+                # With `set_crc32_options(False)`, PyTorch writes zeros in their place.
+                damaged = any(part.CRC for part in archive.infolist()) and archive.testzip()
+        except Exception as error:  # each kind of damage has an error class of its own
+            raise_if_exhausted(error)
+            raise DataError(f"{path}: is damaged or cut short ({error}); copy it again") from None
+    if damaged:
+        raise DataError(f"{path}: is damaged: the checksum of '{damaged}' is wrong; copy it again")
 
 
 def _unwrapped(saved: Any) -> Mapping[Any, Any]:

@@ -4,14 +4,16 @@ import gzip
 import os
 from pathlib import Path
 
-import mxnet as mx
 import numpy as np
 import pytest
 import safetensors.numpy
 
 import gluon_reid as gr
 from gluon_reid.cli.main import main
+from gluon_reid.models.checkpoints import network_weights
+from tests.helpers import mx
 from tests.models.published.made_up import IMAGES, made_up, recorded, state_dict
+from tests.training.helpers import array, features_of, to_numpy
 
 SIZE = {"height": 64, "width": 32}
 
@@ -22,7 +24,7 @@ def saved(arrays, folder):
 
 
 def features(model):
-    return model.network(mx.nd.array(IMAGES)).asnumpy()
+    return features_of(model.network, IMAGES)
 
 
 @pytest.mark.parametrize("network", recorded())
@@ -54,11 +56,12 @@ def test_subnormal_weights_become_zeros(tmp_path):
     arrays = state_dict("osnet_x0_25")
     arrays["conv1.conv.weight"][0, 0, 0, :3] = 1e-40, -1e-25, 1e-10
     network = gr.load_model(saved(arrays, tmp_path), **SIZE).network
-    first = network._collect_params_with_prefix()["conv1.conv.weight"].data().asnumpy()
+    first = network_weights(network)["network.conv1.conv.weight"]
     np.testing.assert_array_equal(first[0, 0, 0, :3], np.float32([0, 0, 1e-10]))
 
 
 @pytest.mark.slow
+@pytest.mark.mxnet
 def test_gluoncvs_baseline(tmp_path):
     baseline = mx.gluon.nn.HybridSequential()
     base = mx.gluon.model_zoo.vision.resnet18_v1().features[:-1]
@@ -72,12 +75,12 @@ def test_gluoncvs_baseline(tmp_path):
     for name, layer in zip(("base", "pool", "flat", "bn"), (base, *layers), strict=True):
         baseline.register_child(layer, name)
     baseline.initialize()
-    baseline(mx.nd.array(IMAGES))
+    baseline(array(IMAGES))
     for name, value in baseline._collect_params_with_prefix().items():
-        value.set_data(mx.nd.array(made_up(name.replace("gamma", "weight"), value.shape)))
+        value.set_data(array(made_up(name.replace("gamma", "weight"), value.shape)))
     baseline.save_parameters(str(tmp_path / "w.params"))
     found = features(gr.load_model(tmp_path / "w.params", **SIZE))
-    np.testing.assert_allclose(found, baseline(mx.nd.array(IMAGES)).asnumpy(), atol=1e-5)
+    np.testing.assert_allclose(found, baseline(array(IMAGES)).asnumpy(), atol=1e-5)
     assert gr.load_model(tmp_path / "w.params").height == 384
 
 
@@ -118,9 +121,9 @@ def test_fine_tuning_starts_from_the_published_features(tmp_path):
     path = saved(state_dict("osnet_x0_25"), tmp_path)
     sizes = ["model.height=64", "model.width=32"]
     config = gr.load_config("finetune", [f"model.weights={path}", *sizes])
-    model = gr.build_model(config.model, 3, [mx.cpu()])
+    model = gr.build_model(config.model, 3, ["cpu"])
     assert model.config.backbone == "osnet_x0_25"
-    found = model(mx.nd.array(IMAGES))[0].asnumpy()
+    found = to_numpy(model(array(IMAGES))[0])
     np.testing.assert_allclose(found, features(gr.load_model(path, **SIZE)), atol=1e-5)
 
 

@@ -1,5 +1,6 @@
 import argparse
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -42,4 +43,19 @@ def test_damage_no_weights_and_an_old_pytorch_are_told_apart(tmp_path, monkeypat
         read_arrays(path)
     monkeypatch.setattr(torch, "__version__", "2.5.1+cpu")
     with pytest.raises(gr.DataError, match=r"upgrade it to 2\.6"):
+        read_arrays(path)
+
+
+def test_text_that_python_2_pickled_is_read(tmp_path):
+    path, note = tmp_path / "w.pth", pickle.BINUNICODE + b"\4\0\0\0note"
+    torch.save({"w": torch.ones(2), "by": "note"}, path, _use_new_zipfile_serialization=False)
+    assert note in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(note, pickle.SHORT_BINSTRING + b"\2\xe9\xff"))
+    assert read_arrays(path)["w"].tolist() == [1, 1]
+
+
+def test_a_changed_weight_is_told_by_its_checksum(tmp_path):
+    torch.save({"w": torch.full([8], 3.0)}, path := tmp_path / "w.pth")
+    path.write_bytes(path.read_bytes().replace(*(np.float32([n]).tobytes() for n in (3, 4)), 1))
+    with pytest.raises(gr.DataError, match=r"w\.pth: is damaged: the checksum"):
         read_arrays(path)

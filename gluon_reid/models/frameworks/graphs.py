@@ -11,11 +11,10 @@ import numpy as np
 
 from gluon_reid.backend import to_ndarray
 from gluon_reid.core.errors import DataError
+from gluon_reid.models.frameworks.base import INPUT, OUTPUT
 from gluon_reid.models.runners import GluonRunner
 
-INPUT, OUTPUT = "data", "features"
 MAX_NODES = 100_000  # ResNet-152 has 1,300
-_TOLERANCE = 1e-3  # of the largest feature; rounding gives about 1e-6
 
 # These call Python or an address, compile source text, or read a file.
 _RUNS_CODE = re.compile(r"custom|_native|^_ndarray|_backward|fusedop|cvim|tensorrt", re.IGNORECASE)
@@ -64,18 +63,15 @@ def trace_features(network: Any) -> tuple[mx.sym.Symbol, dict[str, np.ndarray]]:
     return mx.sym.flatten(symbol, name=OUTPUT), weights
 
 
-def features_on_cpu(
-    symbol: mx.sym.Symbol, weights: Mapping[str, np.ndarray], images: np.ndarray
-) -> np.ndarray:
-    """The reference for a conversion: a recent GPU multiplies in TF32, which rounds far more."""
-    block = build_block(symbol.tojson(), weights, [mx.cpu()], "network")
-    return GluonRunner(block)(to_ndarray(images))
-
-
-def agree(found: np.ndarray, expected: np.ndarray) -> bool:
-    """Whether two forms of a network gave the same features, but for rounding."""
-    limit = _TOLERANCE * np.abs(expected).max()
-    return found.shape == expected.shape and bool(np.abs(found - expected).max() <= limit)
+def graph_of(network: Any) -> str:
+    """A network's symbol, whose arrays have the names that they have in a checkpoint."""
+    parameters = network._collect_params_with_prefix("network")
+    names = {parameter.name: name for name, parameter in parameters.items()}
+    graph = json.loads(trace(network)[0].tojson())
+    for index in graph["arg_nodes"]:
+        node = graph["nodes"][index]
+        node["name"] = names.get(node["name"], node["name"])
+    return checked_graph(json.dumps(graph), "backbone")
 
 
 def last_line(error: Exception) -> str:
