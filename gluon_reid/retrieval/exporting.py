@@ -69,12 +69,15 @@ def export(model: Model, path: PathLike) -> list[Path]:
         _refuse_other_kind(output)
     framework, size = framework_named(model.framework), (model.height, model.width)
     record = _preprocessing(model)
-    # The reference is on the CPU: a recent GPU multiplies in TF32, which rounds far more.
-    network = framework.on_cpu(model.network)
     if is_onnx:
         metadata = {RECORD_KEY: json.dumps(record), TRAINED_ON: digests_to_text(model.trained_on)}
-        data = onnx_bytes(framework.to_onnx(network, *size), size, model.dimensions, **metadata)
-        expected = runner_for(network).of_numpy(probe := probe_images(*size))
+        data = onnx_bytes(
+            framework.to_onnx(model.network, *size), size, model.dimensions, **metadata
+        )
+        # The reference is on the CPU: a recent GPU multiplies in TF32, which rounds far more.
+        expected = runner_for(framework.on_cpu(model.network)).of_numpy(
+            probe := probe_images(*size)
+        )
         if not Runner(OnnxNetwork(data, where=target)).agrees(probe, expected):
             raise DataError(
                 f"{target}: not written, since onnxruntime's features differ from the network's; "
@@ -83,7 +86,7 @@ def export(model: Model, path: PathLike) -> list[Path]:
         with atomic_write(target) as file:
             file.write(data)
     else:
-        _write_mxnet(network, *files[:2])
+        _write_mxnet(model.network, *files[:2])
     write_json(files[-1], record)
     return files
 

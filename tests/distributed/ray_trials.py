@@ -15,6 +15,7 @@ from PIL import Image
 
 import gluon_reid as gr
 from gluon_reid import transforms
+from gluon_reid.backend import to_numpy
 from gluon_reid.cli.main import main
 from gluon_reid.distributed import ray_embedding
 from gluon_reid.distributed.ray_bridge import from_ray, to_ray
@@ -102,12 +103,26 @@ def test_a_bad_image_is_named_and_a_missing_gpu_is_not_waited_for(ray, job, tmp_
 
 def test_an_onnx_file_goes_with_its_weights_and_options(job, tmp_path):
     apart = {"save_as_external_data": True, "size_threshold": 0}
-    model = gr.load_model(write_onnx(tmp_path / "model.onnx", gain=2, **apart), mean=0.5)
+    model = gr.load_model(write_onnx(tmp_path / "model.onnx", gain=2, **apart), mean=0.5, std=1)
     found, local = (
         embed_on_ray(model, job[1] / "query", actors=1),
         gr.embed(model, job[1] / "query"),
     )
     np.testing.assert_array_equal(found.features, local.features)
+
+
+@pytest.mark.parametrize("kind", ["function", pytest.param("module", marks=pytest.mark.torch)])
+def test_a_function_or_a_module_goes_as_it_is(kind, job):
+    if kind == "module":
+        model = gr.load_model(job[0], framework="torch")
+    else:
+        model = gr.Model(lambda batch: batch.mean(axis=3), height=16, width=8)
+    found, local = (
+        embed_on_ray(model, job[1] / "query", actors=1),
+        gr.embed(model, job[1] / "query"),
+    )
+    np.testing.assert_allclose(found.features, local.features, rtol=1e-4, atol=1e-5)
+    assert found.model == local.model
 
 
 def test_mixed_sizes_cross_the_bridge_as_uint8(tmp_path):
@@ -126,7 +141,7 @@ def test_mixed_sizes_cross_the_bridge_as_uint8(tmp_path):
     for size in (1, 3):
         seen = []
         for batch in map(from_ray, rows.iter_batches(batch_size=size)):
-            arrays = {name: value.asnumpy() for name, value in batch.items() if name != "name"}
+            arrays = {name: to_numpy(value) for name, value in batch.items() if name != "name"}
             assert (arrays["image"].dtype, arrays["boxes"].dtype) == (np.uint8, np.float32)
             for row, index in enumerate(arrays["index"].tolist()):
                 height, width, _ = arrays["image_shape"][row]

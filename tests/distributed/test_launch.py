@@ -1,8 +1,10 @@
-"""Real KVStore jobs on 127.0.0.1."""
+"""Real jobs on 127.0.0.1, on the default framework."""
 
 import json
 import signal
 import socket
+import subprocess
+import sys
 from contextlib import suppress
 
 import numpy as np
@@ -10,19 +12,23 @@ import psutil
 import pytest
 
 from gluon_reid.cli.main import main
+from tests.distributed.test_ray import namespace
+from tests.helpers import mx
 from tests.training import helpers
 from tests.training.helpers import SCRIPT, TINY, finish, saved_arrays, saved_steps, wait_until
 
-pytestmark = [pytest.mark.distributed, pytest.mark.slow]
+pytestmark = [pytest.mark.distributed, pytest.mark.slow, pytest.mark.posix]
 
+ROLES = {"worker": 2} | ({"scheduler": 1, "server": 1} if mx else {})
 # The script, with each worker leaving its weights and its batches' labels behind.
 WITNESS = f"""
 import runpy, sys
 import numpy as np
 import gluon_reid as gr
+from gluon_reid.backend import to_numpy
 step, finish, labels = gr.Trainer.step, gr.Run.finish, []
 def watched_step(trainer, images, label_shards):
-    labels.append(np.concatenate([shard.asnumpy() for shard in label_shards]))
+    labels.append(np.concatenate([to_numpy(shard) for shard in label_shards]))
     return step(trainer, images, label_shards)
 gr.Trainer.step = watched_step
 def leave_evidence(run):
@@ -53,13 +59,13 @@ def running_job(launcher, out, steps=1):
     wait_until(lambda: saved_steps(out) >= steps, launcher)
     roles = {}
     for process in psutil.Process(launcher.pid).children(recursive=True):
-        roles.setdefault(process.environ()["DMLC_ROLE"], []).append(process)
-    assert {role: len(group) for role, group in roles.items()} == {
-        "scheduler": 1,
-        "server": 1,
-        "worker": 2,
-    }
+        roles.setdefault(process.environ().get("DMLC_ROLE", "worker"), []).append(process)
+    assert {role: len(group) for role, group in roles.items()} == ROLES
     return roles
+
+
+def has_started(child):
+    return bool({"DMLC_ROLE", "RANK"} & child.environ().keys())
 
 
 def alive(roles):
@@ -91,7 +97,7 @@ def test_a_job_survives_a_killed_worker_and_sigterm_by_resuming(launch, tmp_path
     sockets = [each for process in alive(roles) for each in process.net_connections()]
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
     roles["worker"][1].kill()
-    assert "was killed by signal 9, so the job was ended" in finish(launcher, 1)
+    assert "so the job was ended" in finish(launcher, 1)
     assert not alive(roles)
 
     launcher = launch(out, "--resume")
@@ -126,7 +132,7 @@ def test_a_worker_gives_up_on_a_peer_that_the_launcher_cannot_see_fail(launch, t
 def test_the_job_dies_with_its_launcher(launch, tmp_path):
     launcher = launch(tmp_path, *TINY)
     job = psutil.Process(launcher.pid)
-    wait_until(lambda: sum("DMLC_ROLE" in child.environ() for child in job.children()) == 4)
+    wait_until(lambda: sum(map(has_started, job.children())) == sum(ROLES.values()))
     roles = {"any": job.children()}
     launcher.kill()
     wait_until(lambda: not alive(roles))
@@ -134,7 +140,7 @@ def test_the_job_dies_with_its_launcher(launch, tmp_path):
 
 
 def test_one_workers_error_ends_the_job(launch, tmp_path):
-    (tmp_path / "metrics.json").write_text("{}")
+    (tmp_path / "run.yaml").write_text("{}")
     assert "already holds a run" in finish(launch(tmp_path, *TINY), 1)
 
 
@@ -143,3 +149,23 @@ def test_a_port_in_use_is_reported(tmp_path, capsys):
         port = busy.getsockname()[1]
         assert main(["launch", "--out", str(tmp_path), "--port", str(port)]) == 1
     assert f"cannot use port {port}" in capsys.readouterr().err
+
+
+@pytest.mark.torch
+def test_torchrun_keeps_its_ranks_in_step_whatever_weights_they_drew(tmp_path):
+    other_seeds = """
+import os, gluon_reid as gr
+build = gr.build_model
+gr.build_model = lambda *given, **more: build(*given[:3], int(os.environ["RANK"]), **more)
+"""
+    (tmp_path / "witness.py").write_text(other_seeds + WITNESS)
+    # Its store listens on every interface, so it gets only loopback.
+    torchrun = *namespace(), sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"
+    place = "--master-addr=127.0.0.1", "--local-addr=127.0.0.1"
+    arguments = tmp_path / "witness.py", "--out", tmp_path / "out", *TINY, "evaluate.before=false"
+    done = subprocess.run([*torchrun, *place, *arguments], capture_output=True, timeout=240)
+    assert done.returncode == 0, done.stderr.decode()
+    assert done.stdout.count(b"on PyTorch") == 1 and saved_steps(tmp_path / "out") == 12
+    first, second = (dict(np.load(tmp_path / f"rank{rank}.npz")) for rank in (0, 1))
+    assert (first.pop("labels") != second.pop("labels")).any()
+    helpers.assert_same_arrays(first, second)

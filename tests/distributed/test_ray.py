@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import gluon_reid as gr
+from gluon_reid.backend import to_numpy
 from gluon_reid.distributed.ray_bridge import from_ray, to_ray
 from gluon_reid.distributed.ray_embedding import _gather
 from gluon_reid.distributed.ray_session import ray_session
@@ -113,8 +114,8 @@ def test_stacked_and_ragged_columns_give_one_structure():
     ragged[:] = [np.array([5, 6], np.int16), np.array([], np.int16)]
     names = np.array(["a", "007"], object)
     batch = from_ray({"labels": ragged, "name": names}, {"labels": -1})
-    assert batch["labels"].asnumpy().tolist() == [[5, 6], [-1, -1]]
-    assert (batch["labels_shape"].asnumpy().tolist(), batch["name"]) == ([[2], [0]], ["a", "007"])
+    assert to_numpy(batch["labels"]).tolist() == [[5, 6], [-1, -1]]
+    assert (to_numpy(batch["labels_shape"]).tolist(), batch["name"]) == ([[2], [0]], ["a", "007"])
     stacked = from_ray({"labels": np.ones((1, 2), np.int16), "name": names[:1]})
     assert (stacked.keys(), stacked["labels"].dtype) == (batch.keys(), batch["labels"].dtype)
 

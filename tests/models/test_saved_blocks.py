@@ -34,7 +34,7 @@ def own_model(block=None):
 def test_a_saved_block_gives_the_same_features_and_saves_again(tmp_path):
     model = own_model()  # never called, so its weights are still to be sized
     loaded = gr.load_model(model.save(tmp_path / "mine.bin"), "cpu(1)")
-    for copy in loaded, gr.load_model(source=loaded.save(tmp_path / "again")):
+    for copy in loaded, gr.load_model(loaded.save(tmp_path / "again")):
         np.testing.assert_allclose(copy.encode(IMAGES), model.encode(IMAGES), atol=1e-6)
         assert (copy.identity, copy.std, copy.width) == (model.identity, model.std, 4)
     assert loaded.runner.contexts == [mx.cpu(1)]

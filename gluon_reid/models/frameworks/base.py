@@ -120,7 +120,7 @@ class Framework(ABC):
 
     @abstractmethod
     def to_onnx(self, network: Block, height: int, width: int) -> Any:
-        """ONNX's model of a network on the CPU, from `INPUT` to flat rows in `OUTPUT`."""
+        """ONNX's model of a network, from `INPUT` to flat rows in `OUTPUT`."""
 
     def quick_copies(self, network: Block, probe: np.ndarray) -> list[Callable[[], Any]]:
         """Ways to make a copy that infers faster on the CPU, the quickest first. Any may fail."""

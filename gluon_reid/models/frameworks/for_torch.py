@@ -288,7 +288,7 @@ class Torch(Framework):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # its doubts are settled by checking the result
                 torch.onnx.export(
-                    nn.Sequential(network, nn.Flatten()).eval(),
+                    nn.Sequential(self.on_cpu(network), nn.Flatten()).eval(),
                     (torch.zeros(1, 3, height, width),),
                     file,  # type: ignore[arg-type]
                     input_names=[INPUT],
