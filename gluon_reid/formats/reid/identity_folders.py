@@ -19,6 +19,7 @@ from gluon_reid.formats.reid.patterns import pattern_remedy, report_outside, som
 from gluon_reid.formats.reid.records import Layout, Record, Request, tracklet_of
 
 _GLANCE = 12  # identities
+_MANY_PLACES = 8
 _PERSON = r"(?:person|subject|vehicle|pid|id)[_ -]?\d+"
 _STATED_IDENTITY = re.compile(rf"(?ai)(?:^|[_ -])({_PERSON})(?=[_ .-])|^(-1|\d+)_c\d")
 _SAYS_TRACKLET = re.compile(
@@ -76,7 +77,12 @@ def _holds_tracklets(folder: Path, least: int, are_people: bool = False) -> bool
         )
         return bool((re.compile(r"\d") if is_person else _SAYS_TRACKLET).search(inner.name))
 
-    people = _below_cameras(folder)[:_GLANCE]
+    everyone = _below_cameras(folder)
+    people = everyone[:_GLANCE]
+    # No set has many places and far fewer people, so folders 1, 2, 3 in each count tracklets.
+    names = {inner.name for person in people for inner in subfolders(person)}
+    if all(map(str.isdecimal, names)) and min(map(int, names), default=2) < 2:
+        are_people |= len(everyone) >= max(_MANY_PLACES, 2 * len(names))
     count = sum(
         len(some_images(person, 0)) < 2  # a cover picture is only a stray
         and any(is_tracklet(inner, person) for inner in _below_cameras(person)[:3])

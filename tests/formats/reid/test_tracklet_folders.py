@@ -13,6 +13,7 @@ from tests.formats.reid.tracklet_sets import write_tracklets
     [
         ("{who}/track{track}/{frame}.jpg", False),
         ("unzipped/{who}/clip{track}/{frame}.jpg", False),
+        ("unzipped/{who}/{track:04d}/{frame}.jpg", False),
         ("{who}/walk{track}/{frame}.jpg", False),
         ("{who}/2024-05-0{track}/{frame}.jpg", False),
         ("{who}/c{camera}_{track}/{frame}.jpg", True),
