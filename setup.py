@@ -14,6 +14,7 @@ DATA_LAYER = [
     "braceexpand>=0.1.7",  # with which WebDataset expands its patterns
     "cloudpickle>=2.2",
     "contourpy>=1.0.1",  # as matplotlib requires it
+    "deflate>=0.9",  # libdeflate, which the PNG kernel calls
     "defusedxml>=0.7",
     "lazy_loader>=0.3",
     "matplotlib>=3.6",
