@@ -16,8 +16,9 @@ from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.overwriting import refuse_overwriting
 from gluon_reid.core.public import public
 from gluon_reid.models import crops
-from gluon_reid.models.config import Config, Levels
+from gluon_reid.models.config import TIMM, Config, Levels
 from gluon_reid.models.frameworks import framework_named
+from gluon_reid.models.onnx_sessions import OnnxNetwork, onnx_bytes
 from gluon_reid.models.runners import GluonRunner, Runner, runner_for
 from gluon_reid.models.tensor_files import BLOCK_FORMAT, TRAINED_ON, BlockHeader, write_tensors
 from gluon_reid.transforms.engine.pixels import Images
@@ -109,7 +110,7 @@ class Model:
     ) -> np.ndarray:
         """Compute float32 features, a row for each image or box, as the network gives them.
 
-        For a block that `load_model` has put on the CPU, the first call makes a quicker copy of it.
+        For a network that `load_model` has put on the CPU, the first call makes a quicker copy.
 
         Args:
             images: A list of RGB uint8 arrays or paths.
@@ -186,8 +187,19 @@ class Model:
         # A block of one's own may still be learning, and a copy would not follow it.
         if self.source is None or self.framework is None:
             return self.runner
-        probe = probe_images(self.height, self.width)
-        for make in framework_named(self.framework).quick_copies(self.network, probe):
+        framework, size = framework_named(self.framework), (self.height, self.width)
+        arrays = (each.list_data()[0] for each in framework.parameters(self.network).values())
+        on_cpu = all(str(framework.context_of(array)).startswith("cpu") for array in arrays)
+        # timm's transformers gain little, and may take minutes to convert.
+        if not on_cpu or (self.config and self.config.model.backbone.startswith(TIMM)):
+            return self.runner
+        probe = probe_images(*size)
+
+        def in_onnxruntime() -> OnnxNetwork:
+            data = onnx_bytes(framework.to_onnx(self.network, *size), size)
+            return OnnxNetwork(data, where="network")
+
+        for make in in_onnxruntime, lambda: framework.fused(self.network, probe):
             # The extra may be absent, and each way lacks some operators.
             with suppress(ImportError, DataError, RuntimeError):
                 if (copy := runner_for(make())).agrees(probe, self._probed()):

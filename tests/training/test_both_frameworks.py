@@ -19,10 +19,11 @@ LABELS = np.array([3, 3, 0, 0, 4, 4, 1, 1])
 @pytest.mark.parametrize(
     "settings",
     [
-        "model.stripes=2 model.embedding=8 model.frozen_stages=1 train.classifier_rate=2",
+        "model.stripes=2 model.frozen_stages=1 train.classifier_rate=2",
         "loss.identity=arcface model.pooling=gem train.optimizer=adamw",
-        "loss.metric=circle loss.centre_weight=0.01 train.optimizer=sgd",
-        "model.backbone=osnet_ain_x0_25 model.dense=16 train.optimizer=sgd",
+        "loss.metric=circle loss.centre_weight=0.01 model.embedding=8 train.optimizer=sgd",
+        "model.backbone=osnet_ain_x0_25 model.dense=16 model.frozen_batch_norm=true "
+        "train.optimizer=sgd",
         "model.backbone=resnet18_ibn_a model.stem=fast_reid model.non_local=true "
         "model.frozen_batch_norm=true train.optimizer=sgd",
     ],

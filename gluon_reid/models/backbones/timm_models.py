@@ -18,7 +18,7 @@ class Backbone(torch.nn.Module):
 
     def __init__(self, config: ModelConfig, mean: Levels, std: Levels) -> None:
         super().__init__()
-        self.model = _create(config)
+        self.model = _create(config).to(memory_format=torch.channels_last)
         self._config = config
         own = preprocessing(config.backbone)
         gain, bias = np.divide(std, own["std"]), np.subtract(mean, own["mean"]) / own["std"]

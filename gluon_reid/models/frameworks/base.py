@@ -122,6 +122,6 @@ class Framework(ABC):
     def to_onnx(self, network: Block, height: int, width: int) -> Any:
         """ONNX's model of a network, from `INPUT` to flat rows in `OUTPUT`."""
 
-    def quick_copies(self, network: Block, probe: np.ndarray) -> list[Callable[[], Any]]:
-        """Ways to make a copy that infers faster on the CPU, the quickest first. Any may fail."""
-        return []
+    def fused(self, network: Block, probe: np.ndarray) -> Block:
+        """A copy that infers faster on the CPU, where the framework can make one."""
+        return network

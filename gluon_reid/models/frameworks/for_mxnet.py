@@ -20,7 +20,6 @@ from gluon_reid.models import layers
 from gluon_reid.models.frameworks import graphs
 from gluon_reid.models.frameworks.base import ADAM_BETAS, ADAM_EPSILON, INPUT, Framework, Parameter
 from gluon_reid.models.layers import Array, Block
-from gluon_reid.models.onnx_sessions import OnnxNetwork, onnx_bytes
 
 # The newest operator set that MXNet's converter was written for. Left alone, it labels its graph
 # with the installed onnx package's, which most runtimes are too old to load.
@@ -182,20 +181,11 @@ class Mxnet(Framework):
         operators = [onnx.helper.make_opsetid("", _OPSET)]
         return onnx.helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=operators)
 
-    def quick_copies(self, network: Block, probe: np.ndarray) -> list[Callable[[], Any]]:
-        def in_onnxruntime() -> OnnxNetwork:
-            size = probe.shape[2:]
-            return OnnxNetwork(onnx_bytes(self.to_onnx(network, *size), size), where="network")
-
-        def fused() -> Block:
-            """MXNet folds each batch norm, activation and sum into the convolution before it."""
-            block = self.on_cpu(network)
-            block.optimize_for(to_ndarray(probe), backend="MKLDNN", static_alloc=True)
-            return block
-
-        parameters = network.collect_params().values()
-        on_gpu = any(c.device_type != "cpu" for each in parameters for c in each.list_ctx())
-        return [] if on_gpu else [in_onnxruntime, fused]
+    def fused(self, network: Block, probe: np.ndarray) -> Block:
+        # It folds each batch norm, activation and sum into the convolution before it.
+        block = self.on_cpu(network)
+        block.optimize_for(to_ndarray(probe), backend="MKLDNN", static_alloc=True)
+        return block
 
 
 FRAMEWORK = Mxnet()

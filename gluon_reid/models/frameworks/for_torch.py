@@ -172,11 +172,9 @@ class Torch(Framework):
                         module.weight.fill_(gain)
                     case layers.Convolution(bias=bias) | layers.Dense(bias=bias):
                         drawn.append(f"{name}.weight".replace(_DOT, "."))
+                        module.to(memory_format=torch.channels_last)  # quicker on any device
                         if bias:
                             module.bias.zero_()
-        if contexts[0].type == "cuda":  # the layout of its tensor cores
-            for weight in (each for each in block.parameters() if each.ndim == 4):
-                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
         return drawn
 
     def parameters(self, block: Block, prefix: str = "") -> dict[str, Parameter]:
