@@ -63,9 +63,8 @@ class LmdbReader:
     def __getstate__(self) -> tuple[Path, Strings, MappedFile]:
         return self.path, self.keys, self._file
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.path, self.keys, *file = state  # release 0.1 pickled no file
-        self._file = file[0] if file else _map(self.path)
+    def __setstate__(self, state: tuple[Path, Strings, MappedFile]) -> None:
+        self.path, self.keys, self._file = state
         self._environment = _open(self.path)
 
 

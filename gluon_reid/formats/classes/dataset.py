@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gluon_reid.core.columns import frozen, path_column
 from gluon_reid.core.errors import Report
@@ -12,8 +13,9 @@ from gluon_reid.core.public import public
 from gluon_reid.core.samples import LabelledSample
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.loading import SampleColumns
-from gluon_reid.formats.classes.reader import ClassOptions, ClassReader
+from gluon_reid.formats.classes.reader import ClassReader
 from gluon_reid.formats.common.options import ColumnRoles
+from gluon_reid.formats.tables.labels import LabelOptions
 from gluon_reid.images import ImageFiles, ImageStore
 
 
@@ -29,16 +31,16 @@ class LabelledImages(ImageDataset[LabelledSample]):
     def __init__(
         self,
         images: ImageStore,
-        labels: np.ndarray,
+        labels: ArrayLike,
         classes: Sequence[str] | None,
         transform: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(images, transform)
-        self.labels = frozen(labels)
+        self.labels = frozen(labels, getattr(labels, "dtype", np.int64))
         if classes is not None:
             self.classes, self.num_classes = tuple(classes), len(classes)
-        elif labels.dtype == np.int64:
-            self.num_classes = int(labels.max()) + 1
+        elif self.labels.dtype == np.int64:
+            self.num_classes = int(self.labels.max()) + 1
 
     def sample_columns(self) -> SampleColumns:
         return SampleColumns(LabelledSample, self.labels)
@@ -91,19 +93,10 @@ class ClassFolders(LabelledImages):
         report: Report | None = None,
     ) -> None:
         self.report = report or Report()
-        options = ClassOptions(table, columns, classes, encoding, skip_unmatched, exact_names)
+        options = LabelOptions(columns, encoding, skip_unmatched, exact_names, table, classes)
         reader = ClassReader(expand(root), options, self.report)
-        read = labelled_images(reader, split, self.report)
+        images, labels = reader.read(split)
         if split is None:
             reader.refuse_strays()
-        super().__init__(read.images, read.labels, reader.classes, transform)
+        super().__init__(ImageFiles(path_column(images)), labels, reader.classes, transform)
         self.report.warn(reader.root)
-
-
-def labelled_images(reader: ClassReader, split: str | None, report: Report) -> LabelledImages:
-    """The dataset of one of a reader's splits, or with None of all."""
-    paths, labels = reader.read(split)
-    images = ImageFiles(path_column(paths))
-    dataset = LabelledImages(images, np.array(labels, np.int64), reader.classes)
-    dataset.report = report
-    return dataset

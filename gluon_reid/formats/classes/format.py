@@ -5,41 +5,32 @@ from pathlib import Path
 from typing import Any
 
 from gluon_reid.core.errors import Report
-from gluon_reid.formats.classes.folders import (
-    class_root,
-    class_splits,
-    likely_classes,
-    sibling_splits,
-)
-from gluon_reid.formats.classes.reader import TINY_IMAGENET_TABLE, ClassOptions, ClassReader
+from gluon_reid.formats.classes import folders as layout
+from gluon_reid.formats.classes.reader import ClassReader
 from gluon_reid.formats.common.links import report_linked_splits
 from gluon_reid.formats.common.options import COLUMNS, EXACT_NAMES, SKIP_UNMATCHED
-from gluon_reid.formats.common.paths import is_image
+from gluon_reid.formats.common.paths import glance, is_image
 from gluon_reid.formats.common.splits import split_in
 from gluon_reid.formats.format import ENCODING, EVERYTHING, Evidence, Format, Source, Splits
-from gluon_reid.formats.tables.columns import CLASS_HEADINGS
-from gluon_reid.formats.tables.nearby import TABLE, glance_at, tables_of
+from gluon_reid.formats.tables.labels import LabelOptions, table_evidence
+from gluon_reid.formats.tables.nearby import TABLE
 
-_LICENCE = re.compile(r"([^/]+)/(licen[cs]e|copying)(\.\w+)?", re.IGNORECASE)
+_LICENCE = re.compile(r"[^/]+/(licen[cs]e|copying)(\.\w+)?", re.IGNORECASE)
+_FEWEST_SOURCES = 3  # Two may be the classes "real" and "fake".
 
 
 def _recognise(source: Source) -> Evidence:
-    tables = tables_of(source)
-    table = glance_at(tables[0], source.path, source.encoding) if tables else None
-    if any(each.name == TINY_IMAGENET_TABLE for each in tables):
-        return Evidence.MARKED
-    if "label" in (source.options.get("columns") or ()) or (table and table.named(CLASS_HEADINGS)):
-        return Evidence.MARKED
-    if not source.path.is_dir():
-        return Evidence.FITS if tables else Evidence.NONE
-    root = class_root(source.path)
-    splits = class_splits(root)
+    tabled = table_evidence(source, "classes")
+    if tabled is Evidence.MARKED or not source.path.is_dir():
+        return tabled
+    root = layout.class_root(source.path)
+    splits = layout.class_splits(root)
     # A classifier is tested on the classes that it was trained on, and re-ID on other people.
     trained, tested = (
-        set().union(*(likely_classes(f) for f in splits if splits[f] in names))
+        set().union(*(layout.likely_classes(f) for f in splits if splits[f] in names))
         for names in (("train",), ("val", "test"))
     )
-    if (trained & tested and "query" not in splits.values()) or sibling_splits(root):
+    if (trained & tested and "query" not in splits.values()) or layout.sibling_splits(root):
         return Evidence.MARKED
     depth = len(root.relative_to(source.path).parts)
     inner = {
@@ -48,18 +39,22 @@ def _recognise(source: Source) -> Evidence:
         if name.count("/") > depth and is_image(name)
     }
     has_folders = splits or len({name for name in inner if not split_in(name)}) > 1
-    return Evidence.FITS if tables or has_folders else Evidence.NONE
+    return Evidence.FITS if has_folders else tabled
 
 
 def _open(path: Path, report: Report, **options: Any) -> Splits:
-    from gluon_reid.formats.classes.dataset import labelled_images
+    from gluon_reid.core.columns import path_column
+    from gluon_reid.formats.classes.dataset import LabelledImages
     from gluon_reid.formats.classes.image_folder import ImageFolder
+    from gluon_reid.images import ImageFiles
 
-    chosen = ClassOptions(**options)
+    chosen = LabelOptions(**options)
     reader, splits = ClassReader(path, chosen, report), Splits()
     for name in reader.splits:
         with report.attempt():
-            splits[name] = labelled_images(reader, name, report)
+            paths, labels = reader.read(name)
+            splits[name] = LabelledImages(ImageFiles(path_column(paths)), labels, reader.classes)
+            splits[name].report = report
     reader.refuse_strays(but=(unlabelled := reader.unlabelled()))
     for folder in unlabelled:
         splits[folder.name] = ImageFolder(
@@ -70,12 +65,22 @@ def _open(path: Path, report: Report, **options: Any) -> Splits:
 
 
 def _recognise_images(source: Source) -> Evidence:
-    # Folders that each have a licence of their own are collections from elsewhere, not labels.
-    folders = {name.partition("/")[0] for name in source.names if "/" in name}
-    licensed = {match[1] for name in source.names if (match := _LICENCE.fullmatch(name))}
-    if len(folders) > 1 and folders == licensed:
+    if _is_gathered(source):
         return Evidence.MARKED
     return Evidence.FITS if source.path.is_dir() else Evidence.NONE
+
+
+def _is_gathered(source: Source) -> bool:
+    """Whether this is a folder `images` of pictures from several sources, each with its licence."""
+    others = [name for name in source.names if not is_image(name)]
+    if source.path.name.lower() != "images" or not all(map(_LICENCE.fullmatch, others)):
+        return False
+    folders = {name.rpartition("/")[0] for name in source.names}
+    # The classes of one set share a licence, and mostly the format of their files.
+    licences = {glance(source.path / name) for name in others}
+    formats = {Path(name).suffix.lower() for name in source.names if is_image(name)}
+    is_licensed = folders == {name.partition("/")[0] for name in others}
+    return is_licensed and len(licences) >= max(len(folders), _FEWEST_SOURCES) and len(formats) > 1
 
 
 def _open_images(path: Path, report: Report, skip_unmatched: bool = False) -> Splits:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from gluon_reid.core.errors import DataError, Report, raise_if_exhausted
 from gluon_reid.core.files import is_litter
 
+_Source = TypeVar("_Source")
 _Dataset = TypeVar("_Dataset")
 
 # What people call splits. In re-ID, "test" is divided into queries and a gallery unless queries
@@ -70,7 +71,7 @@ def by_stem(files: Collection[Path]) -> dict[str, Path]:
 
 
 def open_each(
-    sources: Mapping[str, Path], opener: Callable[[Path], _Dataset], report: Report
+    sources: Mapping[str, _Source], opener: Callable[[_Source], _Dataset], report: Report
 ) -> dict[str, _Dataset]:
     """Open each split. A collecting `report` lists those that fail, and they are left out."""
     splits = {}

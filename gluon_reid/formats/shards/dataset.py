@@ -4,14 +4,15 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from gluon_reid.core.columns import Strings, path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.public import public
-from gluon_reid.core.spelling import refuse_alike
 from gluon_reid.formats.classes.dataset import LabelledImages
 from gluon_reid.formats.classes.image_folder import BareImages
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
@@ -19,16 +20,11 @@ from gluon_reid.formats.common.splits import pick_split
 from gluon_reid.formats.format import EVERYTHING
 from gluon_reid.formats.shards import labels as shard_labels
 from gluon_reid.formats.shards.images import Shard, ShardFile, ShardImages
-from gluon_reid.formats.shards.labels import LabelKind, ShardOptions
-from gluon_reid.formats.shards.names import (
-    by_split,
-    is_parquet,
-    missing_shards,
-    shard_paths,
-)
+from gluon_reid.formats.shards.names import by_split, is_parquet, missing_shards, shard_paths
 from gluon_reid.formats.shards.parquet import ParquetImages, holds_images, read_parquet
-from gluon_reid.formats.shards.tar import read_tar, tar_images
-from gluon_reid.formats.text.dataset import TextDataset, checked_alphabet, outside_alphabet
+from gluon_reid.formats.shards.tar import read_tar
+from gluon_reid.formats.tables.labels import LabelKind, LabelOptions, alphabet_of, in_alphabet
+from gluon_reid.formats.text.dataset import TextDataset
 from gluon_reid.images import ImageFiles, ImageStore
 
 Source = PathLike | Sequence[PathLike]
@@ -75,46 +71,20 @@ def open_shards(
 
         train = open_shards("~/data/beans", "train", transforms.classification_train())
     """
-    if classes is not None or alphabet is not None:
-        label_kind = label_kind or ("text" if classes is None else "classes")
-    report = report or Report()
-    options = ShardOptions(
-        image_column, label_column, label_kind, encoding, skip_unmatched, exact_names
-    )
-    files = _Files(source, options.with_columns(columns, source), report)
-    names = list(files.splits) if split is None else [files.pick(split)]
-    shards = [shard for name in names for shard in files.read(name, report)]
-    # Labels that are typed as text take their numbers from those of the whole set.
-    is_typed = any(isinstance(label, str) for shard in shards for label in shard.labels)
-    whole = shards
-    if (is_typed or files.options.label_kind == "text") and classes is None and alphabet is None:
-        quiet = Report()  # the other splits' repairs are theirs to tell
-        whole = [
-            shard for name in files.splits for shard in files.read(name, quiet, is_asked=False)
-        ]
-    dataset = _Labelling(whole, files.options, report, classes, alphabet).dataset(shards, transform)
-    report.warn(files.root)
+    options = LabelOptions(columns, encoding, skip_unmatched, exact_names, None, classes, alphabet)
+    chosen = {"image_column": image_column, "label_column": label_column, "label_kind": label_kind}
+    shards = ShardSet(source, replace(options, **chosen), report := report or Report())  # type: ignore[arg-type]
+    named = [name for name in shards.splits if name != EVERYTHING or name == split]
+    names = list(shards.splits) if split is None else [pick_split(split, named, shards.root)]
+    dataset = shards.dataset(names, transform)
+    report.warn(shards.root)
     return dataset
 
 
-def open_shard_splits(
-    source: Source, report: Report, columns: ColumnRoles | None = None, **options: Any
-) -> dict[str, Any]:
-    """Every split, from one pass over the files. `options` are those of `ShardOptions`."""
-    files = _Files(source, ShardOptions(**options).with_columns(columns, source), report)
-    splits = {name: own for name in files.splits if (own := files.read(name, report))}
-    whole = [shard for shards in splits.values() for shard in shards]
-    labelling, datasets = _Labelling(whole, files.options, report), {}
-    for name, shards in splits.items():
-        with report.attempt():
-            datasets[name] = labelling.dataset(shards, None)
-    return datasets
+class ShardSet:
+    """The shards of each split, each read at most once, and their datasets."""
 
-
-class _Files:
-    """The shards of each split, each read at most once."""
-
-    def __init__(self, source: Source, options: ShardOptions, report: Report) -> None:
+    def __init__(self, source: Source, options: LabelOptions, report: Report) -> None:
         paths = shard_paths(source, report)
         tables = list(filter(is_parquet, paths))
         if tables and len(tables) < len(paths):
@@ -123,119 +93,98 @@ class _Files:
                     f"{tables[0].parent}: has images both in Parquet files and in tar shards; give "
                     "a pattern that picks one kind, such as *.parquet"
                 )
-            report.note(
-                "tables beside the tar shards, as img2dataset writes", tables[0], len(tables)
-            )
+            report.note("img2dataset's tables beside the tar shards", tables[0], len(tables))
             paths = [path for path in paths if not is_parquet(path)]
         self.root = expand(source) if isinstance(source, str | os.PathLike) else paths[0]
-        self.options = options
         self.splits = by_split(paths, self.root if self.root.is_dir() else None)
-        # A pattern with a number in it, like a list, picks some shards on purpose.
-        self._is_whole = self.root.is_dir() or bool(re.fullmatch(r"\D*\*\D*", self.root.name))
+        self._options, self._report = shard_labels.settled(options, self.root), report
         self._read: dict[str, list[Shard]] = {}
 
-    def pick(self, split: str) -> str:
-        named = [name for name in self.splits if name != EVERYTHING or name == split]
-        return pick_split(split, named, self.root)
-
-    def read(self, split: str, report: Report, is_asked: bool = True) -> list[Shard]:
+    def read(self, split: str, is_asked: bool = True) -> list[Shard]:
         """A split's shards. What one lacks is no error if it is read only for its classes."""
         if split not in self._read:
-            options = self.options if is_asked else replace(self.options, skip_unmatched=True)
+            options = self._options if is_asked else replace(self._options, skip_unmatched=True)
+            report = self._report if is_asked else Report()
             paths = [path for path in self.splits[split] if os.path.lexists(path)]
             missing = [str(path) for path in sorted(set(self.splits[split]).difference(paths))]
-            if missing := missing or (missing_shards(paths) if self._is_whole else []):
+            # A pattern with a number in it, like a list, picks some shards on purpose.
+            is_whole = self.root.is_dir() or re.fullmatch(r"\D*\*\D*", self.root.name)
+            if missing := missing or (missing_shards(paths) if is_whole else []):
                 problem = f"this shard is missing ({len(missing):,} in all); download it"
                 skip = options.skip_unmatched
                 unmatched(report, skip, missing[0], problem, "shards missing", len(missing))
             self._read[split] = []
             for path in paths:
                 with report.attempt():
-                    self._read[split].append(_read_shard(path, options, report))
+                    reader = read_parquet if is_parquet(path) else read_tar
+                    self._read[split].append(reader(ShardFile(path), options, report))
         return self._read[split]
 
+    def dataset(self, splits: list[str], transform: Callable[..., Any] | None = None) -> Any:
+        """The dataset of these splits together."""
+        shards, report = [shard for name in splits for shard in self.read(name)], self._report
+        if not any(len(shard.names) for shard in shards):
+            raise DataError(f"{self.splits[splits[0]][0]}: expected images, found none; check it")
+        where, images, (kind, symbols) = shards[0].file.path, _images_of(shards), self._meaning
+        listed = (name for shard in shards for name in shard.names)
+        names = images.names if isinstance(images, ShardImages) else Strings(listed)
+        labels: list[Any] = []
+        for shard in shards:
+            is_text = kind == "text"
+            labels += (
+                shard_labels.texts_in(shard) if is_text else shard_labels.numbers_in(shard, symbols)
+            )
+        rows = [row for row, label in enumerate(labels) if label is not None]
+        if rows and len(rows) < len(labels):
+            problem = "has no label, as other images have; give it one, or pass label_kind='none'"
+            first, what = images.name(labels.index(None)), "images without a label, left out"
+            skip = self._options.skip_unmatched
+            unmatched(report, skip, first, problem, what, len(labels) - len(rows))
+            images, names, labels = images.take(rows), names.take(rows), [labels[r] for r in rows]
+        dataset: Any
+        if not rows:
+            if kind != "none":
+                report.note("images in splits without labels", where, len(images))
+            dataset = BareImages(images, transform)
+        elif kind == "text":
+            known = set(symbols)
+            for row, text in enumerate(labels):
+                if not known.issuperset(text):
+                    in_alphabet(text, known, images.name(row), Report())
+            dataset = TextDataset(images, Strings(labels), str(symbols), transform)
+        else:
+            column = shard_labels.as_column(where, labels)
+            dataset = LabelledImages(images, column, symbols or None, transform)
+        dataset.names, dataset.columns = names, (*dataset.columns, "names")
+        dataset.layout, dataset.report = "Parquet" if is_parquet(where) else "WebDataset", report
+        return dataset
 
-def _read_shard(path: Path, options: ShardOptions, report: Report) -> Shard:
-    return (read_parquet if is_parquet(path) else read_tar)(ShardFile(path), options, report)
+    @cached_property
+    def _meaning(self) -> tuple[LabelKind, Sequence[str]]:
+        """The kind of label, and the classes or the alphabet that all splits share."""
+        options = self._options
+        shards = [shard for own in self._read.values() for shard in own]
+        is_typed = shard_labels.strings_in(shards) or options.label_kind == "text"
+        if is_typed and options.classes is None and options.alphabet is None:
+            shards = [shard for name in self.splits for shard in self.read(name, is_asked=False)]
+        kind = shard_labels.kind_of(shards, options, self._report)
+        if kind == "text":
+            texts = (text or "" for shard in shards for text in shard_labels.texts_in(shard))
+            return kind, alphabet_of(texts, options.alphabet)
+        return kind, () if kind == "none" else shard_labels.classes_of(
+            shards, options, self._report
+        )
 
 
 def _images_of(shards: list[Shard]) -> ImageStore:
     listed = [shard for shard in shards if isinstance(shard.index, Strings)]
+    if not listed and is_parquet(shards[0].file.path):
+        return ParquetImages(shards)
     if not listed:
-        return (ParquetImages if is_parquet(shards[0].file.path) else tar_images)(shards)
+        return ShardImages(shards, np.concatenate([shard.index for shard in shards]))
     if any(len(shard.names) and not isinstance(shard.index, Strings) for shard in shards):
         raise DataError(
             f"{listed[0].file.path}: has only the paths of its images, where other files of the "
             "set have their bytes; open such files apart"
         )
     return ImageFiles(path_column([path for shard in listed for path in shard.index]))
-
-
-class _Labelling:
-    """What the labels of a whole set mean, and the datasets of its parts."""
-
-    def __init__(
-        self,
-        whole: list[Shard],
-        options: ShardOptions,
-        report: Report,
-        classes: Sequence[str] | None = None,
-        alphabet: Iterable[str] | None = None,
-    ) -> None:
-        self._report, self._skip = report, options.skip_unmatched
-        self._kind = shard_labels.kind_of(whole, options, report) if whole else "none"
-        if self._kind == "classes":
-            if isinstance(classes, str) or not all(isinstance(c, str) for c in classes or ()):
-                raise DataError(f"classes must be a list of names, not {classes!r:.60}")
-            self._classes = shard_labels.names_in(whole) if classes is None else classes
-            if classes is None and all(shard.classes is None for shard in whole):
-                where = whole[0].file.path
-                refuse_alike(self._classes or (), "classes", where, report, options.exact_names)
-        elif self._kind == "text":
-            texts = (text or "" for shard in whole for text in shard_labels.texts_in(shard))
-            used = {symbol for text in texts for symbol in text}
-            self._alphabet = checked_alphabet(sorted(used) if alphabet is None else alphabet, used)
-
-    def dataset(self, shards: list[Shard], transform: Callable[..., Any] | None) -> Any:
-        if not any(len(shard.names) for shard in shards):
-            where = shards[0].file.path if shards else "shards"
-            raise DataError(f"{where}: expected images, found none; check the files")
-        where = shards[0].file.path
-        images = store = _images_of(shards)
-        if isinstance(store, ShardImages):
-            names = store.names
-        else:
-            names = Strings(name for shard in shards for name in shard.names)
-        labels = [label for shard in shards for label in self._labels(shard)]
-        rows = [row for row, label in enumerate(labels) if label is not None]
-        if rows and len(rows) < len(labels):
-            problem = "has no label, as other images have; give it one, or pass label_kind='none'"
-            first, kind = store.name(labels.index(None)), "images without a label, left out"
-            unmatched(self._report, self._skip, first, problem, kind, len(labels) - len(rows))
-            images, names, labels = store.take(rows), names.take(rows), [labels[r] for r in rows]
-        dataset: Any
-        if not rows:
-            if self._kind != "none":
-                self._report.note("images in splits without labels", where, len(store))
-            dataset = BareImages(images, transform)
-        elif self._kind == "text":
-            self._require_symbols(labels, images)
-            dataset = TextDataset(images, Strings(labels), self._alphabet, transform)
-        else:
-            column = shard_labels.as_column(where, labels)
-            dataset = LabelledImages(images, column, self._classes, transform)
-        dataset.names, dataset.columns = names, (*dataset.columns, "names")
-        dataset.layout = "Parquet" if is_parquet(where) else "WebDataset"
-        dataset.report = self._report
-        return dataset
-
-    def _labels(self, shard: Shard) -> list[Any]:
-        if self._kind == "classes":
-            return shard_labels.numbers_in(shard, self._classes)
-        return shard_labels.texts_in(shard)
-
-    def _require_symbols(self, texts: list[str], images: ImageStore) -> None:
-        known = set(self._alphabet)
-        for row, text in enumerate(texts):
-            if not known.issuperset(text):
-                raise DataError(f"{images.name(row)}: {outside_alphabet(min(set(text) - known))}")

@@ -7,8 +7,10 @@ from typing import Any
 from gluon_reid.core.errors import Report
 from gluon_reid.formats.common.options import COLUMNS, EXACT_NAMES, SKIP_UNMATCHED
 from gluon_reid.formats.common.paths import is_image
+from gluon_reid.formats.common.splits import open_each
 from gluon_reid.formats.format import ENCODING, Evidence, Format, Option, Source, Splits
 from gluon_reid.formats.shards.names import PARQUET_SUFFIXES, SHARD_SUFFIXES
+from gluon_reid.formats.tables.labels import LabelOptions
 
 _NUMBERED_TAR = re.compile(r"(^|[/_-])0\d+\.tar$")  # train-0007.tar, and not VOC2007.tar
 _OPTIONS = (
@@ -32,9 +34,11 @@ def _recognise(source: Source) -> Evidence:
 
 
 def _open(path: Path, report: Report, **options: Any) -> Splits:
-    from gluon_reid.formats.shards.dataset import open_shard_splits
+    from gluon_reid.formats.shards.dataset import ShardSet
 
-    return open_shard_splits(path, report, **options)
+    shards = ShardSet(path, LabelOptions(**options), report)
+    readable = {name: [name] for name in shards.splits if shards.read(name)}
+    return open_each(readable, shards.dataset, report)
 
 
 FORMAT = Format("shards", _recognise, _open, _OPTIONS, stores_images=True)

@@ -6,7 +6,6 @@ in a cache.
 """
 
 import json
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial
@@ -18,16 +17,12 @@ import numpy as np
 import pyarrow as pa
 
 from gluon_reid.core.columns import Strings, offsets_of
-from gluon_reid.core.errors import DataError, DataWarning, Report, raise_if_exhausted, shown
+from gluon_reid.core.errors import DataError, Report, raise_if_exhausted, shown, warn
 from gluon_reid.formats.common.paths import PathResolver
 from gluon_reid.formats.shards.images import NOWHERE, Shard, ShardFile, ShardImages
-from gluon_reid.formats.shards.labels import (
-    ShardOptions,
-    choose_image,
-    choose_label,
-    plain_labels,
-)
+from gluon_reid.formats.shards.labels import by_name, choose_image, choose_label, plain_labels
 from gluon_reid.formats.tables.columns import plain_name
+from gluon_reid.formats.tables.labels import LabelOptions
 from gluon_reid.formats.tables.reading import PATH_HEADING, locate_image
 
 MAX_GROUP_BYTES = (1 << 31) - 1  # what an Arrow array of bytes can hold
@@ -77,11 +72,11 @@ def holds_images(path: Path) -> bool:
     return True
 
 
-def read_parquet(file: ShardFile, options: ShardOptions, report: Report) -> Shard:
+def read_parquet(file: ShardFile, options: LabelOptions, report: Report) -> Shard:
     """Read the footer, the labels and the images' names, and none of the images."""
     with _opened(file) as parquet:
         schema, rows = parquet.schema_arrow, _row_count(file, parquet.metadata)
-        options = options.by_name(schema.names, file.path)
+        options = by_name(options, schema.names, file.path)
         if not (pictured := _image_columns(schema) or _path_columns(schema, options)):
             raise DataError(
                 f"{file.path}: expected a column of encoded images or of their paths, found only "
@@ -137,7 +132,7 @@ def _has_values(metadata: Any, column: str) -> bool:
 
 
 def _image_files(
-    path: Path, names: list[str], options: ShardOptions, report: Report
+    path: Path, names: list[str], options: LabelOptions, report: Report
 ) -> list[str | None]:
     """The files that a table without images names, as `to_parquet` writes it for a folder."""
     finder = PathResolver(path.parent, path.parent.parent)
@@ -151,7 +146,7 @@ def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _path_columns(schema: pa.Schema, options: ShardOptions) -> dict[str, str]:
+def _path_columns(schema: pa.Schema, options: LabelOptions) -> dict[str, str]:
     texts = [field.name for field in schema if _is_text(field.type)]
     usual = [name for name in texts if PATH_HEADING.fullmatch(plain_name(name))]
     return {name: name for name in (texts if options.image_column else usual)}
@@ -320,10 +315,8 @@ class ParquetImages(ShardImages):
         is_thrashing = cache.misses - cache.currsize > 4 * _WASTE and dropped > _WASTE * self._given
         if is_thrashing and not self._has_warned:
             self._has_warned = True
-            warnings.warn(
+            warn(
                 f"{self.files[0].path}: the images are in compressed row groups, too many for the "
                 f"cache of {CACHE_BYTES >> 20} MB, so out of order each costs its whole group; "
-                "to train shuffled, write a pack with `gluon-reid pack`",
-                DataWarning,
-                stacklevel=2,
+                "to train shuffled, write a pack with `gluon-reid pack`"
             )

@@ -3,7 +3,7 @@
 import json
 import re
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,13 +14,9 @@ from gluon_reid.core.files import IMAGE_SUFFIXES, is_litter
 from gluon_reid.core.text import decode_text
 from gluon_reid.formats.common.image_listing import UNDECODED
 from gluon_reid.formats.common.options import unmatched
-from gluon_reid.formats.shards.images import Shard, ShardFile, ShardImages
-from gluon_reid.formats.shards.labels import (
-    ShardOptions,
-    choose_image,
-    choose_label,
-    plain_labels,
-)
+from gluon_reid.formats.shards.images import Shard, ShardFile
+from gluon_reid.formats.shards.labels import by_name, choose_image, choose_label, plain_labels
+from gluon_reid.formats.tables.labels import LabelOptions
 from gluon_reid.images.limits import MAX_IMAGE_BYTES
 
 MAX_LABEL_BYTES = 16 << 20
@@ -34,17 +30,12 @@ _Member = tuple[str, int, int]  # its name, and the start and length of its byte
 _Sample = dict[str, _Member]  # by what follows the first dot
 
 
-def tar_images(shards: Sequence[Shard]) -> ShardImages:
-    """The images of tar shards, as one store."""
-    return ShardImages(shards, np.concatenate([shard.index for shard in shards]))
-
-
-def read_tar(file: ShardFile, options: ShardOptions, report: Report) -> Shard:
+def read_tar(file: ShardFile, options: LabelOptions, report: Report) -> Shard:
     """Read the members' headers and the labels, and none of the images."""
     with file.open() as stream:
         samples = _samples(_members(stream, file, options, report), file, report)
         columns = list(dict.fromkeys(column for sample in samples for column in sample))
-        options = options.by_name(columns, file.path)
+        options = by_name(options, columns, file.path)
         pictured = _image_columns(file, columns, options)
         paired = {c for sample in samples if not pictured.isdisjoint(sample) for c in sample}
         images, kept = [], []
@@ -77,7 +68,7 @@ def read_tar(file: ShardFile, options: ShardOptions, report: Report) -> Shard:
 
 
 def _members(
-    stream: BinaryIO, file: ShardFile, options: ShardOptions, report: Report
+    stream: BinaryIO, file: ShardFile, options: LabelOptions, report: Report
 ) -> Iterator[_Member]:
     try:
         with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive:
@@ -143,7 +134,7 @@ def _samples(members: Iterator[_Member], file: ShardFile, report: Report) -> lis
     return samples
 
 
-def _image_columns(file: ShardFile, columns: list[str], options: ShardOptions) -> set[str]:
+def _image_columns(file: ShardFile, columns: list[str], options: LabelOptions) -> set[str]:
     """The suffixes of the samples' images: those of `1.jpg` and `2.png`, but not `1.mask.png`."""
     found = [column for column in columns if f".{column}".endswith(IMAGE_SUFFIXES)]
     if options.image_column in columns:
@@ -164,7 +155,7 @@ def _image_columns(file: ShardFile, columns: list[str], options: ShardOptions) -
 class _Labels:
     """Reads the small members. A key of a sample's JSON object is the column `json.KEY`."""
 
-    def __init__(self, stream: BinaryIO, file: ShardFile, options: ShardOptions, report: Report):
+    def __init__(self, stream: BinaryIO, file: ShardFile, options: LabelOptions, report: Report):
         self._stream, self._path, self._options, self._report = stream, file.path, options, report
 
     def json_columns(self, samples: list[_Sample]) -> list[str]:

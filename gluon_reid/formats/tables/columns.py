@@ -1,21 +1,18 @@
 """A table's rows, and which of its columns has which role: by `columns=`, or by heading."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from gluon_reid.core.errors import DataError, Report, shown
+from gluon_reid.core.errors import DataError, shown
 from gluon_reid.core.text import name_key
 from gluon_reid.formats.common.options import ColumnRoles, columns_remedy
 from gluon_reid.formats.tables.cells import are_distinct_integers, are_row_numbers
 
 _INDEX_NAMES = re.compile(r"index|idx|no|nr|row(id|no|number)?|unnamed\d+|level0")
-# "label" may head texts, classes or identities, so it is in neither set.
-TEXT_HEADINGS = {"text", "transcription", "transcript", "word", "words", "caption", "sentence"}
-CLASS_HEADINGS = {"cls", "class", "classid", "classname", "classlabel", "category"}
-LABEL_HEADINGS = {"label", "labels", "target"}
+LABEL_HEADINGS = {"label", "labels", "target"}  # may head texts, classes or identities
 SPLIT_HEADINGS = {"split", "set", "subset", "partition"}
 
 
@@ -105,21 +102,6 @@ class Table:
         if len(rest) != 1:
             raise self.unclear(role, rest)
         return rest[0]
-
-    def labelled(self, labels: Iterable[str], what: str, report: Report) -> list[tuple[Row, str]]:
-        """Each image's row with its label. `what` is the label's kind, such as "text"."""
-        firsts: dict[str, tuple[Row, str]] = {}
-        for row, label in zip(self.rows, map(name_key, labels), strict=True):
-            if not label:
-                report.error(self.where(row), f"the {what} is empty; fill it in or delete the row")
-                continue
-            first, earlier = firsts.setdefault(row.image, (row, label))
-            if label != earlier:
-                message = f"line {first.line} gives this image another {what}; delete one row"
-                report.error(self.where(row), message)
-            elif first is not row:
-                report.repaired("repeated rows skipped", self.where(row))
-        return list(firsts.values())
 
     def unclear(self, role: str, candidates: Sequence[int]) -> DataError:
         """The error that asks for `columns=`, with the first of `candidates` as its example."""

@@ -1,13 +1,11 @@
 """Finds the label tables of a folder, and names the split that each one is."""
 
-import os
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand, list_files, list_images
-from gluon_reid.formats.common.options import unmatched
 from gluon_reid.formats.common.splits import by_stem, split_in, subfolders
 from gluon_reid.formats.format import EVERYTHING, Option, Source
 from gluon_reid.formats.tables.columns import Table
@@ -18,8 +16,10 @@ TABLE = Option("table", "the table of paths and labels, if the folder has severa
 _MOST = 20  # more folders are classes or people, and more text files are each an image's own
 
 
-def tables_near(path: Path) -> list[Path]:
-    """The table at `path`, or those in it, or else those in its folders, such as `train/`."""
+def tables_near(path: Path, table: PathLike | None = None) -> list[Path]:
+    """The `table=` that was given, or the table at `path`, or those in it or in its folders."""
+    if table is not None:
+        return [path / table if (path / table).is_file() else expand(table)]
     if not path.is_dir():
         return [path] if path.suffix.lower() in TABLE_SUFFIXES else []
     if tables := find_tables(path):
@@ -33,30 +33,13 @@ def tables_near(path: Path) -> list[Path]:
 
 
 def tables_of(source: Source) -> list[Path]:
-    """The table that the user named, or else those near the path that is being recognised."""
-    table = source.options.get("table")
-    return [locate_table(source.path, table)] if table else tables_near(source.path)
+    """`tables_near` for a path that is being recognised."""
+    return tables_near(source.path, source.options.get("table"))
 
 
 def is_metadata(table: Path) -> bool:
     """Whether it has the name by which Hugging Face finds the labels of an image folder."""
     return table.name.lower() in ("metadata.csv", "metadata.jsonl")
-
-
-def refuse_unlisted(table: Table, report: Report, skip_unmatched: bool) -> None:
-    """Refuse images that Hugging Face's metadata lacks, as it labels its whole folder."""
-    if is_metadata(table.path):
-        folder, listed = table.path.parent, {os.path.normpath(row.image) for row in table.rows}
-        names = list_images(folder, True, every_name=True)
-        if lacking := [name for name in names if os.path.normpath(folder / name) not in listed]:
-            problem = f"has no row in {table.path.name} ({len(lacking):,} in all); add one"
-            kind = "images without a row, left out"
-            unmatched(report, skip_unmatched, folder / lacking[0], problem, kind, len(lacking))
-
-
-def locate_table(root: Path, table: PathLike) -> Path:
-    """The file that `table=` names: under `root`, or else from the working directory."""
-    return root / table if (root / table).is_file() else expand(table)
 
 
 def tables_by_split(tables: Collection[Path], root: Path) -> dict[str, Path]:

@@ -16,8 +16,9 @@ from gluon_reid.core.text import name_key
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.formats.common.options import ColumnRoles
 from gluon_reid.formats.common.paths import report_unlisted
-from gluon_reid.formats.tables.nearby import locate_table
-from gluon_reid.formats.text.reader import TextOptions, labels_from_folder, labels_from_table
+from gluon_reid.formats.tables.labels import LabelOptions, alphabet_of, in_alphabet, read_labels
+from gluon_reid.formats.tables.nearby import tables_near
+from gluon_reid.formats.text.reader import labels_from_folder
 from gluon_reid.images import ImageFiles, ImageStore
 
 BLANK = 0
@@ -44,6 +45,10 @@ class TextDataset(ImageDataset[TextSample]):
         super().__init__(images, transform)
         self._check_column("texts", texts)
         self.texts: Strings = texts
+        self.use_alphabet(alphabet)
+
+    def use_alphabet(self, alphabet: str) -> None:
+        """Number the symbols as in `alphabet`, which must have all that the texts use."""
         self.alphabet: str = alphabet
         self.num_classes: int = len(alphabet) + 1
         self._indices = {symbol: index for index, symbol in enumerate(alphabet, 1)}
@@ -57,10 +62,9 @@ class TextDataset(ImageDataset[TextSample]):
 
     def encode(self, text: str) -> np.ndarray:
         """The int64 target for `text`: the index of each character."""
-        try:
-            return np.array([self._indices[symbol] for symbol in name_key(text)], np.int64)
-        except KeyError as error:
-            raise DataError(f"{text!r}: {outside_alphabet(error.args[0])}") from None
+        text = name_key(text)
+        in_alphabet(text, self._indices, repr(text), Report())
+        return np.array([self._indices[symbol] for symbol in text], np.int64)
 
     def decode(self, indices: Any, *, merge_repeats: bool = False) -> str:
         """The text of one target, without blanks and padding.
@@ -124,50 +128,23 @@ class TextImages(TextDataset):
     ) -> None:
         self.report: Report = report or Report()
         folder = expand(root)
-        options = TextOptions(columns, text_column, encoding, skip_unmatched, exact_names)
+        options = LabelOptions(
+            columns, encoding, skip_unmatched, exact_names, text_column=text_column
+        )
         if table is None:
             labels = labels_from_folder(folder, options, self.report)
         else:
-            labels = labels_from_table(folder, locate_table(folder, table), options, self.report)
+            labels = read_labels(
+                tables_near(folder, table)[0], folder, "text", options, self.report
+            )
             report_unlisted([label.path for label in labels], self.report)
         if not labels and not self.report.problems:
             raise DataError(f"{table or folder}: found no labelled images; check the path")
-
-        used = set().union(*(label.text for label in labels))
-        symbols = "".join(sorted(used)) if alphabet is None else checked_alphabet(alphabet, used)
-        if unknown := used.difference(symbols):
-            for label in labels:
-                if symbol := next((each for each in label.text if each in unknown), None):
-                    self.report.error(label.where, outside_alphabet(symbol))
-            labels = [label for label in labels if unknown.isdisjoint(label.text)]
-
+        symbols = alphabet_of((label.value for label in labels), alphabet)
+        known = set(symbols)
+        labels = [
+            each for each in labels if in_alphabet(each.value, known, each.where, self.report)
+        ]
         images = ImageFiles(path_column([label.path for label in labels]))
-        super().__init__(images, Strings(label.text for label in labels), symbols, transform)
+        super().__init__(images, Strings(label.value for label in labels), symbols, transform)
         self.report.warn(table or folder)
-
-
-def checked_alphabet(alphabet: Iterable[str], used: set[str]) -> str:
-    """The symbols of `alphabet=` as a str. `used` are those that the texts have."""
-    # A str is composed only at need: an accent in it may be a symbol of its own.
-    if isinstance(alphabet, str):
-        is_sound = used.issubset(alphabet) and len(set(alphabet)) == len(alphabet)
-        symbols = list(alphabet if is_sound else name_key(alphabet))
-    else:
-        symbols = [name_key(each) if isinstance(each, str) else each for each in alphabet]
-    seen = set()
-    for symbol in symbols:
-        if not isinstance(symbol, str) or len(symbol) != 1 or symbol in seen:
-            raise DataError(
-                f"alphabet: expected single characters, each once, found {symbol!r}; remove it "
-                "(the blank needs no symbol)"
-            )
-        seen.add(symbol)
-    return "".join(symbols)
-
-
-def outside_alphabet(symbol: str) -> str:
-    """The message for a character that the alphabet lacks."""
-    return (
-        f"the character {symbol!r} (U+{ord(symbol):04X}) is not in the alphabet; add it to "
-        "alphabet=, or correct the text"
-    )
