@@ -176,27 +176,33 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
+@contextmanager
+def open_file(path: PathLike, buffering: int = -1) -> Iterator[tuple[BinaryIO, os.stat_result]]:
+    """A regular file, open for reading, and its status. Failures are `DataError`s that name it."""
+    try:
+        if "\0" in os.fspath(path):
+            raise FileNotFoundError("its name has a NUL")
+        if not stat.S_ISREG((status := os.stat(path)).st_mode):
+            raise DataError(f"{path}: expected a file, found a folder or device; check the path")
+        with open(path, "rb", buffering) as file:
+            yield file, status
+    except (OSError, UnicodeEncodeError) as error:
+        raise_if_exhausted(error)
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(
+            f"{path}: cannot read the file ({reason}); restore it, or correct the path"
+        ) from error
+
+
 def read_bytes(path: PathLike, limit: int) -> bytes:
     """The whole of a regular file of at most `limit` bytes."""
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise DataError(f"{path}: expected a file, found a folder or device; check the path")
+    with open_file(path, buffering=0) as (file, status):
         if status.st_size > limit:
             raise DataError(
                 f"{path}: the file holds {status.st_size:,} bytes, over the limit of {limit:,} "
                 "for its kind; check that it is the right file, or split it"
             )
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    except DataError:
-        raise
-    except (OSError, ValueError) as error:  # ValueError: a NUL in the name
-        raise_if_exhausted(error)
-        reason = getattr(error, "strerror", error)
-        raise DataError(
-            f"{path}: cannot read the file ({reason}); restore it, or correct the path"
-        ) from error
+        return file.read()
 
 
 @contextmanager

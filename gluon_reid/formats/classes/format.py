@@ -71,9 +71,9 @@ def _recognise_images(source: Source) -> Evidence:
 
 
 def _is_gathered(source: Source) -> bool:
-    """Whether this is a folder `images` of pictures from several sources, each with its licence."""
+    """Whether the subfolders are separate collections, each with nothing but its own licence."""
     others = [name for name in source.names if not is_image(name)]
-    if source.path.name.lower() != "images" or not all(map(_LICENCE.fullmatch, others)):
+    if not all(map(_LICENCE.fullmatch, others)):
         return False
     folders = {name.rpartition("/")[0] for name in source.names}
     # The classes of one set share a licence, and mostly the format of their files.

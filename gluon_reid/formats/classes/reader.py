@@ -30,6 +30,7 @@ from gluon_reid.formats.tables.labels import (
     LabelOptions,
     class_list,
     read_labels,
+    with_labels,
 )
 from gluon_reid.formats.tables.nearby import (
     glance_at,
@@ -62,9 +63,9 @@ class ClassReader:
         else:
             tables = tables_by_split(tables_near(root, table), root)
         self._tabled: dict[str, list[Label]] = {}
+        self._tabled_folders: set[str] = set()  # those in the root that hold the tables' images
         for name, file in tables.items():
-            for label in read_labels(file, images_root(file, root), "classes", options, report):
-                self._tabled.setdefault(label.split or name, []).append(label)
+            self._add_table(name, file)
         self._table_files = list(tables.values())
         self._folders = {n: f for n, f in self._folders.items() if not self._has_table(f)}
         if not self._folders and not tables:
@@ -102,15 +103,25 @@ class ClassReader:
                     self._strays(folder, self._photos(folder))
 
     def _other_folders(self) -> list[Path]:
-        if not self._folders or EVERYTHING in self._folders:
+        if EVERYTHING in self._folders:
             return []
         others = [f for f in subfolders(self.root) if f.name not in self._folders]
         return [f for f in others if not (self._has_table(f) or repeats_splits(f))]
 
     def _has_table(self, folder: Path) -> bool:
         usual = split_in(folder.name) or folder.name
-        is_inside = any(table.parent == folder for table in self._table_files)
-        return is_inside or usual in map(standard_split, self._tabled)
+        return folder.name in self._tabled_folders or usual in map(standard_split, self._tabled)
+
+    def _add_table(self, name: str, file: Path) -> None:
+        """A row's split is in a column, or else is the table's, or else that of its folder."""
+        images, start = images_root(file, self.root), os.path.normpath(self.root) + os.sep
+        labels = read_labels(file, images, "classes", self._options, self._report)
+        folders = [label.path.removeprefix(start).partition(os.sep)[0] for label in labels]
+        self._tabled_folders.update(folders)
+        by_folder = not split_in(name) and all(each.lower() in SPLIT_NAMES for each in set(folders))
+        for label, folder in zip(labels, folders, strict=True):
+            split = label.split or (folder if by_folder else name)
+            self._tabled.setdefault(split, []).append(label)
 
     def _tables(self) -> dict[str, Path]:
         """The tables that label images which folders of classes do not."""
@@ -122,7 +133,7 @@ class ClassReader:
             tables = [table for table in tables if self._tells_more(table)]
         if self._options.columns and not tables:
             raise DataError(f"{root}: a column was named, which needs a table; pass table= too")
-        return tables_by_split(tables, root)
+        return tables_by_split(with_labels(tables, root, self._options), root)
 
     def _tells_more(self, path: Path) -> bool:
         """Whether a table labels a split without classes, or tells apart one folder's images."""
@@ -143,10 +154,16 @@ class ClassReader:
         if folders == [self.root]:
             folders = layout.sibling_splits(self.root) or folders
         tabled = [label for labels in self._tabled.values() for label in labels]
-        for other in _sibling_tables(self._table_files):
+        siblings = _sibling_tables(self._table_files) if self._options.classes is None else []
+        whole = with_labels([*self._table_files, *siblings], self.root, self._options)
+        for other in set(siblings).intersection(whole):
             images = images_root(other, other.parent if split_in(other.parent.name) else self.root)
-            with (quiet := Report(collect=True)).attempt():
-                tabled += read_labels(other, images, "classes", self._options, quiet)
+            try:
+                tabled += read_labels(other, images, "classes", self._options, Report(collect=True))
+            except DataError:
+                # A test set may have no labels, but without train's they would be numbered wrongly.
+                if "train" in (split_in(other.stem), split_in(other.parent.name)):
+                    raise
         names = {label.value for label in tabled}.union(*map(layout.class_names, folders))
         if not tabled and len(names) > 1 and all(name.lower() in SPLIT_NAMES for name in names):
             raise DataError(

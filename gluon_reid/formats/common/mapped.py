@@ -1,17 +1,15 @@
 """A file mapped into memory, which threads and forked workers read with no shared offset."""
 
 import mmap
-import os
 import platform
-import stat
 import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gluon_reid.core.errors import DataError, raise_if_exhausted
-from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.errors import DataError
+from gluon_reid.core.files import PathLike, expand, open_file
 
 _STAMP_BYTES = 4 << 20  # of the file's end, where a pack has the checksum of all the rest
 
@@ -25,7 +23,10 @@ class MappedFile:
     def __init__(self, path: PathLike, *, ends_in_checksum: bool = False) -> None:
         self.path = expand(path)
         self._ends_in_checksum = ends_in_checksum
-        self._map, self._inode = _map(self.path)
+        with open_file(self.path) as (file, status):
+            self._inode, self._map = status.st_ino, None
+            if status.st_size:  # An empty file cannot be mapped.
+                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self.data = np.frombuffer(self._map or b"", np.uint8)
 
     def numbers(self, dtype: Any) -> np.ndarray:
@@ -59,10 +60,7 @@ def _stamp(file: MappedFile) -> tuple[int, int]:
 
 
 def _reopen(
-    path: Path,
-    stamp: tuple[int, int],
-    origin: tuple[str, int] | None = None,
-    ends_in_checksum: bool = False,
+    path: Path, stamp: tuple[int, int], origin: tuple[str, int] | None, ends_in_checksum: bool
 ) -> MappedFile:
     file = MappedFile(path, ends_in_checksum=ends_in_checksum)
     # The stamp misses a change far from the end, but on the same machine the inode shows it.
@@ -70,19 +68,3 @@ def _reopen(
     if is_another or _stamp(file) != stamp:
         raise DataError(f"{path}: the file changed after it was opened; open the dataset again")
     return file
-
-
-def _map(path: Path) -> tuple[mmap.mmap | None, int]:
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise DataError(f"{path}: expected a file, found a folder or device; check the path")
-        with open(path, "rb") as file:
-            if not status.st_size:  # an empty file cannot be mapped
-                return None, status.st_ino
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), status.st_ino
-    except OSError as error:
-        raise_if_exhausted(error)
-        raise DataError(
-            f"{path}: cannot read the file ({error.strerror}); restore it, or correct the path"
-        ) from error

@@ -30,7 +30,7 @@ class RecordImages(ImageStore):
         self._prefix = f"{records.file.path}#"
 
     def __len__(self) -> int:
-        return len(self._records.offsets)
+        return len(self._records.spans)
 
     @cached_property
     def paths(self) -> Strings:  # type: ignore[override]
@@ -48,10 +48,10 @@ class RecordImages(ImageStore):
     def refs(self, indices: np.ndarray) -> ImageRefs | None:
         records = self._records
         records.file.require_whole()
-        if records.split[indices].any():
+        if not records.joined.keys().isdisjoint(indices.tolist()):
             return None
         spans = np.zeros((len(indices), 4), np.int64)
-        spans[:, 0], spans[:, 1] = records.starts[indices], records.ends[indices]
+        spans[:, :2] = records.spans[indices]
         return ImageRefs(ImageRefs.ENCODED, records.file.data, spans)
 
 
@@ -105,7 +105,7 @@ class RecordIODataset(ImageDataset[LabelledSample]):
                 f"{self.path}: identities=True needs labels that start with a whole number, and "
                 "these do not; leave it out"
             )
-        single = identities or records.face_header or bool((stored.lengths == 1).all())
+        single = identities or records.has_face_header or bool((stored.lengths == 1).all())
         self.labels = firsts if single else stored
         self.has_boxes = not single and bool(holds_boxes(stored).all())
         self.loose_boxes = "fractions" if self.has_boxes else None

@@ -8,7 +8,6 @@ The data is a 24-byte header (label count, label, two ids), that many float32 la
 import io
 import struct
 from array import array
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,74 +29,69 @@ _HEADER_BYTES = 24
 _REMEDY = "the file is damaged or cut short, so copy or write it again"
 
 
-@dataclass(frozen=True)
-class Records:
-    """The image records of one file.
-
-    `starts` and `ends` span each image in the file. A record in several parts has no such span,
-    which `split` flags. `face_header` says that InsightFace's header record was found.
-    """
+class Records(NamedTuple):
+    """The image records of one file."""
 
     file: MappedFile
-    offsets: np.ndarray
-    starts: np.ndarray
-    ends: np.ndarray
-    split: np.ndarray
+    spans: np.ndarray  # the start and end of each image in the file
+    joined: dict[int, bytes]  # the rare images that lie in several parts, and so have no span
     labels: Ragged
-    face_header: bool
+    has_face_header: bool  # InsightFace's
 
     def image(self, index: int) -> bytes:
         """The encoded image of one record."""
         self.file.require_whole()
-        if not self.split[index]:
-            return self.file.data[self.starts[index] : self.ends[index]].tobytes()
-        offset = int(self.offsets[index])
-        parts, _ = _parts(self.file.data.data, offset)
-        return _join(parts)[self.starts[index] - offset - _PART.size :]
+        index = range(len(self.spans))[index]
+        return self.joined.get(index) or self.file.data[slice(*self.spans[index])].tobytes()
 
 
 class _Damaged(Exception):
     """A record cannot be read. The caller knows which, and words the error."""
 
 
-class _Headers(NamedTuple):
-    """What the first words of every record say, as if each were in one piece."""
-
-    lengths: np.ndarray
-    footprints: np.ndarray  # bytes taken in the file; 0 for a damaged record
-    counts: np.ndarray  # of the labels that follow the header
-    joined: dict[int, np.ndarray]  # header and labels, as words, of the records that are split
-
-
 def read_records(path: PathLike, report: Report, skip_unmatched: bool = False) -> Records:
     """Find the images and labels of a `.rec` file, in the order of its `.idx` if it has one."""
     file = MappedFile(path)
-    if file.numbers("<u4")[:1].tolist() != [_MAGIC]:
+    words = file.numbers("<u4")
+    if words[:1].tolist() != [_MAGIC]:
         raise DataError(
             f"{file.path}: expected a RecordIO file, found {file.data[:8].tobytes()!r} at its "
             "start; give the .rec file, and check that its download finished"
         )
     index = file.path.with_suffix(".idx")
     offsets = _read_index(index, report) if index.exists() else np.empty(0, np.int64)
-    if indexed := len(offsets) > 0:
+    if is_indexed := len(offsets) > 0:
         remedy = f"if {index.name} is out of date, delete it; otherwise {_REMEDY}"
     else:
         offsets, remedy = _scan(file, report), _REMEDY
-    headers = _read_headers(file, offsets, remedy, report)
-    sound = headers.footprints > 0
-    if indexed and sound.all() and headers.footprints.sum() < len(file.data):
+
+    # Sound records in one part are read all at once, and the few others one by one.
+    magic, lengths, counts, ids = (
+        words.take(offsets // 4 + step, mode="clip").astype(np.int64) for step in (0, 1, 2, 4)
+    )
+    sound = (offsets % 4 == 0) & (magic == _MAGIC) & (lengths <= _LENGTH_MASK)
+    sound &= offsets + _PART.size + lengths <= len(file.data)
+    sound &= _HEADER_BYTES + 4 * counts <= lengths
+    covered, joined = int((_PART.size + (lengths[sound] + 3) // 4 * 4).sum()), {}
+    for row in np.flatnonzero(~sound).tolist():
+        try:
+            record, following = _joined_record(file, int(offsets[row]))
+        except _Damaged as damage:
+            report.error(_place(file, row, offsets[row]), f"{damage}; {remedy}")
+            continue
+        counts[row], _, ids[row] = np.frombuffer(record[:12], "<u4")
+        sound[row], lengths[row], joined[row] = True, len(record), record
+        covered += following - offsets[row]
+    if is_indexed and sound.all() and covered < len(file.data):
         problem = f"does not list every record of {file.path.name}; delete it to read them all"
         kind = "files with records that the .idx does not list, left out"
         unmatched(report, skip_unmatched, index, problem, kind)
 
-    starts = offsets + _PART.size + _HEADER_BYTES + 4 * headers.counts
-    ends = offsets + _PART.size + headers.lengths
-    empty = sound & (starts == ends)
+    skipped = _HEADER_BYTES + 4 * counts
+    empty = sound & (skipped == lengths)
     # InsightFace's header and identity records hold a range of records and no image. The ranges
     # are float32, so past 2**24 images they are rounded: go by the missing image instead.
-    ranges = empty & (headers.counts >= 2)
-    face_header = any(_id_of(file, offsets, headers, row) == 0 for row in np.flatnonzero(ranges))
-    if ranges.any():
+    if (ranges := empty & (counts >= 2)).any():
         report.note("header and identity records", count=int(ranges.sum()))
     if len(blank := np.flatnonzero(empty & ~ranges)):
         where, kind = f"{file.path}, record {blank[0]}", "records without an image, left out"
@@ -105,9 +99,15 @@ def read_records(path: PathLike, report: Report, skip_unmatched: bool = False) -
         unmatched(report, skip_unmatched, where, problem, kind, len(blank))
 
     rows = np.flatnonzero(sound & ~empty)
-    split = np.isin(rows, list(headers.joined))
-    labels = _read_labels(file, offsets, headers, rows, split)
-    return Records(file, offsets[rows], starts[rows], ends[rows], split, labels, face_header)
+    starts = offsets[rows] + _PART.size
+    records = {n: joined[rows[n]] for n in np.flatnonzero(np.isin(rows, list(joined))).tolist()}
+    return Records(
+        file,
+        np.stack([starts + skipped[rows], starts + lengths[rows]], axis=1),
+        {n: record[skipped[rows[n]] :] for n, record in records.items()},
+        _read_labels(words, starts // 4, counts[rows], records),
+        bool((ids[ranges] == 0).any()),
+    )
 
 
 def _read_index(index: Path, report: Report) -> np.ndarray:
@@ -162,61 +162,27 @@ def _parts(data: memoryview, offset: int) -> tuple[list[memoryview], int]:
             return parts, offset
 
 
-def _join(parts: list[memoryview]) -> bytes:
-    return _MAGIC.to_bytes(4, "little").join(parts)
-
-
-def _read_headers(file: MappedFile, offsets: np.ndarray, remedy: str, report: Report) -> _Headers:
-    """Sound, whole records are read all at once, and the few others one by one."""
-    words = file.numbers("<u4")
-    magic, lengths, counts = (
-        words.take(offsets // 4 + step, mode="clip").astype(np.int64) for step in range(3)
-    )
-    ordinary = (
-        (offsets % 4 == 0)
-        & (magic == _MAGIC)
-        & (lengths <= _LENGTH_MASK)
-        & (offsets + _PART.size + lengths <= len(file.data))
-        & (_HEADER_BYTES + 4 * counts <= lengths)
-    )
-    footprints = np.where(ordinary, _PART.size + (lengths + 3) // 4 * 4, 0)
-    headers = _Headers(lengths, footprints, counts, {})
-    for row in np.flatnonzero(~ordinary).tolist():
-        offset = int(offsets[row])
-        try:
-            parts, following = _parts(file.data.data, offset)
-            record = _join(parts)
-            count = int.from_bytes(record[:4], "little")
-            if _HEADER_BYTES + 4 * count > len(record):
-                raise _Damaged(
-                    f"expected the header that mx.recordio.pack writes, found one that claims "
-                    f"{count} labels in a record of {len(record)} bytes"
-                )
-        except _Damaged as damage:
-            report.error(_place(file, row, offset), f"{damage}; {remedy}")
-            continue
-        lengths[row], footprints[row], counts[row] = len(record), following - offset, count
-        headers.joined[row] = np.frombuffer(record[: _HEADER_BYTES + 4 * count], "<u4")
-    return headers
-
-
-def _id_of(file: MappedFile, offsets: np.ndarray, headers: _Headers, row: int) -> int:
-    words = headers.joined.get(row, file.numbers("<u4")[(offsets[row] + _PART.size) // 4 :])
-    return int(words[2])
+def _joined_record(file: MappedFile, offset: int) -> tuple[bytes, int]:
+    """The data of the record at `offset`, and where the next record starts."""
+    parts, following = _parts(file.data.data, offset)
+    record = _MAGIC.to_bytes(4, "little").join(parts)
+    if _HEADER_BYTES + 4 * (count := int.from_bytes(record[:4], "little")) > len(record):
+        raise _Damaged(
+            f"expected the header that mx.recordio.pack writes, found one that claims {count} "
+            f"labels in a record of {len(record)} bytes"
+        )
+    return record, following
 
 
 def _read_labels(
-    file: MappedFile, offsets: np.ndarray, headers: _Headers, rows: np.ndarray, split: np.ndarray
+    words: np.ndarray, starts: np.ndarray, counts: np.ndarray, joined: dict[int, bytes]
 ) -> Ragged:
-    counts = headers.counts[rows]
+    """The labels of the records whose data starts at these words, or is in `joined`."""
     # With a count of 0 the one label is the header's second word.
-    firsts = np.where(counts > 0, _HEADER_BYTES // 4, 1)
-    lengths = np.maximum(counts, 1)
+    firsts, lengths = np.where(counts > 0, _HEADER_BYTES // 4, 1), np.maximum(counts, 1)
     bounds = offsets_of(lengths)
-    places = (offsets[rows] + _PART.size) // 4 + firsts
-    positions = np.arange(bounds[-1]) + np.repeat(places - bounds[:-1], lengths)
-    values = file.numbers("<u4").take(positions, mode="clip")
-    for kept in np.flatnonzero(split):
-        words = headers.joined[rows[kept]][firsts[kept] :]
-        values[bounds[kept] : bounds[kept + 1]] = words[: lengths[kept]]
+    positions = np.arange(bounds[-1]) + np.repeat(starts + firsts - bounds[:-1], lengths)
+    values = words.take(positions, mode="clip")
+    for n, record in joined.items():
+        values[bounds[n] : bounds[n + 1]] = np.frombuffer(record, "<u4", lengths[n], 4 * firsts[n])
     return Ragged(values.view("<f4"), bounds)

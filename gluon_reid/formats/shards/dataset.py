@@ -128,12 +128,7 @@ class ShardSet:
         where, images, (kind, symbols) = shards[0].file.path, _images_of(shards), self._meaning
         listed = (name for shard in shards for name in shard.names)
         names = images.names if isinstance(images, ShardImages) else Strings(listed)
-        labels: list[Any] = []
-        for shard in shards:
-            is_text = kind == "text"
-            labels += (
-                shard_labels.texts_in(shard) if is_text else shard_labels.numbers_in(shard, symbols)
-            )
+        labels = [each for shard in shards for each in shard_labels.labels_in(shard, kind, symbols)]
         rows = [row for row, label in enumerate(labels) if label is not None]
         if rows and len(rows) < len(labels):
             problem = "has no label, as other images have; give it one, or pass label_kind='none'"

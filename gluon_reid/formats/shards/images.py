@@ -2,7 +2,6 @@
 
 import os
 import platform
-import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,7 +12,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from gluon_reid.core.columns import Ragged, Strings, offsets_of, path_column
-from gluon_reid.core.errors import DataError, raise_if_exhausted
+from gluon_reid.core.errors import DataError
+from gluon_reid.core.files import open_file
 from gluon_reid.images import ImageRefs, ImageStore
 
 NOWHERE = -1  # the start of an image whose bytes have no known place in the file
@@ -25,20 +25,15 @@ class ShardFile:
     """A file that is open only while it is read, as a set may have more than a process may open."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        with self._errors():
-            status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise DataError(f"{path}: expected a file, found a folder or device; check the path")
-        self.size, self._written = status.st_size, status.st_mtime_ns
-        self._machine = platform.node()
-        with self.open() as file:
+        self.path, self._machine = path, platform.node()
+        with open_file(path) as (file, status):
+            self.size, self._written = status.st_size, status.st_mtime_ns
             if file.read(len(_POINTER)) == _POINTER:
                 raise DataError(f"{path}: is a Git LFS pointer, not the data; run `git lfs pull`")
 
     @contextmanager
     def open(self, buffering: int = -1) -> Iterator[BinaryIO]:
-        with self._errors(), open(self.path, "rb", buffering) as file:
+        with open_file(self.path, buffering) as (file, _):
             status = os.fstat(file.fileno())
             # A copy at the same path of another machine is as good.
             is_newer = status.st_mtime_ns != self._written and platform.node() == self._machine
@@ -47,17 +42,6 @@ class ShardFile:
                     f"{self.path}: the file changed after it was opened; open the dataset again"
                 )
             yield file
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise_if_exhausted(error)
-            raise DataError(
-                f"{self.path}: cannot read the file ({error.strerror or error}); restore it, or "
-                "correct the path"
-            ) from error
 
 
 class Shard(NamedTuple):

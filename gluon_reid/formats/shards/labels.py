@@ -92,9 +92,7 @@ def kind_of(shards: Sequence[Shard], options: LabelOptions, report: Report) -> L
     if options.label_kind == "none" or not (found or others or options.label_column):
         return "none"
     if len(found) > 1:
-        raise DataError(
-            f"{where}: the shards have labels in {shown(found)}; open such shards apart"
-        )
+        raise DataError(f"{where}: the shards have labels in {shown(found)}; open them apart")
     if not found:
         raise DataError(
             f"{where}: expected labels in {options.label_column or 'label'!r}, found the columns "
@@ -142,8 +140,10 @@ def texts_in(shard: Shard) -> list[str | None]:
     return [None if label is None else name_key(str(label)) for label in shard.labels]
 
 
-def numbers_in(shard: Shard, classes: Sequence[str]) -> list[Any]:
-    """A shard's labels as indices into `classes`, if there are any. None is no label."""
+def labels_in(shard: Shard, kind: LabelKind, classes: Sequence[str]) -> list[Any]:
+    """A shard's labels as texts, as indices into any `classes`, or as numbers. None is no label."""
+    if kind == "text":
+        return texts_in(shard)
     if not classes:
         is_whole = not any(isinstance(label, float) for label in shard.labels)
         return [None if is_whole and label == -1 else label for label in shard.labels]

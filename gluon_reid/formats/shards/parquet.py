@@ -31,21 +31,20 @@ MIN_ROW_LIMIT = 1 << 18  # A smaller file may have this many rows, and a larger 
 CACHE_BYTES = 256 << 20  # in each process
 
 _WASTE = 16  # times the bytes that were asked for may be decompressed before the user is told
-_EMBED = "save the set with every image embedded, as push_to_hub does"
+_TEXTS = (pa.string(), pa.large_string(), pa.string_view())
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 class _Group(NamedTuple):
-    """The images of one row group. `start` and `length` say where their chunk is in the file."""
+    """The images of one row group."""
 
     file: ShardFile
     metadata: Any
     number: int
     column: str
     rows: int
-    start: int
-    length: int
+    span: tuple[int, int] | None  # the start and length of their chunk, unless it is compressed
     size: int  # when decompressed
-    is_compressed: bool
 
 
 @contextmanager
@@ -84,7 +83,7 @@ def read_parquet(file: ShardFile, options: LabelOptions, report: Report) -> Shar
             )
         image = choose_image(file.path, pictured, options)
         kind = schema.field(image).type
-        has_bytes = not _is_text(kind) and _has_values(parquet.metadata, pictured[image])
+        has_bytes = kind not in _TEXTS and _has_values(parquet.metadata, pictured[image])
         groups = list(_groups(file, parquet.metadata, pictured[image])) if has_bytes else []
         declared = _class_names(schema)
         columns = [name for name in schema.names if name != image]
@@ -97,13 +96,18 @@ def read_parquet(file: ShardFile, options: LabelOptions, report: Report) -> Shar
         column = choose_label(file.path, single, options, [c for c in single if c in declared])
         labels = plain_labels(_values(parquet, column)) if column else [None] * rows
         is_named = pa.types.is_struct(kind) and kind.get_field_index("path") >= 0
-        source = f"{image}.path" if is_named else image if _is_text(kind) else None
+        source = f"{image}.path" if is_named else image if kind in _TEXTS else None
         names = [str(name or "") for name in _values(parquet, source)] if source else [""] * rows
         if not len(labels) == len(names) == rows:
             raise pa.ArrowInvalid("its columns differ in length")
     index: Any = groups
     if rows and not has_bytes:
-        paths = _image_files(file.path, names, options, report)
+        # Only paths, as `to_parquet` writes for a folder of images.
+        finder = PathResolver(file.path.parent, file.path.parent.parent)
+        paths = [
+            locate_image(name, finder, f"{file.path}#{row}", report, options.skip_unmatched)
+            for row, name in enumerate(names)
+        ]
         index = Strings(filter(None, paths))
         names, labels = list(compress(names, paths)), list(compress(labels, paths))
     return Shard(file, Strings(names), index, columns, column, labels, declared.get(column or ""))
@@ -131,23 +135,8 @@ def _has_values(metadata: Any, column: str) -> bool:
     return is_typed and any(known is None or known.null_count != rows for known, rows in counts)
 
 
-def _image_files(
-    path: Path, names: list[str], options: LabelOptions, report: Report
-) -> list[str | None]:
-    """The files that a table without images names, as `to_parquet` writes it for a folder."""
-    finder = PathResolver(path.parent, path.parent.parent)
-    return [
-        locate_image(name, finder, f"{path}#{row}", report, options.skip_unmatched)
-        for row, name in enumerate(names)
-    ]
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
 def _path_columns(schema: pa.Schema, options: LabelOptions) -> dict[str, str]:
-    texts = [field.name for field in schema if _is_text(field.type)]
+    texts = [field.name for field in schema if field.type in _TEXTS]
     usual = [name for name in texts if PATH_HEADING.fullmatch(plain_name(name))]
     return {name: name for name in (texts if options.image_column else usual)}
 
@@ -156,15 +145,11 @@ def _place(metadata: Any, column: str) -> int:
     return [metadata.schema.column(n).path for n in range(metadata.num_columns)].index(column)
 
 
-def _is_bytes(kind: pa.DataType) -> bool:
-    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
-
-
 def _is_label(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
         return _is_label(kind.value_type)
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-    return is_number or kind == pa.bool_() or _is_text(kind)
+    return is_number or kind == pa.bool_() or kind in _TEXTS
 
 
 def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
@@ -187,7 +172,7 @@ def _image_columns(schema: pa.Schema) -> dict[str, str]:
     """For each column that may hold images, the path of its bytes."""
     found, features = {}, _features(schema)
     for field in schema:
-        if _is_bytes(field.type):
+        if field.type in _BYTES:
             found[field.name] = field.name
         elif pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0:
             is_image = features.get(field.name, {}).get("_type", "Image") == "Image"  # not audio
@@ -209,36 +194,29 @@ def _groups(file: ShardFile, metadata: Any, column: str) -> Iterator[_Group]:
                 "write the file with row_group_size=100"
             )
         start = chunk.dictionary_page_offset or chunk.data_page_offset
-        length, is_compressed = chunk.total_compressed_size, chunk.compression != "UNCOMPRESSED"
-        yield _Group(
-            file, metadata, number, column, group.num_rows, start, length, size, is_compressed
-        )
-
-
-def _leaf(table: pa.Table) -> pa.ChunkedArray:
-    return table.flatten().column(0)
+        span = (start, chunk.total_compressed_size) if chunk.compression == "UNCOMPRESSED" else None
+        yield _Group(file, metadata, number, column, group.num_rows, span, size)
 
 
 def _values(parquet: Any, column: str) -> list[Any]:
-    return _leaf(parquet.read([column], use_threads=False)).to_pylist()
+    return parquet.read([column], use_threads=False).flatten().column(0).to_pylist()
 
 
 def _read_group(groups: Sequence[_Group], number: int) -> pa.ChunkedArray:
     group = groups[number]
     with _opened(group.file, group.metadata) as parquet:
-        images = _leaf(parquet.read_row_group(group.number, [group.column], use_threads=False))
-        if len(images) != group.rows:
-            raise pa.ArrowInvalid(
-                f"row group {group.number} has {len(images)} of {group.rows} rows"
-            )
-    return images
+        table = parquet.read_row_group(group.number, [group.column], use_threads=False)
+        if len(table) != group.rows:
+            raise pa.ArrowInvalid(f"row group {group.number} has {len(table)} of {group.rows} rows")
+    return table.flatten().column(0)
 
 
 def _spans_of(group: _Group, images: pa.ChunkedArray) -> list[tuple[int, int]] | None:
     """Where the file has the very bytes of each image, if it has them in one piece."""
+    first, length = group.span or (0, 0)
     with group.file.open() as stream:
-        stream.seek(group.start)
-        chunk = stream.read(min(group.length, group.file.size))
+        stream.seek(first)
+        chunk = stream.read(min(length, group.file.size))
     spans, end = [], 0
     earlier: dict[int, int] = {}  # a dictionary has a repeated image only once
     for value in images:
@@ -250,7 +228,7 @@ def _spans_of(group: _Group, images: pa.ChunkedArray) -> list[tuple[int, int]] |
         )
         if start < 0 and (start := chunk.find(image, end)) < 0:
             return None
-        spans.append((group.start + start, len(image)))
+        spans.append((first + start, len(image)))
         earlier[key], end = start, max(end, start + len(image))
     return spans
 
@@ -262,7 +240,7 @@ class ParquetImages(ShardImages):
         self._groups: list[_Group] = [group for shard in shards for group in shard.index]
         self._bounds = offsets_of([group.rows for group in self._groups])
         super().__init__(shards, np.full((self._bounds[-1], 2), NOWHERE, np.int64))
-        self._is_scattered = np.array([group.is_compressed for group in self._groups], bool)
+        self._is_scattered = np.array([not group.span for group in self._groups], bool)
         self._given, self._has_warned = 0, False
 
     @cached_property
@@ -295,7 +273,10 @@ class ParquetImages(ShardImages):
         found |= super()._fetch(indices[~self._is_scattered[numbers]])
         for index, data in found.items():
             if not data:
-                raise DataError(f"{self.name(index)}: the row has no image's bytes; {_EMBED}")
+                raise DataError(
+                    f"{self.name(index)}: the row has no image's bytes; save the set with every "
+                    "image embedded, as push_to_hub does"
+                )
         return found
 
     def _locate(self, number: int) -> None:

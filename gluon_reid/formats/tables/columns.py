@@ -12,6 +12,11 @@ from gluon_reid.formats.common.options import ColumnRoles, columns_remedy
 from gluon_reid.formats.tables.cells import are_distinct_integers, are_row_numbers
 
 _INDEX_NAMES = re.compile(r"index|idx|no|nr|row(id|no|number)?|unnamed\d+|level0")
+TEXT_HEADINGS = {
+    *("text", "txt", "gttxt", "transcription", "transcript"),
+    *("word", "words", "caption", "sentence"),
+}
+CLASS_HEADINGS = {"cls", "cls2", "class", "classid", "classname", "classlabel", "category"}
 LABEL_HEADINGS = {"label", "labels", "target"}  # may head texts, classes or identities
 SPLIT_HEADINGS = {"split", "set", "subset", "partition"}
 

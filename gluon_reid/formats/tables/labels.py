@@ -15,22 +15,24 @@ from gluon_reid.core.files import PathLike, list_files, list_images
 from gluon_reid.core.spelling import refuse_alike
 from gluon_reid.core.text import name_key, read_text
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
-from gluon_reid.formats.common.splits import standard_split
+from gluon_reid.formats.common.splits import split_in, standard_split
 from gluon_reid.formats.format import Evidence, Source
 from gluon_reid.formats.tables.cells import is_integer, is_lost, whole_numbers
-from gluon_reid.formats.tables.columns import LABEL_HEADINGS, SPLIT_HEADINGS, Table, check_roles
-from gluon_reid.formats.tables.nearby import glance_at, is_metadata, tables_of
+from gluon_reid.formats.tables.columns import (
+    CLASS_HEADINGS,
+    LABEL_HEADINGS,
+    SPLIT_HEADINGS,
+    TEXT_HEADINGS,
+    Table,
+    check_roles,
+    plain_name,
+)
+from gluon_reid.formats.tables.nearby import glance_at, is_metadata, tables_by_split, tables_of
 from gluon_reid.formats.tables.reading import MAX_TABLE_BYTES, read_table
 
 LabelKind = Literal["classes", "text", "none"]
 
-HEADINGS: dict[LabelKind, set[str]] = {
-    "classes": {"cls", "cls2", "class", "classid", "classname", "classlabel", "category"},
-    "text": {
-        *("text", "txt", "gttxt", "transcription", "transcript"),
-        *("word", "words", "caption", "sentence"),
-    },
-}
+HEADINGS: dict[LabelKind, set[str]] = {"classes": CLASS_HEADINGS, "text": TEXT_HEADINGS}
 TINY_IMAGENET_TABLE = "val_annotations.txt"  # no header: a name, a class and a box
 ROW_OF_NUMBERS = re.compile(r"\s*-?[\d.]+([ ,\t\n]+-?[\d.]+){3,}\s*")
 
@@ -76,7 +78,26 @@ def table_evidence(source: Source, kind: LabelKind) -> Evidence:
         is_known = table and any(_synth90k_words(table, table.width - 1))
     else:
         is_known = any(each.name == TINY_IMAGENET_TABLE for each in tables)
-    return Evidence.MARKED if is_known or (table and table.named(HEADINGS[kind])) else Evidence.FITS
+    headed = [each for each, names in HEADINGS.items() if table and table.named(names)]
+    return Evidence.MARKED if is_known or headed == [kind] else Evidence.FITS
+
+
+def with_labels(tables: list[Path], root: Path, options: LabelOptions) -> list[Path]:
+    """The tables, less a `test.csv` that is the training table without its column of labels."""
+    splits = {split_in(name): table for name, table in tables_by_split(tables, root).items()}
+    if "train" not in splits or "test" not in splits:
+        return tables
+    train, test = (glance_at(splits[name], root, options.encoding) for name in ("train", "test"))
+    if not (train and test and test.header and set(test.header) < set(train.header)):
+        return tables
+    given = {
+        plain_name(str(heading))
+        for role, heading in (options.columns or {}).items()
+        if role in ("label", "text")
+    }
+    headings = given or LABEL_HEADINGS.union(*HEADINGS.values())
+    is_withheld = train.named(headings) and not test.named(headings)
+    return [table for table in tables if not (is_withheld and table == splits["test"])]
 
 
 def read_labels(
@@ -101,9 +122,10 @@ def read_labels(
     if not table.rows:
         return []
     _refuse_unlisted(table, report, options.skip_unmatched)
-    split_column = table.find("split", SPLIT_HEADINGS) if kind == "classes" else None
-    if split_column is not None:
-        table.given["split"] = split_column
+    for column in table.named(SPLIT_HEADINGS) if kind == "classes" else ():
+        if any(map(split_in, set(table.column(column)))):  # A "set" may be one of playing cards.
+            table.given.setdefault("split", column)
+    split_column = table.given.get("split")
     values = _texts(table, options) if kind == "text" else _classes(table)
     what, labels = "text" if kind == "text" else "class", dict[str, Label]()
     for row, value in zip(table.rows, map(name_key, values), strict=True):
@@ -137,7 +159,7 @@ def _classes(table: Table) -> list[str]:
     column = table.require("label", LABEL_HEADINGS, HEADINGS["classes"])
     accept = f", or pass columns={{'label': {column}}} (--columns label={column}) for classes alone"
     _refuse_other_values(table, column, accept, is_named="label" in table.given)
-    return whole_numbers(table.column(column))
+    return whole_numbers(["" if cell == "NaN" else cell for cell in table.column(column)])
 
 
 def _texts(table: Table, options: LabelOptions) -> list[str]:

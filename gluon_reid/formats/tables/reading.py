@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from gluon_reid.core.errors import DataError, Report, raise_if_exhausted
-from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, expand, is_litter
+from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, expand, is_litter, open_file
 from gluon_reid.core.text import decode_text, read_text
 from gluon_reid.formats.common.image_listing import has_image_header
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
@@ -42,21 +42,18 @@ def find_tables(folder: PathLike) -> list[Path]:
         for path in sorted(expand(folder).glob("*"))
         if path.suffix.lower() in TABLE_SUFFIXES
         and not is_litter(path.name)
-        and path.is_file()
         and _lists_images(path)
     ]
 
 
 def _lists_images(path: Path) -> bool:
-    try:
-        with open(path, "rb") as file:
-            start = file.read(1 << 20)
-    except OSError as error:
-        raise_if_exhausted(error)
-        return False
     # Suffixes and separators are ASCII, so a table is found even if it cannot be decoded, and its
     # reader says why. Without its NULs, UTF-16 looks like any other encoding.
-    glance = decode_text(start.replace(b"\0", b""), path, "latin-1")
+    try:
+        with open_file(path) as (file, _):
+            glance = decode_text(file.read(1 << 20).replace(b"\0", b""), path, "latin-1")
+    except DataError:
+        return False
     if path.suffix.lower() == ".jsonl":
         return any(map(is_image, glance.partition("\n")[0].split('"')))
     samples = sample_rows(glance)

@@ -12,7 +12,7 @@ from gluon_reid.formats.common.options import COLUMNS, EXACT_NAMES, SKIP_UNMATCH
 from gluon_reid.formats.common.paths import UNLISTED, is_image, report_unlisted, stem
 from gluon_reid.formats.common.splits import open_each
 from gluon_reid.formats.format import ENCODING, EVERYTHING, Evidence, Format, Option, Source, Splits
-from gluon_reid.formats.tables.labels import alphabet_of, table_evidence
+from gluon_reid.formats.tables.labels import LabelOptions, alphabet_of, table_evidence, with_labels
 from gluon_reid.formats.tables.nearby import TABLE, images_root, tables_by_split, tables_near
 from gluon_reid.formats.text.reader import GROUND_TRUTH, beside, files_beside
 
@@ -34,7 +34,7 @@ def _recognise(source: Source) -> Evidence:
     if not _are_codes(images):
         return Evidence.NONE
     # A photo site's ids look just like captchas' answers, so the folder's name has to say which.
-    is_named = "captcha" in f"{source.path.name}/{images[0]}".lower()
+    is_named = "captcha" in "/".join([*source.path.parts[-2:], images[0]]).lower()
     return Evidence.MARKED if is_named else Evidence.NONE
 
 
@@ -60,7 +60,7 @@ def _open(path: Path, report: Report, table: PathLike | None = None, **options: 
     if not tables or (options.get("exact_names") and table is None):
         return {EVERYTHING: TextImages(root, report=report, **options)}
     splits = open_each(
-        tables_by_split(tables, root),
+        tables_by_split(with_labels(tables, root, LabelOptions(**options)), root),
         lambda file: TextImages(images_root(file, root), file, report=report, **options),
         report,
     )

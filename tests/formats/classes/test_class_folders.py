@@ -156,6 +156,47 @@ def test_a_plain_table_of_files_and_classes(tmp_path):
     assert named(gr.ClassFolders(tmp_path)) == ["x", "y", "x"]
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("t.csv", "file,class,xmin,ymin,xmax,ymax\na/1.png,cat,0,0,4,4", "boxes.*columns="),
+        ("t.jsonl", '{"file_name": "a/1.png", "label": ["cat", "dog"]}', "found JSON"),
+        ("t.csv", "file,class,split\na/1.png,cat,train\na/1.png,cat,val", "another split"),
+    ],
+)
+def test_a_table_of_classes_has_one_for_each_image(tmp_path, name, text, message):
+    (tree(tmp_path, "a") / name).write_text(text)
+    with pytest.raises(gr.DataError, match=message):
+        gr.ClassFolders(tmp_path / name)
+
+
+def test_a_split_is_never_numbered_without_the_training_classes(tmp_path):
+    (tree(tmp_path, "a", "b") / "train.csv").write_text("file,class\na/1.png,caf\xe9", "cp1252")
+    (tmp_path / "val.csv").write_text("file,class\nb/1.png,tea")
+    with pytest.raises(gr.DataError, match=r"train\.csv.*encoding="):
+        gr.ClassFolders(tmp_path / "val.csv")
+    assert gr.ClassFolders(tmp_path / "val.csv", encoding="cp1252").labels.tolist() == [1]
+
+
+def test_a_test_table_without_the_column_of_labels_has_none(tmp_path):
+    (tree(tmp_path, "train", "test") / "train.csv").write_text("file,site,label\ntrain/1.png,x,cat")
+    (tmp_path / "test.csv").write_text("file,site\ntest/1.png,y")
+    splits = gr.open_any(tmp_path, kind="classes")
+    assert (splits["train"].classes, type(splits["test"])) == (("cat",), gr.ImageFolder)
+    assert gr.ClassFolders(tmp_path / "train.csv").classes == ("cat",)
+    assert list(gr.open_any(tmp_path, kind="text")) == ["train"]
+
+
+def test_one_table_is_split_as_its_images_folders_are(tmp_path):
+    table = tree(tmp_path, "train", "test") / "metadata.csv"
+    table.write_text("file_name,set,class\ntrain/1.png,1,cat\ntest/1.png,2,dog")
+    splits = gr.open_any(tmp_path, columns={"label": "class"})
+    assert {name: named(each) for name, each in splits.items()} == {
+        "train": ["cat"],
+        "test": ["dog"],
+    }
+
+
 def test_tiny_imagenet(tmp_path):
     tree(tmp_path, "train/n07/images", "train/n09/images", "val/images", "test/images")
     (tmp_path / "train/n07/n07_boxes.txt").write_text("1.png\t0\t0\t5\t5\n")

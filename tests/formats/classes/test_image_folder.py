@@ -68,8 +68,21 @@ def test_no_picture_is_left_out_in_silence(folder):
     assert len(gr.ImageFolder(folder, skip_unmatched=True)) == 3
 
 
-def test_folders_with_licences_of_their_own_are_not_labels(tmp_path):
-    for name in ("birds", "ships"):
-        write_image(tmp_path / name / "1.png")
-        (tmp_path / name / "LICENSE.txt").touch()
-    assert isinstance(gr.open_any(tmp_path)["all"], gr.ImageFolder)
+@pytest.mark.parametrize(
+    ("licences", "suffix", "are_sources"),
+    [
+        ("abc", "jpg", True),
+        ("aaa", "jpg", False),
+        ("ab", "jpg", False),
+        ("abc", "png", False),
+    ],
+)
+def test_licensed_classes_keep_their_labels(tmp_path, licences, suffix, are_sources):
+    for number, licence in enumerate(licences):
+        write_image(tmp_path / f"{number}" / f"1.{'png' if number else suffix}")
+        (tmp_path / f"{number}" / "LICENSE.txt").write_text(licence)
+    if are_sources:
+        assert isinstance(gr.open_any(tmp_path)["all"], gr.ImageFolder)
+    else:
+        with pytest.raises(gr.DataError, match="kind='classes'"):
+            gr.open_any(tmp_path)

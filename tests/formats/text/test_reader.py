@@ -179,13 +179,32 @@ def test_hugging_faces_metadata(tmp_path, name, form):
 
 
 @pytest.mark.parametrize(
-    ("symbols", "length", "are_texts"),
-    [("2357bgmw", 5, True), ("2357abcd", 5, False), ("2357bgmw", 11, False)],
+    ("form", "symbols", "length", "are_texts"),
+    [
+        ("Captchas/images/%s.png", "2357bgmw", 5, True),
+        ("captcha/%s.png", "2357abcd", 5, False),
+        ("captcha/%s.png", "2357bgmw", 11, False),
+        ("captcha/P%s.png", "2357bgmw", 5, False),
+    ],
 )
-def test_only_short_codes_mark_names_as_texts(tmp_path, symbols, length, are_texts):
+def test_names_are_texts_only_as_captchas_answers(tmp_path, form, symbols, length, are_texts):
     rng = random.Random(0)
-    write(tmp_path, {"".join(rng.choices(symbols, k=length)) + ".png": None for _ in range(24)})
+    write(tmp_path, {form % "".join(rng.choices(symbols, k=length)): None for _ in range(24)})
     assert hasattr(gr.open_any(tmp_path)["all"], "texts") == are_texts
+
+
+def test_short_ids_of_photos_are_not_taken_for_texts(tmp_path):
+    rng = random.Random(0)
+    ids = ["".join(rng.choices("2357bgmw", k=5)) for _ in range(24)]
+    write(tmp_path, {f"captcha/{'ab'[n % 2]}/{each}.png": None for n, each in enumerate(ids)})
+    with pytest.raises(gr.DataError, match="kind='classes'"):
+        gr.open_any(tmp_path / "captcha")
+
+
+def test_a_table_of_classes_and_captions_may_be_either(tmp_path):
+    write(tmp_path, {"a.png": None, "t.csv": "file,class,caption\na.png,cat,a cat"})
+    with pytest.raises(gr.DataError, match=r"kind='text'.* or kind='classes'"):
+        gr.open_any(tmp_path)
 
 
 def test_boxes_beside_named_images_are_not_their_texts(tmp_path):
