@@ -110,7 +110,9 @@ def _open(file: BinaryIO, name: object) -> ImageFile.ImageFile:
         if brands[4:8] != b"ftyp" or brands[8:] not in _HEIF_BRANDS:
             raise
         file.seek(0)
-        image = import_extra("pillow_heif").HeifImageFile(file)  # It turns the image upright.
+        image = import_extra("pillow_heif").HeifImageFile(
+            file
+        )  # It turns the image upright by itself.
     check_size(image.height, image.width, name)
     return image
 

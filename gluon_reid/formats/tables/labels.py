@@ -5,6 +5,7 @@ Text sets, classification sets and shards all share these rules.
 
 import os
 import re
+import unicodedata
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,7 +130,8 @@ def read_labels(
     values = _texts(table, options) if kind == "text" else _classes(table)
     what, labels = "text" if kind == "text" else "class", dict[str, Label]()
     for row, value in zip(table.rows, map(name_key, values), strict=True):
-        split = "" if split_column is None else standard_split(row.cells[split_column].strip())
+        typed = "" if split_column is None else row.cells[split_column]
+        split = standard_split(unicodedata.normalize("NFKC", typed).strip().rstrip("."))
         label = Label(row.image, value, table.where(row), split)
         if not value or (split_column is not None and not split):
             empty = "split" if value else what

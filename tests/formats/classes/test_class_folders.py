@@ -118,7 +118,7 @@ TABLES = {
     },
     "one for each split": {"train.csv": "id,breed\na,dog\nb,cat", "val.txt": "c.png dog"},
     "a column of splits": {
-        "t.csv": "set;class;file\ntrain;dog;a.png\ntrain;cat;b.png\nValid;dog;c.png"
+        "t.csv": "set;class;file\ntrain;dog;a.png\nTrain.;cat;b.png\nValid;dog;c.png"
     },
 }
 
