@@ -6,20 +6,21 @@ piece's length; and the pieces, polygons first. Packs store it, so the layout mu
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.jit import bare_kernel
 
 MAX_REACH = 10  # how many times the image's longer side a polygon's coordinate may be
 MAX_MASK_BYTES = (1 << 31) - 1  # of one image's masks together
 
 # pycocotools rounds coordinates to fifths of a pixel, so keeping only those loses nothing.
 _STEPS = 5
-_MAX_PERIMETER = 20_000_000 * _STEPS  # its memory grows with that
+_MAX_PERIMETER = 20_000_000  # pixels: its memory grows with that
 _THINNEST = 0.005  # pixels: less may vanish in float32
 _DAMAGED = "its masks are damaged; copy the pack again, or pack its source again"
 
@@ -63,7 +64,7 @@ def outline_rle(outline: Outline, height: int, width: int) -> Any:
     from pycocotools.mask import frPyObjects, merge
 
     for polygon in outline.polygons:
-        _check_perimeter(np.multiply(polygon, _STEPS))
+        _check_perimeter(np.asarray(polygon))
     runs = [{"size": (height, width), "counts": each.tolist()} for each in outline.runs]
     pieces: Sequence[Any] = runs or outline.polygons
     return merge(frPyObjects(list(pieces), height, width))
@@ -81,52 +82,61 @@ def encode_masks(masks: np.ndarray) -> np.ndarray:
 def decode_outlines(row: np.ndarray, height: int, width: int) -> list[Outline]:
     """The inverse of `encode_outlines`."""
     found: list[tuple[list[Any], list[Any]]] = [([], []) for _ in range(_count(row))]
-    for owner, points, runs in _pieces(row, height, width):
-        if points is None:
-            found[owner][1].append(runs)
-        else:
-            found[owner][0].append(points)
+    owners, polygons, runs = _pieces(row, height, width)
+    for owner, polygon in zip(owners, polygons, strict=False):
+        found[owner][0].append(polygon.tolist())
+    for owner, own in zip(owners[len(polygons) :], runs, strict=True):
+        found[owner][1].append(own)
     return [Outline(*each) for each in found]
 
 
 def draw_masks(row: np.ndarray, height: int, width: int, step: int = 1) -> np.ndarray:
     """Masks of 0 and 1, uint8 (N, height, width), or only every ``step``-th pixel of them."""
+    from pycocotools.mask import frPyObjects
+
     shape = (_count(row), -(-height // step), -(-width // step))
     if shape[0] * shape[1] * shape[2] > MAX_MASK_BYTES:
         raise DataError(
             f"its {shape[0]:,} masks of {width} x {height} pixels would take over 2 GiB; "
             "cut the image into tiles, or open the set without masks"
         )
+    owners, polygons, runs = _pieces(row, height, width)
+    drawn = frPyObjects(polygons, height, width) if polygons else []
     masks = np.zeros(shape, np.uint8)
-    for owner, _, runs in _pieces(row, height, width):
-        if len(runs) > 1:
-            _paint(masks[owner], runs, height, step)
+    for owner, own in zip(owners, [runs_of_text(d["counts"]) for d in drawn] + runs, strict=True):
+        _paint(masks[owner], own, height, step)
     return masks
 
 
 def _count(row: np.ndarray) -> int:
-    if len(row) < 3 or row[:3].min() < 0:
+    if len(row) < 3 or min(row[:3].tolist()) < 0:
         raise DataError(_DAMAGED)
     return int(row[0])
 
 
 def _pieces(
     row: np.ndarray, height: int, width: int
-) -> Iterator[tuple[int, list[float] | None, np.ndarray]]:
-    """Each piece's object, its corners if it is a polygon, and its run lengths."""
-    objects, polygons, others = row[:3].tolist()
-    owners, lengths, values = np.split(row[3:], np.array([1, 2]) * (polygons + others))
-    is_whole = len(lengths) == polygons + others and lengths.sum(dtype=np.int64) == len(values)
-    if not is_whole or (lengths < 1).any() or ((owners < 0) | (owners >= objects)).any():
+) -> tuple[list[int], list[np.ndarray], list[np.ndarray]]:
+    """Each piece's object, the polygons, and the run lengths."""
+    objects, polygon_count, run_count = row[:3].tolist()
+    count = polygon_count + run_count
+    owners, lengths = row[3:][:count].tolist(), row[3 + count :][:count].tolist()
+    values = row[3 + 2 * count :].astype(np.int64)
+    is_whole = len(lengths) == count and sum(lengths) == len(values)
+    if not is_whole or min(lengths, default=1) < 1 or not all(0 <= n < objects for n in owners):
         raise DataError(_DAMAGED)
-    end = 0
-    for number, (owner, length) in enumerate(zip(owners.tolist(), lengths.tolist(), strict=True)):
-        piece = values[end : (end := end + length)].astype(np.int64)
-        points = _corners(piece, height, width) if number < polygons else None
-        runs = piece if points is None else _runs_of_polygon(points, height, width)
-        if not covers(runs, height, width):
-            raise DataError(_DAMAGED)
-        yield owner, points, runs
+    spans = [slice(*pair) for pair in pairwise(accumulate(lengths, initial=0))]
+    steps = values[: sum(lengths[:polygon_count])]
+    points = (steps - (steps < 0)) / _STEPS  # pycocotools' rounding is towards zero
+    polygons = [points[span] for span in spans[:polygon_count]]
+    runs = [values[span] for span in spans[polygon_count:]]
+    reach = np.abs(steps).max(initial=0) / _STEPS
+    is_sound = reach <= MAX_REACH * max(height, width) and all(len(p) >= 6 for p in polygons)
+    if not is_sound or not all(covers(own, height, width) for own in runs):
+        raise DataError(_DAMAGED)
+    for polygon in polygons if 2 * reach * len(points) > _MAX_PERIMETER else ():
+        _check_perimeter(polygon)
+    return owners, polygons, runs
 
 
 def covers(runs: np.ndarray, height: int, width: int) -> bool:
@@ -135,49 +145,48 @@ def covers(runs: np.ndarray, height: int, width: int) -> bool:
     return bool(in_range and runs.sum() == height * width)
 
 
-def _corners(steps: np.ndarray, height: int, width: int) -> list[float]:
-    if len(steps) < 6 or np.abs(steps).max() > _STEPS * MAX_REACH * max(height, width):
-        raise DataError(_DAMAGED)
-    _check_perimeter(steps)
-    return ((steps - (steps < 0)) / _STEPS).tolist()  # pycocotools' rounding is towards zero
-
-
-def _check_perimeter(steps: np.ndarray) -> None:
-    if np.abs(steps[2:] - steps[:-2]).sum() > _MAX_PERIMETER:
+def _check_perimeter(polygon: np.ndarray) -> None:
+    if np.abs(polygon[2:] - polygon[:-2]).sum() > _MAX_PERIMETER:
         raise DataError("one of its polygons is over 20 million pixels long; simplify it")
-
-
-def _runs_of_polygon(points: list[float], height: int, width: int) -> np.ndarray:
-    from pycocotools.mask import frPyObjects
-
-    return runs_of_text(frPyObjects([points], height, width)[0]["counts"])
 
 
 def runs_of_text(text: bytes) -> np.ndarray:
     """The run lengths in COCO's compressed form, or none if it is not that.
 
     pycocotools does not give them, and draws runs that fall short of the image without complaint.
-    A character holds five bits of a signed number, and a sixth if more follow.
     """
-    codes = np.frombuffer(text, np.uint8).astype(np.int64) - ord("0")
-    if not len(codes) or (codes >> 6).any() or codes[-1] & 32:
-        return np.empty(0, np.int64)
-    lasts = np.flatnonzero(codes < 32)
-    firsts = np.concatenate([[0], lasts[:-1] + 1])
-    lengths = lasts + 1 - firsts
-    places = np.arange(len(codes)) - np.repeat(firsts, lengths)
-    runs = np.add.reduceat((codes & 31) << 5 * places, firsts) - (codes[lasts] >> 4 << 5 * lengths)
-    # From the fourth on, each is written as its difference from the last but one.
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
-    return runs
+    runs = np.zeros(len(text), np.int64)
+    return runs[: _decompress(np.frombuffer(text, np.uint8), runs)]
 
 
+@bare_kernel
+def _decompress(text: np.ndarray, runs: np.ndarray) -> int:
+    """A character holds five bits of a signed number, and a sixth if more follow."""
+    count = shift = 0
+    for character in text:
+        code = np.int64(character) - 48
+        if code >> 6 or shift > 50:
+            return 0
+        runs[count] |= (code & 31) << shift
+        shift += 5
+        if code < 32:
+            runs[count] -= code >> 4 << shift
+            # From the fourth on, each is written as its difference from the last but one.
+            runs[count] += runs[count - 2] if count > 2 else 0
+            count, shift = count + 1, 0
+    return 0 if shift else count
+
+
+@bare_kernel
 def _paint(mask: np.ndarray, runs: np.ndarray, height: int, step: int) -> None:
-    """Runs go down the columns, and start with a gap. Only the object's columns are touched."""
-    runs = runs[: len(runs) // 2 * 2]
-    left = runs[0] // height // step
-    runs[0] -= left * step * height
-    runs = np.append(runs, -runs.sum() % height)
-    columns = np.repeat((np.arange(len(runs)) & 1).astype(np.uint8), runs).reshape(-1, height)
-    shown = columns[::step, ::step].T
-    mask[:, left : left + shown.shape[1]] |= shown
+    """Runs go down the columns, and start with a gap."""
+    end = 0
+    for at in range(1, len(runs), 2):
+        start = end + runs[at - 1]
+        end = start + runs[at]
+        for x in range(-(-(start // height) // step), mask.shape[1]):
+            top = x * step * height
+            if top >= end:
+                break
+            for y in range(-(-max(start - top, 0) // step), -(-min(end - top, height) // step)):
+                mask[y, x] = 1

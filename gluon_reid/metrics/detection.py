@@ -12,8 +12,8 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError, Report, printable, require_int
 from gluon_reid.core.public import public
-from gluon_reid.metrics.average_precision import coco_scores, voc_scores
-from gluon_reid.metrics.box_tables import Detections, detections_of, grouped, truths_of
+from gluon_reid.metrics.average_precision import class_scores
+from gluon_reid.metrics.box_tables import by_label, detections_of, truths_of
 
 
 @public()
@@ -98,17 +98,19 @@ def evaluate_detections(
     if truths.ignore.all():
         raise DataError("dataset: has no boxes that count, so no score; give an annotated split")
     found = detections_of(dataset, predictions, restore, box_format, report)
-    found_of, nothing = grouped(found, found.labels), Detections._make(each[:0] for each in found)
+    # pycocotools ranks equal scores by their images' ids.
+    ids = np.array(list(getattr(dataset, "image_ids", range(len(dataset)))))
+    ties, count = np.argsort(np.argsort(ids, kind="stable")), len(dataset.classes)
 
     by_class: dict[str, DetectionScores] = {}
-    for label, own in grouped(truths, truths.labels).items():
+    classes = zip(dataset.classes, by_label(truths, count), by_label(found, count), strict=True)
+    for label, (name, own, theirs) in enumerate(classes):
         if own.ignore.all():
             continue
-        name, theirs = dataset.classes[label], found_of.get(label, nothing)
         if crowded := int(np.sum(np.bincount(own.images[~own.ignore]) > max_detections)):
             kind = f"images with over {max_detections} objects of a class (raise max_detections)"
             report.repaired(kind, repr(name), crowded)
-        values = coco_scores(own, theirs, max_detections) | voc_scores(own, theirs)
+        values = class_scores(own, theirs, ties, max_detections)
         scores: dict[str, Any] = {key: float(value) for key, value in values.items()}
         by_class[f"{name} ({label})" if name in by_class else name] = DetectionScores(**scores)
     report.warn("evaluate_detections")
