@@ -8,16 +8,14 @@ import contextlib
 import io
 import os
 import tempfile
-import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import gluon_reid as gr
-from benchmarks.measure import alternate, summary
+from benchmarks.measure import race
 from benchmarks.shapes import CLASSES, OBJECTS, open_coco, write_sets
 
 DETECTIONS = 100
@@ -56,12 +54,6 @@ def hotcoco_scoring(root: Path, predictions: list[tuple[np.ndarray, ...]]) -> Ca
     return score
 
 
-def cpu_seconds(function: Callable[[], object]) -> float:
-    start = time.process_time()
-    function()
-    return time.process_time() - start
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=5000)
@@ -77,10 +69,7 @@ def main() -> None:
     ours, theirs = (job() for job in jobs.values())
     if abs(ours - theirs) > 1e-6:
         raise RuntimeError(f"our AP is {ours}, and hotcoco's {theirs}")
-    times = alternate({n: partial(cpu_seconds, job) for n, job in jobs.items()}, options.rounds)
-    for name, seconds in times.items():
-        print(f"{name}: {summary(seconds)} s")
-    print(f"{summary(np.divide(*reversed(times.values())).tolist())}x hotcoco, for AP {ours:.6f}")
+    race("detection scores", jobs, options.rounds)
 
 
 if __name__ == "__main__":

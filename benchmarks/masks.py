@@ -1,6 +1,6 @@
 """Detection batches with masks beside pycocotools with OpenCV, in CPU time on one thread.
 
-python -m benchmarks.masks ANNOTATIONS IMAGES [--samples 200] [--rounds 5]
+python -m benchmarks.masks [--coco ANNOTATIONS IMAGES] [--samples 200] [--rounds 5]
 
 Both decode, draw the masks, letterbox to 512 x 512, flip half, normalise, and pad into batches.
 """
@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import io
 import random
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -19,8 +20,8 @@ import numpy as np
 from pycocotools.coco import COCO
 
 import gluon_reid as gr
-from benchmarks.detection_scores import cpu_seconds
-from benchmarks.measure import alternate, summary
+from benchmarks.measure import race
+from benchmarks.shapes import write_sets
 
 SIDE, BATCH = 512, 8
 MEAN, STD = np.float32([[123.675, 116.28, 103.53], [58.395, 57.12, 57.375]])[..., None, None]
@@ -55,29 +56,35 @@ def opencv_batches(index: Any, folder: Path, ids: list[int]) -> Iterator[tuple[n
         yield images, boxes, masks
 
 
+def compare_on(annotations: Path, images: Path, samples: int, rounds: int) -> None:
+    chain = gr.transforms.detection_train(height=SIDE, width=SIDE)
+    dataset = gr.CocoDetection(annotations, images, chain, masks=True)
+    chosen = dataset.sample(np.arange(samples) % len(dataset))
+    loader = gr.DataLoader(chosen, BATCH, num_workers=0, arrays="numpy")
+    with contextlib.redirect_stdout(io.StringIO()):
+        theirs = partial(opencv_batches, COCO(annotations), images, chosen.image_ids.tolist())
+    jobs = {
+        "gluon_reid": lambda: sum(1 for _ in loader),
+        "pycocotools with OpenCV": lambda: sum(1 for _ in theirs()),
+    }
+    race("detection with masks", jobs, rounds, samples)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("annotations", type=Path, help="such as COCO's instances_val2017.json")
-    parser.add_argument("images", type=Path)
+    parser.add_argument("--coco", type=Path, nargs=2, help="in place of a generated set")
     parser.add_argument("--samples", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     cv2.setNumThreads(1)
-    chain = gr.transforms.detection_train(height=SIDE, width=SIDE)
-    dataset = gr.CocoDetection(options.annotations, options.images, chain, masks=True)
-    chosen = dataset.sample(np.arange(options.samples) % len(dataset))
-    loader = gr.DataLoader(chosen, BATCH, num_workers=0, arrays="numpy")
-    with contextlib.redirect_stdout(io.StringIO()):
-        index, ids = COCO(options.annotations), chosen.image_ids.tolist()
-    jobs = {
-        "gluon_reid": lambda: sum(1 for _ in loader),
-        "the loop": lambda: sum(1 for _ in opencv_batches(index, options.images, ids)),
-    }
-    alternate(jobs, 1)  # compiles, and fills the disk's cache
-    times = alternate({n: partial(cpu_seconds, job) for n, job in jobs.items()}, options.rounds)
-    for name, seconds in times.items():
-        print(f"{name}: {summary([options.samples / each for each in seconds])} images/s")
-    print(f"{summary(np.divide(*reversed(times.values())).tolist())}x pycocotools with OpenCV")
+    with tempfile.TemporaryDirectory() as folder:
+        if not options.coco:
+            write_sets(Path(folder), options.samples)
+        annotations, images = options.coco or (
+            Path(folder, "coco.json"),
+            Path(folder, "segment/images"),
+        )
+        compare_on(annotations, images, options.samples, options.rounds)
 
 
 if __name__ == "__main__":

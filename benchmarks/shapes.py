@@ -1,6 +1,6 @@
 """Opening sets with masks and keypoints: CPU time and memory at two sizes, beside pycocotools.
 
-python -m benchmarks.shapes [--images 1000] [--rounds 1]
+python -m benchmarks.shapes [--images 300] [--rounds 1]
 """
 
 import argparse
@@ -21,7 +21,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import gluon_reid as gr
-from benchmarks.measure import alternate, in_fresh_process, peak_mb, reset_peak, resident_mb
+from benchmarks.measure import alternate, in_fresh_process, peak_mb, record, reset_peak, resident_mb
 
 HEIGHT, WIDTH = 480, 640
 OBJECTS, CORNERS, KEYPOINTS, CLASSES = 7, 24, 17, 80
@@ -38,10 +38,14 @@ def write_sets(root: Path, images: int) -> None:
         (root / task / "data.yaml").write_text(f"train: images\nnc: {CLASSES}\n{shape}")
     for image in range(images):
         if image % 500 == 0:  # a file can have only so many links
-            Image.new("RGB", (WIDTH, HEIGHT)).save(picture := root / f"{image}.jpeg")
+            colours = Image.fromarray(
+                np.random.default_rng(0).integers(256, size=(120, 160, 3), dtype=np.uint8)
+            )
+            colours.resize((WIDTH, HEIGHT)).save(picture := root / f"{image}.jpeg", quality=90)
         rows: dict[str, list[str]] = {"segment": [], "pose": []}
         for label in rng.integers(CLASSES, size=OBJECTS).tolist():
-            centre, radius = rng.uniform(100, 380, 2).round(2), round(rng.uniform(5, 99), 2)
+            # Quarters are exact in float32, so that a peer in float64 has the same boxes.
+            centre, radius = rng.integers(400, 1520, 2) / 4, int(rng.integers(20, 396)) / 4
             ring = (centre + radius * circle).round(2)
             points = np.column_stack([ring[:KEYPOINTS], np.full(KEYPOINTS, 2)])
             annotations.append(
@@ -103,7 +107,7 @@ def run_once(job: str, root: Path) -> tuple[float, float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=1000, help="of the smaller set")
+    parser.add_argument("--images", type=int, default=300, help="of the smaller set")
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
     for size in options.images, 10 * options.images:
@@ -112,8 +116,10 @@ def main() -> None:
             contestants = {job: partial(in_fresh_process, run_once, job, root) for job in JOBS}
             rounds = alternate(contestants, options.rounds)
         for job, figures in rounds.items():
-            seconds, held, peak = np.median(figures, axis=0)
-            print(f"{job}, {size:,} images: {seconds:.2f} s, {held:.0f} MB, peak {peak:.0f} MB")
+            for unit, values in zip(
+                ("CPU s", "MB held", "MB at peak"), zip(*figures, strict=True), strict=True
+            ):
+                record(f"opening {size:,} images with shapes", job, values, unit)
 
 
 if __name__ == "__main__":

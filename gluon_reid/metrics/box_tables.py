@@ -122,7 +122,7 @@ def _require_corners(
             hits[name] += int((_overlaps(boxes, dataset, index) >= _MATCH_IOU).any(axis=1).sum())
     other = max(("xywh", "cxcywh"), key=hits.__getitem__)
     fits_other = hits[other] > max(2 * hits["xyxy"], objects / 2)
-    if fits_other or (any_inverted and hits["xyxy"] <= 2 * hits[other]):
+    if fits_other or (any_inverted and hits["xyxy"] <= hits[other]):
         raise DataError(
             f"predictions: the boxes look like {_BOX_FORMATS[other]}, and not like the corners x1, "
             f"y1, x2, y2; give box_format={other!r} if they are, or 'xyxy' if they are corners"

@@ -117,11 +117,19 @@ def test_a_pack_keeps_the_stated_areas_unless_it_is_resized(tmp_path):
     assert not hasattr(gr.PackedDataset(gr.pack(packed, tmp_path / "b.arrow", height=30)), "areas")
 
 
-def test_a_file_that_has_changed_is_not_trusted_for_areas(tmp_path):
-    dataset = gr.CocoDetection(generated(tmp_path, 0), tmp_path)
-    generated(tmp_path, 1)
-    with pytest.raises(gr.DataError, match="has changed or gone"):
-        gr.evaluate_detections(dataset, guesses(dataset, 0))
+def test_scores_do_not_need_the_file_again(tmp_path):
+    dataset = gr.CocoDetection(file := generated(tmp_path, 0), tmp_path)
+    expected = by_pycocotools(file, dataset, guesses(dataset, 0)).stats[3]
+    file.unlink()
+    assert gr.evaluate_detections(dataset, guesses(dataset, 0)).ap_small == pytest.approx(expected)
+
+
+def test_only_an_image_s_best_boxes_count_as_in_pycocotools(tmp_path):
+    dataset = gr.CocoDetection(file := generated(tmp_path, 5), tmp_path)
+    rounds = zip(*(guesses(dataset, seed) for seed in range(60)), strict=True)
+    predictions = [tuple(map(np.concatenate, zip(*own, strict=True))) for own in rounds]
+    assert max(np.bincount(labels).max() for _, labels, _ in predictions) > 100
+    assert_equals_pycocotools(file, dataset, predictions)
 
 
 @pytest.mark.mxnet
@@ -224,6 +232,15 @@ def test_boxes_that_are_not_corners_need_their_format(tmp_path, box_format, corn
         gr.evaluate_detections(dataset, predictions)
     assert gr.evaluate_detections(dataset, predictions, box_format=box_format).voc_ap == 1
     assert gr.evaluate_detections(dataset, predictions, box_format="xyxy").voc_ap == 0
+
+
+def test_an_inverted_box_is_scored_only_among_boxes_that_are_surely_corners(pets):
+    inverted = ([(30, 30, 9, 9)], [0], [0.1])
+    first, _, last = perfect(pets)
+    with pytest.warns(gr.DataWarning, match=r"end before they start.*predictions\[1\]"):
+        assert gr.evaluate_detections(pets, [first, inverted, last]).voc_ap == 1
+    with pytest.raises(gr.DataError, match="give box_format="):
+        gr.evaluate_detections(pets, [([(2, 2, 3, 3)] * 20, [0] * 20, [1] * 20)] * 2 + [inverted])
 
 
 def test_a_detection_on_one_of_mot_s_distractors_does_not_count(tmp_path):

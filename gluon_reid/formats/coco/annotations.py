@@ -14,13 +14,12 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError, Report, shown
 from gluon_reid.formats.coco.records import FLAGS, Attributes, Category, Section
-from gluon_reid.formats.coco.shapes import box_of_outline, read_shapes
+from gluon_reid.formats.coco.shapes import read_shapes
 from gluon_reid.formats.detection.boxes import (
     LARGEST_FRACTION,
     RawBoxes,
     angle_in_radians,
     flag_value,
-    look_like_fractions,
 )
 from gluon_reid.formats.detection.options import ReadOptions
 
@@ -30,16 +29,8 @@ _UNDECLARED = -2
 # Detectron2's BoxMode, by number or by name.
 _MODES = {"0": "xyxy", "xyxy_abs": "xyxy", "xyxy": "xyxy"}
 _MODES |= {"1": "xywh", "xywh_abs": "xywh", "xywh": "xywh"}
-# COCO's own training file has a few specks among its 860,000 boxes.
-_USUAL_SHARE_OF_SPECKS = 1e-4
 # The fewest overhanging boxes that raise a doubt. Any small box fits as a centre and a size.
 _OTHER_FORMATS = {"xyxy": (1, "two corners"), "cxcywh": (5, "a centre and a size")}
-
-
-def has_empty_boxes(section: Section) -> bool:
-    """Whether it is worth parsing the outlines, to box the objects whose ``bbox`` is empty."""
-    count = sum(1 for a in section.records if not (a.bbox.width and a.bbox.height))
-    return count > _USUAL_SHARE_OF_SPECKS * len(section.records)
 
 
 def read_annotations(
@@ -51,7 +42,7 @@ def read_annotations(
     options: ReadOptions,
     report: Report,
 ) -> RawBoxes:
-    """The sound annotations. ``index_of`` leads from an image's id to its row in ``sizes``."""
+    """The annotations. ``index_of`` leads from an image's id to its row in ``sizes``."""
     records, positions = section.records, section.positions
     label_of = {str(category.id): label for label, category in enumerate(categories)}
     owners = _look_up([a.image_id for a in records], index_of)
@@ -84,8 +75,9 @@ def read_annotations(
     for column, name in enumerate(("bbox.x", "bbox.y", "bbox.width", "bbox.height")):
         written[:, column] = np.fromiter(map(attrgetter(name), records), float, len(records))
     has_modes = any(a.bbox_mode is not None for a in unusual.values())
-    if options.box_format is None and not has_modes and is_sound.any():
-        _refuse_other_formats(file, written[is_sound], sizes[owners[is_sound], ::-1])
+    tried = is_sound & np.isfinite(written[:, 3])
+    if options.box_format is None and not has_modes and tried.any():
+        _refuse_other_formats(file, written[tried], sizes[owners[tried], ::-1])
     corners, angles = _corners(written, options.box_format or "xywh"), np.zeros(len(records))
     for record, a in unusual.items():
         try:
@@ -95,19 +87,10 @@ def read_annotations(
         except DataError as error:
             report.error(locate(record), str(error))
             is_sound[record] = False
-    if not options.masks and records and hasattr(records[0], "segmentation"):
-        for record in np.flatnonzero(is_sound & (corners[:, :2] == corners[:, 2:]).any(axis=1)):
-            if around := box_of_outline(records[record], sizes[owners[record]].tolist()):
-                corners[record] = around
-                report.repaired("boxes replaced by that of their mask", locate(record))
-
     ignore = _ignored(records, unusual, locate, options, report)
-    shapes = partial(read_shapes, file, records, categories, options, report)
-    raw = RawBoxes(owners, corners, labels, ignore, locate, may_be_fractions=True)
-    return raw._replace(
-        angles=angles if angles.any() else None,
-        read_shapes=shapes if options.wants_shapes else None,
-    ).select(is_sound)
+    shapes = partial(read_shapes, file, records, categories)
+    owners[~is_sound] = -1
+    return RawBoxes(owners, corners, labels, ignore, locate, angles, True, shapes)
 
 
 def _look_up(ids: list[int | str], table: dict[str, int]) -> np.ndarray:
@@ -128,7 +111,7 @@ def _corners(written: np.ndarray, box_format: str) -> np.ndarray:
 
 def _refuse_other_formats(file: Path, written: np.ndarray, limits: np.ndarray) -> None:
     """Converters write corners or centres into ``bbox``. Then many boxes overhang their images."""
-    if written.max() <= LARGEST_FRACTION < limits.max() and look_like_fractions(written).any():
+    if written.max() <= LARGEST_FRACTION < limits.max() and (written % 1).any():
         raise DataError(
             f"{file}: its boxes are in fractions of the image, as YOLO's are; give "
             "box_format='cxcywh' (--box-format cxcywh) if each is a centre and a size, 'xywh' for "

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
-from gluon_reid.core.columns import Ragged, Strings
-from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.columns import Strings
+from gluon_reid.core.errors import Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.public import public
 from gluon_reid.core.samples import DetectionSample, KeypointSample, MaskKeypointSample, MaskSample
@@ -22,7 +21,7 @@ from gluon_reid.formats.coco.layout import coco_files
 from gluon_reid.formats.coco.reader import CocoFile, read_coco
 from gluon_reid.formats.common.links import report_linked_splits
 from gluon_reid.formats.detection.boxes import Annotations
-from gluon_reid.formats.detection.dataset import Rereader, initialise
+from gluon_reid.formats.detection.dataset import initialise
 from gluon_reid.formats.detection.options import (
     AngleUnit,
     BoxFormat,
@@ -48,7 +47,8 @@ class CocoDetection(DetectionDataset[Sample]):
     """A COCO file, as samples of ``(image, boxes, labels, ignore)`` in the file's order.
 
     ``ignore`` flags crowds. ``image_ids`` and ``category_ids`` give the file's own id of each
-    sample and label (None for a class that it lacks), for writing results.
+    sample and label (None for a class that it lacks), for writing results. ``areas`` has
+    the file's ``area`` of each box, or NaN.
 
     Args:
         annotations: The JSON file.
@@ -70,7 +70,7 @@ class CocoDetection(DetectionDataset[Sample]):
         val = CocoDetection("coco/annotations/instances_val2017.json", "coco/val2017")
     """
 
-    columns = (*DetectionDataset.columns, "image_ids")
+    columns = (*DetectionDataset.columns, "image_ids", "areas")
 
     image_ids: np.ndarray | Strings
     category_ids: tuple[int | str | None, ...]
@@ -164,30 +164,17 @@ class CocoDetection(DetectionDataset[Sample]):
     ) -> None:
         initialise(self, found.annotations, report, transform)
         self.image_ids, self.category_ids = found.image_ids, found.category_ids
-        read = partial(_annotations, file, found.folder)
-        self.rereader = Rereader(read, replace(options, classes=self.classes))
-
-    def stated_areas(self, image_ids: Iterable[int | str]) -> Ragged:
-        """The ``area`` of each box of those images, or NaN. The file is read again for it."""
-        shapes = self.rereader.shapes(self, areas=True)
-        if shapes is None or shapes.areas is None:
-            raise DataError(
-                "the COCO file has changed or gone since it was opened, and the objects' areas "
-                "are read from it; restore it, or open it again"
-            )
-        row_of = {image_id: row for row, image_id in enumerate(self.image_ids)}
-        return shapes.areas.take([row_of[image_id] for image_id in image_ids])
+        self.areas = found.annotations.shapes.areas
+        self.reread, self.read_options = partial(_annotations, file, found.folder), options
 
 
 def _annotations(file: Path, folder: Path, report: Report, options: ReadOptions) -> Annotations:
     return read_coco(file, folder, report, options).annotations
 
 
-def open_splits(
-    path: Path, images: PathLike | None, report: Report, options: ReadOptions
-) -> Splits:
+def open_splits(path: Path, report: Report, images: PathLike | None = None, **given: Any) -> Splits:
     """The COCO file at ``path``, or those under it, with one order of classes for all."""
-    files, found = coco_files(path, report), {}
+    files, options, found = coco_files(path, report), ReadOptions(**given), {}
     for name, file in files.items():
         with report.attempt():
             found[name] = read_coco(file, images, report, options)

@@ -1,18 +1,13 @@
 """COCO's entry in the table of formats."""
 
-from pathlib import Path
-from typing import Any
-
-from gluon_reid.core.errors import Report
-from gluon_reid.core.files import PathLike
 from gluon_reid.formats.coco.layout import is_coco
 from gluon_reid.formats.detection.options import (
     ANGLE_UNIT,
     COMMON_OPTIONS,
     SHAPE_OPTIONS,
-    ReadOptions,
+    imported_on_call,
 )
-from gluon_reid.formats.format import Evidence, Format, Option, Source, Splits
+from gluon_reid.formats.format import Evidence, Format, Option, Source
 
 _TRIED_FILES = 50
 _OWN_OPTIONS = (
@@ -31,18 +26,10 @@ def _recognise(source: Source) -> Evidence:
     return Evidence.MARKED if any(map(is_coco, files[:_TRIED_FILES])) else Evidence.NONE
 
 
-def _open(path: Path, report: Report, images: PathLike | None = None, **options: Any) -> Splits:
-    from gluon_reid.formats.coco.dataset import open_splits
-
-    return open_splits(path, images, report, ReadOptions(**options))
-
-
-def _write(*arguments: Any) -> dict[str, str]:
-    from gluon_reid.formats.coco.writer import write
-
-    return write(*arguments)
-
-
 FORMAT = Format(
-    "coco", _recognise, _open, (*COMMON_OPTIONS, *SHAPE_OPTIONS, *_OWN_OPTIONS, ANGLE_UNIT), _write
+    "coco",
+    _recognise,
+    imported_on_call("coco.dataset:open_splits"),
+    (*COMMON_OPTIONS, *SHAPE_OPTIONS, *_OWN_OPTIONS, ANGLE_UNIT),
+    imported_on_call("coco.writer:write"),
 )

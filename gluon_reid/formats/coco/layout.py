@@ -10,7 +10,7 @@ from typing import Any
 
 from gluon_reid.core.errors import DataError, Report, shown
 from gluon_reid.core.files import is_litter, list_files
-from gluon_reid.formats.common.paths import Folders, base_name, glance
+from gluon_reid.formats.common.paths import PathResolver, base_name, glance
 from gluon_reid.formats.common.splits import split_in
 
 _TRIED_IMAGES = 50
@@ -48,11 +48,11 @@ def image_folder(file: Path, images: Sequence[Any]) -> Path:
     written = [image.file_name for image in images[:_TRIED_IMAGES]]
     if not written:
         return file.parent
-    folders, listings = [file.parent], Folders()
+    folders, listings = [file.parent], PathResolver()
     for base, pattern in ((b, p) for b in file.parents[:2] for p in ("*", "images/*")):
         folders += sorted(f for f in base.glob(pattern) if f.is_dir() and not is_litter(f.name))
     folders = list(dict.fromkeys([*folders, *file.parents[1:2]]))
-    for exists in (os.path.isfile, listings.find):
+    for exists in (os.path.isfile, listings.respelled):
         for names in (written, list(map(base_name, written))):
             found = [f for f in folders if any(exists((f / name).as_posix()) for name in names)]
             if found:

@@ -18,10 +18,10 @@ from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.spelling import refuse_alike
 from gluon_reid.core.text import name_key
 from gluon_reid.datasets.detection import given_classes
-from gluon_reid.formats.coco.annotations import has_empty_boxes, read_annotations
+from gluon_reid.formats.coco.annotations import read_annotations
 from gluon_reid.formats.coco.layout import image_folder
 from gluon_reid.formats.coco.records import RECORDS, Category, Section, read_sections
-from gluon_reid.formats.common.paths import ImageFinder, is_image, names_in, report_unlisted
+from gluon_reid.formats.common.paths import PathResolver, is_image, names_in, report_unlisted
 from gluon_reid.formats.detection.boxes import Annotations, assemble, existing_folder
 from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
 from gluon_reid.images import image_size
@@ -67,10 +67,7 @@ def read_coco(
 
 def _parse(file: Path, images: PathLike | None, report: Report, options: ReadOptions) -> CocoFile:
     classes = None if options.classes is None else given_classes(options.classes)
-    sections = read_sections(file, options.encoding, options.wants_shapes)
-    if not options.wants_shapes and has_empty_boxes(sections["annotations"]):
-        sections.clear()
-        sections = read_sections(file, options.encoding, shapes=True)
+    sections = read_sections(file, options.encoding, bool(options.masks or options.keypoints))
     for name in sections:
         for position, fault in sections[name].faults:
             expected = RECORDS[name][1]
@@ -86,12 +83,12 @@ def _parse(file: Path, images: PathLike | None, report: Report, options: ReadOpt
     )
     names = list(map(_class_name, categories))
     if classes is not None:
-        labels = np.asarray(raw.labels)
-        is_listed = _labels_into(classes, names)[labels] >= 0
-        for box in np.flatnonzero(~is_listed):
+        labels, owners = np.asarray(raw.labels), np.asarray(raw.owners)
+        unlisted = np.flatnonzero(_labels_into(classes, names) < 0)
+        for box in np.flatnonzero(np.isin(labels, unlisted)):
             problem = f"{names[labels[box]]!r} is not one of {shown(classes)}; add it to classes="
             report.error(raw.locate(box), problem)
-        raw = raw.select(is_listed)
+            owners[box] = -1
     numbered = all(isinstance(image_id, int) for image_id in ids)
     found = CocoFile(
         assemble(paths, sizes, names, raw, report, options),
@@ -172,7 +169,7 @@ def _images(
 
 def _find_images(folder: Path, names: list[str], report: Report) -> list[str]:
     """The path of each ``file_name``. A missing image is an error only when it is read."""
-    root, finder = folder.as_posix(), ImageFinder(folder)
+    root, finder = folder.as_posix(), PathResolver(folder)
     present = set(names_in(root))
     may_be_elsewhere = any(
         is_image(name) or os.path.isdir(f"{root}/{name}") for name in present.difference(names)

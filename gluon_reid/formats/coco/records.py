@@ -22,6 +22,7 @@ FLAGS = ("iscrowd", "is_crowd", "isCrowd", "ignore", "difficult")
 Id = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | str
 _Side = Annotated[int, msgspec.Meta(ge=0, le=MAX_SIDE)] | None
 _Flag = bool | int | float | str | None
+_NULL = msgspec.Raw(b"null")
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -39,14 +40,7 @@ class Category(msgspec.Struct, gc=False):
 
 
 class _Box(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
-    x: float
-    y: float
-    width: float
-    height: float
-
-
-class _OptionalBox(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
-    """A box that may be [], as its object's outline or keypoints can stand in."""
+    """It may be [], as its object's outline or keypoints can stand in."""
 
     x: float = math.nan
     y: float = math.nan
@@ -66,7 +60,10 @@ class Attributes(msgspec.Struct, gc=False):
 class _Annotation(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
-    bbox: _Box
+    bbox: _Box | None = None
+    area: Any = None
+    segmentation: msgspec.Raw = _NULL
+    keypoints: msgspec.Raw = _NULL
     iscrowd: _Flag = None
     ignore: _Flag = None
     attributes: Attributes | list[Any] | _Flag = None
@@ -77,25 +74,25 @@ class _Annotation(msgspec.Struct, gc=False):
     angle: Any = None
     bbox_mode: int | str | None = None  # Detectron2's
 
+    def __post_init__(self) -> None:
+        self.bbox = self.bbox or _Box()
 
-class _ShapedAnnotation(_Annotation, gc=False):
-    bbox: _OptionalBox | None = None  # type: ignore[assignment]
-    segmentation: msgspec.Raw = msgspec.Raw(b"null")
-    keypoints: msgspec.Raw = msgspec.Raw(b"null")
-    area: msgspec.Raw = msgspec.Raw(b"null")
+
+class _BoxAnnotation(_Annotation, gc=False):
+    """Lets go of the file's text, and keeps a copy of its shapes only if its box is empty."""
 
     def __post_init__(self) -> None:
-        self.bbox = self.bbox or _OptionalBox()
+        if (box := self.bbox) and box.width > 0 and box.height > 0:
+            self.segmentation = self.keypoints = _NULL
+        else:
+            self.bbox = box or _Box()
+            self.segmentation, self.keypoints = self.segmentation.copy(), self.keypoints.copy()
 
 
 RECORDS = {
     "images": (_Image, "an id, a file_name and, if any, a whole width and height"),
     "categories": (Category, "an id and a name"),
-    "annotations": (
-        _Annotation,
-        "an image_id, a category_id and a bbox of [x, y, width, height] (with masks=True or "
-        "--masks, an outline will do)",
-    ),
+    "annotations": (_BoxAnnotation, "an image_id, a category_id and a bbox, [x, y, width, height]"),
 }
 
 
@@ -110,11 +107,11 @@ class Section(NamedTuple):
 def read_sections(file: Path, encoding: str | None, shapes: bool) -> dict[str, Section]:
     """The lists of images, categories and annotations. A file of test images has only the first.
 
-    With ``shapes``, annotations keep the text of their outlines, keypoints and areas.
+    With ``shapes``, annotations keep the text of their outlines and keypoints.
     """
     types: dict[str, Any] = {name: kind for name, (kind, _) in RECORDS.items()}
     if shapes:
-        types["annotations"] = _ShapedAnnotation
+        types["annotations"] = _Annotation
     try:
         data = read_utf8(file, MAX_BYTES, encoding)
         with suppress(msgspec.DecodeError):
@@ -138,7 +135,7 @@ def _decode(file: Path, data: bytes, types: dict[str, Any]) -> dict[str, Section
     lists: dict[str, Any] = {}
     with suppress(msgspec.ValidationError):
         lists = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-    lists = {name: text for name, text in lists.items() if text != msgspec.Raw(b"null")}
+    lists = {name: text for name, text in lists.items() if text != _NULL}
     if "images" not in lists:
         raise DataError(
             f"{file}: expected an object with the lists 'images', 'annotations' and 'categories'; "

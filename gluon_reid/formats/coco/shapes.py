@@ -1,4 +1,4 @@
-"""The outlines, keypoints and areas of COCO's annotations, which are parsed only on request."""
+"""The outlines, keypoints and areas of COCO's annotations."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from gluon_reid.core.columns import Ragged
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.detection import Shapes
-from gluon_reid.datasets.outlines import Outline, covers, outline_box, runs_of_text
+from gluon_reid.datasets.outlines import Outline, covers, runs_of_text
 from gluon_reid.formats.coco.records import Category
 from gluon_reid.formats.detection.boxes import Candidates
 from gluon_reid.formats.detection.options import ReadOptions
 from gluon_reid.formats.detection.shapes import (
     MAX_KEYPOINTS,
-    checked_outline,
     keypoint_column,
     mirrored_pairs,
     outline_column,
     pairs_in_flip_idx,
+    require_shapes,
 )
 
 
@@ -41,61 +42,40 @@ _POINTS = [
     msgspec.json.Decoder(list[item] | None, strict=False)  # type: ignore[valid-type]
     for item in (float | None, tuple[float | None, float | None, float | None])
 ]
-_AREA = msgspec.json.Decoder(float, strict=False)
 
 
 def read_shapes(
     file: Path,
     records: Sequence[Any],
     categories: Sequence[Category],
+    objects: Candidates,
     options: ReadOptions,
     report: Report,
-    objects: Candidates,
 ) -> Shapes:
-    """The outlines, keypoints and areas that ``options`` ask for."""
-    own = [records[source] for source in objects.sources]
-    outlines = points = areas = None
+    """The objects' areas, and the outlines and keypoints that ``options`` ask for."""
+    own = list(map(records.__getitem__, objects.sources))
+    outlines = points = None
     names, pairs = set(), set()
+    if options.masks:
+        outlines = outline_column(
+            objects, lambda n, *size: _outline(own[n].segmentation, *size), options, report
+        )
     if options.keypoints:
         names_of = _keypoint_names(categories, own)
         least = max(map(len, names_of.values()), default=0)
         points = keypoint_column(
             objects, lambda n, *_: _points(own[n], names_of), least, options, report
         )
-        count = 0 if points is None else points.shape[1]
+        count = 0 if points is None else points.values.shape[1]
         names = set(filter(None, names_of.values()))
         pairs = {pairs_in_flip_idx(each.flip_idx, count, str(file)) for each in categories} - {()}
         pairs = pairs or set(map(mirrored_pairs, names))
-    if options.masks:
-        outlines = outline_column(
-            objects, lambda n, *size: _outline(own[n].segmentation, *size), options, report
-        )
-    if options.areas:
-        areas = np.array([_area(record.area) for record in own], np.float64)
-    if options.masks is True and outlines is None:
-        report.error(file, "none of its boxes has an outline; open it without asking for masks")
-    if options.keypoints is True and points is None:
-        report.error(
-            file,
-            "none of its boxes has keypoints (COCO keeps them in person_keypoints_*.json); open "
-            "it without asking for keypoints",
-        )
     # One list of names and one of pairs serve all classes, or none.
-    return Shapes(
-        outlines,
-        objects.column(points),
-        names.pop() if len(names) == 1 else (),
-        pairs.pop() if len(pairs) == 1 else (),
-        objects.column(areas),
-    )
-
-
-def box_of_outline(record: Any, size: Sequence[int]) -> list[float] | None:
-    """The corners around an annotation's outline, if it has a sound one."""
-    with suppress(DataError):
-        outline = checked_outline(_outline(record.segmentation, *size), [0] * 4, size)
-        return outline_box(outline, *size)
-    return None
+    all_names = names.pop() if len(names) == 1 else ()
+    all_pairs = pairs.pop() if len(pairs) == 1 else ()
+    areas = np.fromiter((_area(record.area) for record in own), np.float64, len(own))
+    shapes = Shapes(outlines, points, all_names, all_pairs, Ragged(areas, objects.offsets))
+    return require_shapes(shapes, options, file, report)
 
 
 def _outline(written: msgspec.Raw, height: int, width: int) -> Outline:
@@ -177,9 +157,9 @@ def _points(record: Any, names_of: dict[str, tuple[str, ...]]) -> np.ndarray | N
     return values.reshape(-1, 3) if values.size else None
 
 
-def _area(written: msgspec.Raw) -> float:
+def _area(written: Any) -> float:
     """NaN where the file gives none, or a placeholder."""
-    with suppress(msgspec.ValidationError):
-        if (area := _AREA.decode(written)) >= 0:
-            return area
-    return np.nan
+    try:
+        return area if (area := float(written)) >= 0 else np.nan
+    except (TypeError, ValueError, OverflowError):
+        return np.nan

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.datasets.detection import NO_SHAPES, Shapes
 from gluon_reid.formats.common.options import unmatched
-from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
+from gluon_reid.formats.detection.options import DEFAULTS, IF_ANY, ReadOptions
 
 MAX_SIDE = 1 << 24  # of a stated image size; float32 holds whole pixels up to here
 LARGEST_FRACTION = 1.5  # further out than half the image, a coordinate is no fraction at all
@@ -52,10 +53,7 @@ class Annotations(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """All objects, grouped by image, before those with an empty box are left out.
-
-    Reading their masks and keypoints may change ``corners`` and ``ignore`` in place.
-    """
+    """The objects, grouped by image. Reading their shapes may change ``corners`` and ``ignore``."""
 
     sources: np.ndarray  # each one's place among the `RawBoxes`
     corners: np.ndarray
@@ -64,14 +62,12 @@ class Candidates(NamedTuple):
     sizes: np.ndarray
     locate: Callable[[int], str]
 
-    def column(self, values: np.ndarray | None) -> Ragged | None:
-        """A value for each candidate, as a column of the objects that are kept."""
-        kept = has_area(self.corners)
-        return None if values is None else Ragged(values[kept], offsets_of(kept)[self.offsets])
+
+ReadShapes = Callable[[Candidates, ReadOptions, Report], Shapes]
 
 
 class RawBoxes(NamedTuple):
-    """Boxes as a file gives them, in any order. ``owners`` are the indices of their images."""
+    """Boxes as a file gives them, in any order. ``owners`` are their images, or -1 for a fault."""
 
     owners: ArrayLike
     corners: ArrayLike
@@ -80,25 +76,7 @@ class RawBoxes(NamedTuple):
     locate: Callable[[int], str]  # where box i is written, for messages
     angles: ArrayLike | None = None  # in radians, by which each box is turned about its centre
     may_be_fractions: bool = False  # converters leave YOLO's fractions in formats made for pixels
-    read_shapes: Callable[[Candidates], Shapes] | None = None
-
-    def select(self, mask: np.ndarray) -> RawBoxes:
-        """Only some of the boxes, each with the place where it is written."""
-        if mask.all():
-            return self
-        chosen = np.flatnonzero(mask)
-        owners, corners, labels, ignore = (np.asarray(column)[chosen] for column in self[:4])
-        read_shapes = self.read_shapes
-        return RawBoxes(
-            owners,
-            corners,
-            labels,
-            ignore,
-            lambda box: self.locate(chosen[box]),
-            None if self.angles is None else np.asarray(self.angles)[chosen],
-            self.may_be_fractions,
-            read_shapes and (lambda all_: read_shapes(all_._replace(sources=chosen[all_.sources]))),
-        )
+    read_shapes: ReadShapes | None = None
 
 
 def assemble(
@@ -112,35 +90,44 @@ def assemble(
     """Put corners in order, clip them, drop boxes with no area, and group the rest by image."""
     sizes, classes = np.asarray(sizes, np.int64).reshape(-1, 2), tuple(classes)
     owners, labels = np.asarray(raw.owners, np.int64), np.asarray(raw.labels, np.int64)
-    given = np.asarray(raw.corners, np.float64).reshape(-1, 2, 2)
-    limits = sizes.astype(np.float32)[owners, ::-1]
+    given = np.array(raw.corners, np.float64).reshape(-1, 2, 2)
+    given[owners < 0] = 0
+    limits = np.vstack([sizes, (0, 0)]).astype(np.float32)[owners, ::-1]
     if raw.may_be_fractions:
         given = _in_pixels(given, limits, raw.locate, options, report)
     if raw.angles is not None:
         given = _upright(given, np.asarray(raw.angles, np.float64), raw.locate, report)
-    corners = _clipped(given, limits, raw.locate, report)
+    corners, ignore = _clipped(given, limits, raw.locate, report), np.asarray(raw.ignore, bool)
 
-    order, shapes = np.argsort(owners, kind="stable"), NO_SHAPES
-    offsets = offsets_of(np.bincount(owners, minlength=len(sizes)))
-    ignore = np.asarray(raw.ignore, bool)[order]
-    objects = Candidates(
-        order, corners[order], ignore, offsets, sizes, lambda n: raw.locate(order[n])
-    )
-    if raw.read_shapes:
-        shapes = raw.read_shapes(objects)
-        corners[order] = objects.corners
+    def objects_of(chosen: np.ndarray) -> Candidates:
+        rows = np.flatnonzero(chosen)
+        rows = rows[np.argsort(owners[rows], kind="stable")]
+        offsets = offsets_of(np.bincount(owners[rows], minlength=len(sizes)))
+        return Candidates(
+            rows, corners[rows], ignore[rows], offsets, sizes, lambda n: raw.locate(rows[n])
+        )
+
+    # An empty box is replaced by that of its shape, whether or not shapes were asked for.
+    asking = {"mask": ReadOptions(masks=IF_ANY), "keypoints": ReadOptions(keypoints=IF_ANY)}
+    for shape, asked in asking.items():
+        if raw.read_shapes and (is_empty := ~has_area(corners) & (owners >= 0)).any():
+            empty = objects_of(is_empty)
+            with suppress(DataError):
+                raw.read_shapes(empty, asked, Report(collect=True))
+            corners[empty.sources] = empty.corners
+            mended = empty.sources[has_area(empty.corners)]
+            count_boxes(report, f"boxes replaced by that of their {shape}", mended, raw.locate)
     kept = has_area(corners)
-    _report_left_out(np.flatnonzero(~kept), given, raw.locate, options, report)
+    _report_left_out(np.flatnonzero(~kept & (owners >= 0)), given, raw.locate, options, report)
     repeats = _repeats(corners, owners, labels)
     count_boxes(report, "boxes that repeat another, kept", repeats[kept[repeats]], raw.locate)
-    if options.classes is None:
-        _count_shared_names(classes, labels, raw.locate, report)
 
-    kept = kept[order]
-    offsets = offsets_of(kept)[offsets]
-    boxes, own_labels, flags = (
-        Ragged(column[kept], offsets) for column in (objects.corners, labels[order], ignore)
-    )
+    objects = objects_of(kept)
+    shapes = raw.read_shapes(objects, options, report) if raw.read_shapes else NO_SHAPES
+    columns = objects.corners, labels[objects.sources], objects.ignore
+    if options.classes is None:
+        _count_shared_names(classes, columns[1], objects.locate, report)
+    boxes, own_labels, flags = (Ragged(column, objects.offsets) for column in columns)
     found = Annotations(path_column(paths), boxes, own_labels, flags, sizes, classes, shapes)
     _check_repeated_images(paths, found, options, report)
     return found
@@ -177,7 +164,7 @@ def _report_left_out(
     empty = []
     for box in boxes.tolist():
         if not np.isfinite(given[box]).all():
-            report.error(locate(box), "a coordinate is not a finite number; correct the box")
+            report.error(locate(box), "a coordinate is missing or not a finite number; correct it")
         elif np.ptp(given[box], axis=0).min() > _ROUNDING:
             problem = "the box lies outside its image; correct the box or the image's size"
             kind = "boxes outside the image, left out"
@@ -208,6 +195,9 @@ def _in_pixels(
     small = small[(np.abs(given[small]) <= LARGEST_FRACTION).all(axis=(1, 2))]
     fractions = small[look_like_fractions(given[small].reshape(-1, 4))]
     if len(fractions) and len(small) == len(given):
+        for box in np.flatnonzero((given[:, 0] > given[:, 1]).any(axis=1)):
+            problem = "the box is in fractions, and ends before it starts as a centre and size may"
+            report.error(locate(box), f"{problem}; write its corners, in pixels")
         kind = "boxes in fractions of the image, scaled to pixels"
         count_boxes(report, kind, small, locate)
         return given * limits[:, None]
@@ -224,16 +214,13 @@ def _upright(
 ) -> np.ndarray:
     """Turned boxes become the upright ones that enclose them."""
     turned = np.flatnonzero(angles)
-    if not len(turned):
-        return given
-    report.note(
-        "rotated boxes, read as the upright box around each", locate(turned[0]), len(turned)
-    )
+    if len(turned):
+        kind = "rotated boxes, read as the upright box around each"
+        report.note(kind, locate(turned[0]), len(turned))
     with np.errstate(all="ignore"):  # what is not finite is refused afterwards
         centres, halves = given[turned].mean(axis=1), np.abs(np.diff(given[turned], axis=1)) / 2
         cos, sin = np.abs([np.cos(angles[turned]), np.sin(angles[turned])])[..., None].round(12)
         reach = halves[:, 0] * cos + halves[:, 0, ::-1] * sin
-        given = given.copy()
         given[turned] = np.stack([centres - reach, centres + reach], axis=1)
     return given
 

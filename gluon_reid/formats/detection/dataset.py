@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,27 +13,11 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.detection import DetectionDataset, Shapes, held_shapes
 from gluon_reid.formats.common.links import report_linked_splits
 from gluon_reid.formats.detection.boxes import Annotations, count_repeated_images
-from gluon_reid.formats.detection.options import IF_ANY, ReadOptions
+from gluon_reid.formats.detection.options import IF_ANY
 from gluon_reid.formats.format import EVERYTHING
 from gluon_reid.images import ImageFiles
 
 Detections = TypeVar("Detections", bound="DetectionDataset[Any]")
-
-
-class Rereader(NamedTuple):
-    """Reads a dataset's files again, for what it was not asked to keep."""
-
-    read: Callable[[Report, ReadOptions], Annotations]
-    options: ReadOptions
-
-    def shapes(self, dataset: DetectionDataset[Any], **changes: Any) -> Shapes | None:
-        """The shapes that other options give, or None if the files now hold other objects."""
-        with suppress(DataError):
-            again = self.read(Report(collect=True), replace(self.options, **changes))
-            same_counts = np.array_equal(again.labels.offsets, dataset.labels.offsets)
-            if same_counts and np.array_equal(again.labels.values, dataset.labels.values):
-                return again.shapes
-        return None
 
 
 def initialise(
@@ -53,9 +37,13 @@ def initialise(
 
 def stored_shapes(dataset: Any) -> Shapes:
     """The masks and keypoints in a set's files, whether or not it was opened with them."""
-    rereader = vars(dataset).get("rereader")
-    stored = rereader and rereader.shapes(dataset, masks=IF_ANY, keypoints=IF_ANY)
-    return stored or held_shapes(dataset)
+    if "reread" in vars(dataset):
+        with suppress(DataError):
+            options = replace(dataset.read_options, masks=IF_ANY, keypoints=IF_ANY)
+            again = dataset.reread(Report(collect=True), options)
+            if np.array_equal(again.labels.offsets, dataset.labels.offsets):
+                return again.shapes
+    return held_shapes(dataset)
 
 
 def divide(

@@ -1,8 +1,9 @@
 """The options of the COCO, YOLO and VOC readers, as keywords and as flags."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict, get_args
+from pkgutil import resolve_name
+from typing import Any, Literal, TypedDict, get_args
 
 from gluon_reid.core.errors import DataError, Report, shown
 from gluon_reid.formats.common.options import EXACT_NAMES, SKIP_UNMATCHED
@@ -27,12 +28,11 @@ class CommonKeywords(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What a reader was asked for. The dataset classes describe each, but `areas`: COCO's own."""
+    """What a reader was asked for. The dataset classes describe each."""
 
     classes: Sequence[str] | None = None
     masks: bool | Literal["if any"] = False
     keypoints: bool | Literal["if any"] = False
-    areas: bool = False
     encoding: str | None = None
     skip_unmatched: bool = False
     exact_names: bool = False
@@ -45,9 +45,12 @@ class ReadOptions:
             if (value := getattr(self, name)) not in (None, *get_args(kind)):
                 raise DataError(f"{name}: found {value!r}; choose from {shown(get_args(kind))}")
 
-    @property
-    def wants_shapes(self) -> bool:
-        return bool(self.masks or self.keypoints or self.areas)
+
+def imported_on_call(name: str) -> Callable[..., Any]:
+    """The function ``module:name`` of a format, which `--help` should not have to import."""
+    return lambda *arguments, **options: resolve_name(f"gluon_reid.formats.{name}")(
+        *arguments, **options
+    )
 
 
 DEFAULTS = ReadOptions()

@@ -9,6 +9,7 @@ import numpy as np
 
 from gluon_reid.core.columns import Ragged, offsets_of
 from gluon_reid.core.errors import DataError, Report
+from gluon_reid.datasets.detection import Shapes
 from gluon_reid.datasets.outlines import MAX_REACH, Outline, encode_outlines, outline_box
 from gluon_reid.formats.common.options import unmatched
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, Candidates, count_boxes, has_area
@@ -31,31 +32,28 @@ def outline_column(
 ) -> Ragged | None:
     """The rows of `encode_outlines`, or None if no object has an outline.
 
-    An object whose box does not fit its outline is given the outline's box. One that has neither
-    is not in the rows. ``outline_of(object, height, width)`` may raise a `DataError`.
+    An object whose box does not fit its outline is given the outline's box.
+    ``outline_of(object, height, width)`` may raise a `DataError`.
     """
-    data, lengths, bare, is_outlined = bytearray(), [], [], False
+    data, lengths, bare = bytearray(), [], []
     for image, size in enumerate(objects.sizes.tolist()):
         outlines = []
         for number in range(*objects.offsets[image : image + 2]):
             box, outline = objects.corners[number].tolist(), Outline()
             try:
-                outline = checked_outline(outline_of(number, *size), box, size)
+                outline = _checked_outline(outline_of(number, *size), box, size)
                 if not (around := outline_box(outline, *size)):
-                    bare += [number] if _has_area(box) else []
+                    bare.append(number)
                 elif not _fits(box, around) and (options.masks != IF_ANY or not _has_area(box)):
-                    objects.corners[number] = box = around
+                    objects.corners[number] = around
                     report.repaired("boxes replaced by that of their mask", objects.locate(number))
-                is_outlined |= bool(around)
             except DataError as error:
                 report.error(objects.locate(number), f"{error}; or give masks=False (--no-masks)")
-                is_outlined = True
-            if _has_area(box):
-                outlines.append(outline)
+            outlines.append(outline)
         row = encode_outlines(outlines)
         data += row.data
         lengths.append(len(row))
-    if not is_outlined and (options.masks == IF_ANY or bare):
+    if len(bare) == len(objects.sources) and (options.masks == IF_ANY or bare):
         return None
     # An empty mask would teach that nothing is there.
     for number in bare if options.masks != IF_ANY else ():
@@ -67,7 +65,7 @@ def outline_column(
     return Ragged(np.frombuffer(data, np.int32), offsets_of(lengths))
 
 
-def checked_outline(outline: Outline, box: Sequence[float], size: Sequence[int]) -> Outline:
+def _checked_outline(outline: Outline, box: Sequence[float], size: Sequence[int]) -> Outline:
     """The outline in pixels, less the polygons of one or two points, which cover nothing."""
     polygons, reach = [], 0.0
     for polygon in outline.polygons:
@@ -111,8 +109,8 @@ def keypoint_column(
     least: int,
     options: ReadOptions,
     report: Report,
-) -> np.ndarray | None:
-    """Float32 (N, K, 3) for all objects, or None if nothing tells K, which is at least ``least``.
+) -> Ragged | None:
+    """Float32 (N, K, 3) for each image, or None if nothing tells K, which is at least ``least``.
 
     An object with an empty box is given the box around its keypoints.
     ``points_of(object, height, width)`` gives x, y and visibility, or raises a `DataError`.
@@ -143,8 +141,18 @@ def keypoint_column(
         places = points[number, points[number, :, 2] > 0, :2]
         around = np.stack([places.min(axis=0) - 0.5, places.max(axis=0) + 0.5])
         objects.corners[number] = around.clip(0, limits[number]).ravel()
-        report.repaired("empty boxes replaced by that of their keypoints", objects.locate(number))
-    return points
+    return Ragged(points, objects.offsets)
+
+
+def require_shapes(shapes: Shapes, options: ReadOptions, where: object, report: Report) -> Shapes:
+    """Refuse a set that lacks the masks or keypoints that were asked for."""
+    for name, column in ("masks", shapes.outlines), ("keypoints", shapes.keypoints):
+        if getattr(options, name) is True and column is None:
+            hint = " (COCO's are in person_keypoints_*.json)" * (name == "keypoints")
+            report.error(
+                where, f"none of its boxes has {name}{hint}; open it without asking for {name}"
+            )
+    return shapes
 
 
 def _check_points(

@@ -12,10 +12,7 @@ from gluon_reid.core.public import public
 from gluon_reid.core.samples import DetectionSample
 from gluon_reid.datasets.detection import DetectionDataset
 from gluon_reid.formats.detection.dataset import initialise
-from gluon_reid.formats.detection.options import (
-    AngleUnit,
-    ReadOptions,
-)
+from gluon_reid.formats.detection.options import AngleUnit, ReadOptions
 from gluon_reid.formats.format import Splits
 from gluon_reid.formats.voc.reader import read_voc, read_voc_splits
 
@@ -68,9 +65,9 @@ class VocDetection(DetectionDataset[DetectionSample]):
         report.warn(root)
 
 
-def open_splits(path: Path, report: Report, options: ReadOptions) -> Splits:
+def open_splits(path: Path, report: Report, **options: Any) -> Splits:
     """Every split of the set, which is parsed once."""
     return {
         name: initialise(VocDetection.__new__(VocDetection), found, report)
-        for name, found in read_voc_splits(path, report, options).items()
+        for name, found in read_voc_splits(path, report, ReadOptions(**options)).items()
     }

@@ -1,13 +1,10 @@
 """Pascal VOC's entry in the table of formats."""
 
 import re
-from pathlib import Path
-from typing import Any
 
-from gluon_reid.core.errors import Report
 from gluon_reid.formats.common.paths import glance
-from gluon_reid.formats.detection.options import ANGLE_UNIT, COMMON_OPTIONS, ReadOptions
-from gluon_reid.formats.format import Evidence, Format, Source, Splits
+from gluon_reid.formats.detection.options import ANGLE_UNIT, COMMON_OPTIONS, imported_on_call
+from gluon_reid.formats.format import Evidence, Format, Source
 
 _TRIED_FILES = 50
 
@@ -23,16 +20,10 @@ def _recognise(source: Source) -> Evidence:
     return Evidence.NONE
 
 
-def _open(path: Path, report: Report, **options: Any) -> Splits:
-    from gluon_reid.formats.voc.dataset import open_splits
-
-    return open_splits(path, report, ReadOptions(**options))
-
-
-def _write(*arguments: Any) -> dict[str, str]:
-    from gluon_reid.formats.voc.writer import write
-
-    return write(*arguments)
-
-
-FORMAT = Format("voc", _recognise, _open, (*COMMON_OPTIONS, ANGLE_UNIT), _write)
+FORMAT = Format(
+    "voc",
+    _recognise,
+    imported_on_call("voc.dataset:open_splits"),
+    (*COMMON_OPTIONS, ANGLE_UNIT),
+    imported_on_call("voc.writer:write"),
+)

@@ -10,7 +10,7 @@ from gluon_reid.core.errors import DataError, Report, shown
 from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, distinct_files, list_files
 from gluon_reid.formats.common.image_listing import report_other_pictures
 from gluon_reid.formats.common.options import unmatched
-from gluon_reid.formats.common.paths import Spellings, base_name, is_image, loose_key, stem
+from gluon_reid.formats.common.paths import PathResolver, base_name, is_image, loose_key, stem
 from gluon_reid.formats.common.splits import pick_split, split_folder, standard_split
 from gluon_reid.formats.detection.boxes import existing_folder
 from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
@@ -28,8 +28,8 @@ class VocTree:
         names = list_files(self.root, suffixes, True, every_name=True, others=self._others)
         self.documents = [name for name in names if name.lower().endswith(".xml")]
         self.images = list(filter(is_image, names))
-        self._documents_by_stem = Spellings(self.documents, stem)
-        self._images_by_stem = Spellings(self.images, stem)
+        self._documents_by_stem = PathResolver(suffixes=(), names=self.documents)
+        self._images_by_stem = PathResolver(suffixes=(), names=self.images)
         self._reader = SplitLists(self.root, self._find_document, "XML file for", options)
 
         self._lists = self._reader.in_image_sets(names)
@@ -64,7 +64,7 @@ class VocTree:
         listed = self._listed_images.get(document, "")
         written, own = base_name(listed or filename), stem(document)
         for each in filter(None, (stem(listed), own, stem(own), stem(written), written)):
-            if found := self._images_by_stem.get(each):
+            if found := self._images_by_stem.similar(f"./{each}/"):  # keeps blanks at its ends
                 break
         else:
             return None
@@ -130,9 +130,9 @@ class VocTree:
         image, more = image_and_more(row)
         written = more if more.lower().endswith(".xml") else image
         name = base_name(written)
-        found = self._documents_by_stem.get(name)
+        found = self._documents_by_stem.similar(name)
         if not found and (is_image(name) or name.lower().endswith(".xml")):
-            found = self._documents_by_stem.get(stem(name))
+            found = self._documents_by_stem.similar(stem(name))
         if len(found) > 1:
             here = file.relative_to(self.root).as_posix()
             found = _nearest(found, "/".join([here, *written.replace("\\", "/").split("/")]))

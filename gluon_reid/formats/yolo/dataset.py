@@ -13,11 +13,8 @@ from gluon_reid.core.public import public
 from gluon_reid.core.samples import DetectionSample, KeypointSample, MaskKeypointSample, MaskSample
 from gluon_reid.datasets.base import Sample
 from gluon_reid.datasets.detection import DetectionDataset
-from gluon_reid.formats.detection.dataset import Rereader, initialise
-from gluon_reid.formats.detection.options import (
-    CommonKeywords,
-    ReadOptions,
-)
+from gluon_reid.formats.detection.dataset import initialise
+from gluon_reid.formats.detection.options import CommonKeywords, ReadOptions
 from gluon_reid.formats.format import EVERYTHING, Splits
 from gluon_reid.formats.yolo.reader import read_yolo, read_yolo_splits
 
@@ -114,16 +111,17 @@ class YoloDetection(DetectionDataset[Sample]):
             skip_unmatched=skip_unmatched,
             exact_names=exact_names,
         )
-        self.rereader = Rereader(partial(read_yolo, expand(root_or_yaml), split), options)
-        initialise(self, self.rereader.read(report, options), report, transform)
+        self.reread, self.read_options = partial(read_yolo, expand(root_or_yaml), split), options
+        initialise(self, self.reread(report, options), report, transform)
         report.warn(root_or_yaml)
 
 
-def open_splits(path: Path, report: Report, options: ReadOptions) -> Splits:
+def open_splits(path: Path, report: Report, **given: Any) -> Splits:
     """Every split of the set, which is parsed once."""
     splits: Splits = {}
+    options = ReadOptions(**given)
     for name, found in read_yolo_splits(path, report, options).items():
         splits[name] = initialise(YoloDetection.__new__(YoloDetection), found, report)
         read = partial(read_yolo, path, None if name == EVERYTHING else name)
-        splits[name].rereader = Rereader(read, options)
+        splits[name].reread, splits[name].read_options = read, options
     return splits

@@ -14,8 +14,8 @@ from gluon_reid.formats.yolo.settings import whole_number
 from gluon_reid.formats.yolo.tree import YoloTree
 
 MAX_BYTES = 16 << 20
-NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
-RARER_NAME_FILES = ("labels.txt", "label_list.txt")
+_USUAL_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
+_RARER_FILES = ("labels.txt", "label_list.txt")
 
 UsedLabels = Callable[[], set[int]]  # those of the whole set, which are slow to collect
 
@@ -81,9 +81,9 @@ def _name_files(tree: YoloTree, labels: Path, label_files: set[str]) -> list[Pat
     usual, rarer = [], []
     for folder in sorted(folders):
         for name in names_in(folder.as_posix()):
-            if name.lower() in NAME_FILES:
+            if name.lower() in _USUAL_FILES:
                 usual.append(folder / name)
-            elif name.lower() in RARER_NAME_FILES or name.lower().endswith(".names"):
+            elif name.lower() in _RARER_FILES or name.lower().endswith(".names"):
                 rarer.append(folder / name)
     rarer = [file for file in rarer if file.as_posix() not in label_files and file.name[0] != "."]
     # Darknet's own data/ folder holds the names of several other sets.

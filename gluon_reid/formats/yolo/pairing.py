@@ -14,7 +14,6 @@ from gluon_reid.formats.common.image_listing import report_other_pictures
 from gluon_reid.formats.common.options import unmatched
 from gluon_reid.formats.common.paths import glance, is_image, loose_key, names_in, stem
 from gluon_reid.formats.common.splits import split_folder, standard_split
-from gluon_reid.formats.yolo.names import NAME_FILES, RARER_NAME_FILES
 from gluon_reid.formats.yolo.tree import YoloTree, label_file, label_places
 
 LabelFiles = Mapping[str, str | None]  # by the paths of the images that are read
@@ -39,13 +38,10 @@ def check_pairs(tree: YoloTree, split: str | None, labels_of: LabelFiles, report
     if split is None:  # otherwise they are another split's
         _check_spare_images(tree, spare, report)
     strays = _stray_labels(files, [*uses, *spare.values()])
-    for file in strays:
-        report.repaired("label files with no image, skipped", file)
 
     unlabelled = [image for image, file in labels_of.items() if file is None]
-    if unlabelled and split is not None:
-        strays += _labels_in_other_splits(tree, unlabelled)
-    stray = next(filter(holds_rows, strays), None)
+    moved = _labels_in_other_splits(tree, unlabelled) if unlabelled and split is not None else []
+    stray = next(iter(strays + moved), None)
     for image in unlabelled:
         if other := _labels_in_another_format(tree, image):
             problem = f"has no .txt file, and its labels are in {other}; save them in YOLO's format"
@@ -55,6 +51,9 @@ def check_pairs(tree: YoloTree, split: str | None, labels_of: LabelFiles, report
             unmatched(report, skip, image, problem, _BACKGROUNDS)
         else:
             report.note("images with no label file", image)
+    for file in strays:
+        problem = "has no image; restore the image, remove this file"
+        unmatched(report, skip, file, problem, "label files with no image, left out")
     for image, own in labels_of.items():
         if own and uses[own] > 1:
             problem = f"shares {own} with another image; keep one image of that name"
@@ -103,17 +102,10 @@ def _check_spare_images(tree: YoloTree, spare: LabelFiles, report: Report) -> No
 
 
 def _stray_labels(files: Sequence[str], paired: Iterable[str | None]) -> list[str]:
-    """The label files that no image has. Beside images, a text file may be a note or a list."""
+    """The files that hold rows of labels, and that no image has."""
     known = {loose_key(file) for file in paired if file}
-    with_images = {loose_key(posixpath.dirname(file)) for file in files if is_image(file)}
-    only_labels = set(map(posixpath.dirname, known)) - with_images
-    strays = []
-    for file in files:
-        folder, name = posixpath.split(key := loose_key(file))
-        is_candidate = name.endswith(".txt") and name not in NAME_FILES + RARER_NAME_FILES
-        if is_candidate and key not in known and (folder in only_labels or holds_rows(file)):
-            strays.append(file)
-    return strays
+    texts = (file for file in files if file.lower().endswith(".txt"))
+    return [file for file in texts if loose_key(file) not in known and holds_rows(file)]
 
 
 def _labels_in_other_splits(tree: YoloTree, unlabelled: Iterable[str]) -> list[str]:
@@ -149,7 +141,7 @@ def _files_around(tree: YoloTree, split: str | None, images: Iterable[str]) -> I
             whole.update(*(_siblings(tree, folder) for folder in whole | holding))
     for folders, recursive in ((whole, True), (holding - whole, False)):
         for place in {place for folder in folders for place in label_places(folder)}:
-            folder = place if os.path.isdir(place) else tree.folders.find(place)
+            folder = place if os.path.isdir(place) else tree.folders.respelled(place)
             if folder and os.path.isdir(folder):
                 names = list_files(folder, ("",), recursive, every_name=True)
                 yield from (f"{folder}/{name}" for name in names)

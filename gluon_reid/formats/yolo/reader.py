@@ -105,8 +105,6 @@ def _read(
         labels=labels,
         ignore=[False] * len(boxes),
         locate=lambda box: f"{boxes[box][1]}, line {boxes[box][2].line}",
+        read_shapes=partial(read_shapes, [row for _, _, row in boxes], tree),
     )
-    if tree.options.wants_shapes:
-        shapes = partial(read_shapes, [row for _, _, row in boxes], tree, report)
-        raw = raw._replace(read_shapes=shapes)
     return assemble(paths, sizes, names, raw, report, tree.options)

@@ -28,7 +28,7 @@ _KEYPOINTS = "if keypoints follow the box, give their kpt_shape in a data.yaml"
 
 
 class Row(NamedTuple):
-    """One object. ``points`` are its polygon or its keypoints, if those were asked for."""
+    """One object. ``points`` are its polygon or its keypoints, if those are needed."""
 
     line: int
     label: int
@@ -62,10 +62,9 @@ class RowReader:
                     report.repaired("rows that repeat another, left out", where)
                     continue
                 seen.add((label, values))
+                is_asked = self._options.keypoints if is_pose else self._options.masks
                 points: Sequence[float] = ()
-                if len(values) > 4 and (
-                    self._options.keypoints if is_pose else self._options.masks
-                ):
+                if len(values) > 4 and (is_asked or (is_pose and 0 in values[2:4])):
                     points = array("d", values[4:] if is_pose else values)
                 rows.append(Row(number, label, corners, points, is_pose))
         return rows

@@ -12,12 +12,14 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.detection import Shapes
 from gluon_reid.datasets.outlines import Outline
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, Candidates
+from gluon_reid.formats.detection.options import ReadOptions
 from gluon_reid.formats.detection.shapes import (
     VISIBLE,
     keypoint_column,
     mirrored_pairs,
     outline_column,
     pairs_in_flip_idx,
+    require_shapes,
 )
 from gluon_reid.formats.yolo.rows import Row, in_threes
 from gluon_reid.formats.yolo.settings import Settings
@@ -26,38 +28,29 @@ from gluon_reid.formats.yolo.tree import YoloTree
 _DECLARE = "as in 'kpt_shape: [17, 3]' in data.yaml"
 
 
-def read_shapes(rows: Sequence[Row], tree: YoloTree, report: Report, objects: Candidates) -> Shapes:
-    """The outlines and keypoints that the tree's options ask for."""
-    own, options, settings = (
-        [rows[source] for source in objects.sources],
-        tree.options,
-        tree.settings,
-    )
+def read_shapes(
+    rows: Sequence[Row], tree: YoloTree, objects: Candidates, options: ReadOptions, report: Report
+) -> Shapes:
+    """The outlines and keypoints that ``options`` ask for."""
+    own, settings = [rows[source] for source in objects.sources], tree.settings
 
     def outline_of(number: int, height: int, width: int) -> Outline:
         if (row := own[number]).is_pose or not row.points:
             return Outline()
         return Outline([(np.reshape(row.points, (-1, 2)) * (width, height)).ravel().tolist()])
 
-    outlines = points = None
+    shapes = Shapes(outline_column(objects, outline_of, options, report) if options.masks else None)
     if options.keypoints:
         poses = [row.points if row.is_pose else () for row in own]
         shape = settings.keypoint_shape() or _shape_of([pose for pose in poses if pose])
         points = keypoint_column(
             objects, lambda n, *size: _points(poses[n], shape, *size), shape[0], options, report
         )
-    if options.masks:
-        outlines = outline_column(objects, outline_of, options, report)
-    for name, column, what in ("masks", outlines, "a polygon"), ("keypoints", points, "keypoints"):
-        if getattr(options, name) is True and column is None:
-            report.error(
-                tree.root, f"none of its boxes has {what}; open it without asking for {name}"
-            )
-    if points is None:
-        return Shapes(outlines)
-    names = _names(settings, count := points.shape[1])
-    pairs = pairs_in_flip_idx(settings.values.get("flip_idx"), count, str(settings.file))
-    return Shapes(outlines, objects.column(points), names, pairs or mirrored_pairs(names))
+        if points is not None:
+            names = _names(settings, shape[0])
+            pairs = pairs_in_flip_idx(settings.values.get("flip_idx"), shape[0], str(settings.file))
+            shapes = Shapes(shapes.outlines, points, names, pairs or mirrored_pairs(names))
+    return require_shapes(shapes, options, tree.root, report)
 
 
 def _shape_of(poses: Sequence[Sequence[float]]) -> tuple[int, int]:

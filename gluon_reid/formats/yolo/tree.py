@@ -10,7 +10,7 @@ from pathlib import Path
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, distinct_files, expand, list_files, list_images
 from gluon_reid.formats.common.links import report_linked
-from gluon_reid.formats.common.paths import Folders, Spellings, is_image, path_parts, stem
+from gluon_reid.formats.common.paths import PathResolver, is_image, path_parts, stem
 from gluon_reid.formats.common.splits import pick_split, split_folder
 from gluon_reid.formats.detection.boxes import existing_folder
 from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
@@ -34,7 +34,7 @@ class YoloTree:
     def __init__(self, source: PathLike, report: Report, options: ReadOptions = DEFAULTS) -> None:
         path, encoding = expand(source), options.encoding
         path = path.resolve() if ".." in path.parts else path
-        self.options, self.folders = options, Folders()
+        self.options, self.folders = options, PathResolver()
         self.settings = self.darknet = Settings(encoding)
         file = path if os.path.isfile(path) else None
         file = file or find_settings(existing_folder(path, "the images and labels"))
@@ -46,7 +46,7 @@ class YoloTree:
 
         self._reader = SplitLists(self.root, self._find_image, "image", options)
         self._lists: dict[str, list[Path]] = {}
-        self._images_by_stem = Spellings(())
+        self._images_by_stem = PathResolver()
         self.files: list[str] = []
         self.splits = self.settings.splits
         self.is_listed = bool(self.splits)
@@ -127,7 +127,7 @@ class YoloTree:
             for name in pictures
             if not inside or name in inside or label_file(self._absolute(name), self.folders)
         ]
-        self._images_by_stem = Spellings(map(self._absolute, self._images), stem)
+        self._images_by_stem = PathResolver(names=map(self._absolute, self._images))
 
         data = [self.root / name for name in self.files if name.lower().endswith(".data")]
         data = [file for file in data if file.name.lower() == "obj.data"] or data
@@ -174,7 +174,7 @@ class YoloTree:
                 return path.as_posix()
         # Darknet's lists hold paths from its own folder, and those of VOC bare names.
         *folders, name = path_parts(written) or [""]
-        found = self._images_by_stem.get(stem(name) if is_image(name) else name)
+        found = self._images_by_stem.similar(stem(name) if is_image(name) else name)
         if folders:
             found = [path for path in found if path.split("/")[-2] == folders[-1]]
             found = [path for path in found if split_folder(written) in (None, split_folder(path))]
@@ -193,7 +193,7 @@ class YoloTree:
                 candidates.append("/".join(parts[start:]))
         paths = [os.path.normpath(os.path.join(folder, each)) for each in candidates]
         found = next(filter(os.path.exists, paths), None)
-        respelled = (self.folders.find(path.replace(os.sep, "/")) for path in paths)
+        respelled = (self.folders.respelled(path.replace(os.sep, "/")) for path in paths)
         found = found or next(filter(None, respelled), None)
         return Path(found) if found else None
 
@@ -211,10 +211,10 @@ def label_places(path: str) -> list[str]:
     return [f"{match[1]}/labels{match[2]}", path] if match else [path]
 
 
-def label_file(image: str, folders: Folders, suffix: str = ".txt") -> str | None:
+def label_file(image: str, folders: PathResolver, suffix: str = ".txt") -> str | None:
     """The label file of ``a.jpg``: ``a.txt`` or ``a.jpg.txt``, in one of its `label_places`."""
     for place in label_places(image):
         for name in (os.path.splitext(place)[0], place):
-            if found := folders.find(name + suffix):
+            if found := folders.respelled(name + suffix):
                 return found
     return None

@@ -90,7 +90,7 @@ def test_boxes_are_repaired_and_counted(tmp_path):
 FAULTS = [
     ("annotations", 0, {"category_id": 5}, r"annotations\[0\]: category_id 5 .*valid ids: 0, 3, 6"),
     ("annotations", 1, {"image_id": 99}, r"annotations\[1\]: image_id 99 is not among"),
-    ("annotations", 2, {"bbox": [1, 2, 3]}, r"annotations\[2\]: .*length 4.*\[x, y, width"),
+    ("annotations", 2, {"bbox": [1, 2, 3]}, r"annotations\[2\]: a coordinate is missing"),
     ("annotations", 3, {"bbox": [1, 2, 3, 4, 5]}, r"annotations\[3\]: .*length 4"),
     ("annotations", 4, {"bbox": [1, 2, 3, "inf"]}, r"annotations\[4\]: .*not a finite number"),
     ("images", 1, {"id": 10}, r"images\[1\]: the id 10 is used twice"),

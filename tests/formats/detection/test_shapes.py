@@ -168,6 +168,23 @@ def test_an_empty_box_is_mended_also_without_masks_and_by_keypoints(tmp_path):
     assert boxes[0].tolist() == [4.5, 7.5, 19.5, 28.5]
 
 
+@pytest.mark.parametrize("bbox", [{"bbox": [0] * 4}, {"bbox": []}, {}])
+def test_one_empty_box_among_many_is_mended_with_no_option(tmp_path, bbox):
+    ids = {"image_id": 10, "category_id": 0}
+    sound = [ids | {"bbox": [n / 1000, 1, 5, 5]} for n in range(12_000)]
+    shapes = {"segmentation": [ring(4, 6, 20, 30)]}, {"keypoints": [5, 8, 2, 9, 9, 2]}
+    document = coco_document() | {"annotations": sound + [ids | bbox | each for each in shapes]}
+    with pytest.warns(gr.DataWarning, match="their mask: 1 .* their keypoints: 1"):
+        boxes = gr.CocoDetection(*write_coco(tmp_path, document=document)).boxes[0]
+    assert boxes[-2:].tolist() == [[4, 6, 20, 30], [4.5, 7.5, 9.5, 9.5]]
+
+
+def test_an_empty_yolo_box_is_mended_by_its_keypoints(tmp_path):
+    with pytest.warns(gr.DataWarning, match="their keypoints"):
+        dataset = yolo(tmp_path, ["0 0 0 0 0 .2 .2 2 .6 .6 2"], "kpt_shape: [2, 3]")
+    assert dataset.boxes[0].tolist() == [[19.5, 9.5, 60.5, 30.5]]
+
+
 @pytest.mark.parametrize("outline", [[], None, [[4, 6, 20, 30]], RUNS | {"counts": [48 * 64]}])
 def test_a_box_without_an_outline_is_no_empty_target(tmp_path, outline):
     first = {"segmentation": outline}

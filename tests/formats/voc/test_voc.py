@@ -229,6 +229,7 @@ def test_files_are_left_out_only_on_request(tmp_path, files, message):
         (voc_document(CAT.replace(">20<", ">1,250<")), "object 1: <xmax> is '1,250'"),
         (voc_document(CAT.replace(">20<", ">nan<")), "object 1: .*not a finite number"),
         (voc_document(CAT + "<object><name>x</name></object>"), "object 2: has no <bndbox>"),
+        (voc_document(voc_object("cat", (0.5, 0.5, 0.2, 0.2))), "object 1: .*centre and size"),
         (voc_document(CAT, size=(-1, 5)), "<size> is 5 x -1"),
         ('<!DOCTYPE a [<!ENTITY e "cat">]>' + voc_document(CAT.replace("cat", "&e;")), "entities"),
     ],
@@ -301,3 +302,9 @@ def test_lists_may_leave_out_images_that_have_no_xml(tmp_path):
 def test_a_crowd_flag_from_a_coco_conversion(tmp_path):
     document = voc_document(voc_object("cat", [5] * 4, "<iscrowd>1</iscrowd>"))
     assert read_one(tmp_path, document).ignore.values.tolist() == [True]
+
+
+@pytest.mark.parametrize("name", ["photo ", " photo", "a.jpg", "v1.2"])
+def test_names_with_blanks_and_dots_find_their_images(tmp_path, name):
+    write_voc(tmp_path, {name: PICTURES["a"], "photo": PICTURES["c"]})
+    assert sorted(stems(read(tmp_path))) == sorted([name, "photo"])

@@ -311,7 +311,7 @@ def test_no_file_beside_the_images_is_passed_over(tmp_path, split, listed):
     report = Report(collect=True)
     assert len(read(tmp_path, split, report).paths) == 5
     errors = {Path(each.where).name for each in report.problems if each.severity == "error"}
-    assert errors == {"scan.psd", "c.jpg", "c.png", "d.jpg"}
+    assert errors == {"b_1.txt", "scan.psd", "c.jpg", "c.png", "d.jpg"}
     assert len(read(tmp_path, split, skip_unmatched=True).paths) == 5
 
 
@@ -320,8 +320,10 @@ def test_labels_whose_images_are_missing(tmp_path, given):
     report = Report()
     save_text(write_yolo(tmp_path) / "train/labels/night/a.txt", "0 .5 .5 .2 .2")
     save_text(tmp_path / "train/labels/background.txt", "")
-    read(tmp_path / given, report=report)
-    assert report.counts == {"label files with no image, skipped": 2}
+    with pytest.raises(DataError, match=r"night.a\.txt: has no image.*skip_unmatched"):
+        read(tmp_path / given)
+    read(tmp_path / given, report=report, skip_unmatched=True)
+    assert report.counts == {"label files with no image, left out": 1}
 
 
 @pytest.mark.parametrize(
