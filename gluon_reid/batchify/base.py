@@ -14,6 +14,7 @@ from gluon_reid.backend import MAX_ELEMENTS, backend_named, use_backend
 from gluon_reid.backend.arrays import _backend, current_backend
 from gluon_reid.backend.base import Arrays
 from gluon_reid.backend.nesting import children
+from gluon_reid.core.declarations import Component
 from gluon_reid.core.dtypes import as_array, common_dtype, convert, mxnet_dtype
 from gluon_reid.core.errors import DataError
 
@@ -22,7 +23,7 @@ Batch = TypeVar("Batch", covariant=True)
 
 
 @dataclass(frozen=True, repr=False)
-class Batchify(ABC, Generic[Batch]):
+class Batchify(Component, ABC, Generic[Batch]):
     """The base of batchify functions: a list of samples in, a `Batch` out."""
 
     # The kind of arrays that it gives if nobody has chosen one. None is the package's default.
@@ -170,6 +171,11 @@ def dtype_name(dtype: DTypeLike) -> str | None:
 
 def arrays_of(samples: Sequence[Any], declared: str | None) -> tuple[list[np.ndarray], np.dtype]:
     """The samples as arrays, and the dtype of their batch."""
+    first = as_array(samples[0], "sample 0", declared)
+    if first is samples[0] and all(
+        type(s) is np.ndarray and s.dtype == first.dtype for s in samples
+    ):
+        return list(samples), common_dtype([first])
     arrays = [as_array(sample, f"sample {i}", declared) for i, sample in enumerate(samples)]
     return arrays, common_dtype(arrays)
 

@@ -109,7 +109,9 @@ class Pad(Batchify[Any]):
         # An empty list stands for no rows, of whatever width.
         arrays = [array.reshape(nothing) if array.shape == (0,) else array for array in arrays]
         for index, array in enumerate(arrays):
-            if array.ndim != len(shape) or any(array.shape[a] != shape[a] for a in fixed):
+            if array.ndim != len(shape) or (
+                fixed and any(array.shape[a] != shape[a] for a in fixed)
+            ):
                 raise DataError(
                     f"sample {index} has shape {array.shape} but sample {model} has {shape}, and "
                     f"only axis={self.axis} is padded; give samples the same number of axes, and "
@@ -142,6 +144,10 @@ def _padded(
     small = view.nbytes < _SMALL_BATCH_BYTES
     if small:
         view[...] = filler
+        if view.ndim == 2 and all(array.dtype == view.dtype for array in arrays):
+            lengths = np.fromiter(map(len, arrays), np.int64)
+            view[np.arange(shape[1]) < lengths[:, None]] = np.concatenate(arrays)
+            return batch
     for index, (row, array) in enumerate(zip(view, arrays, strict=True), first):
         inside = tuple(map(slice, array.shape))
         write(row[inside], array, index)

@@ -11,6 +11,22 @@ _WORKING_METHODS = frozenset(
 )
 
 
+class Component:
+    """The base of datasets, steps and batchify functions: what the loader asks of each.
+
+    Attributes:
+        suits_threads: Whether threads may run it at once, and it uses no global generator.
+        gil_share: Roughly the share of a batch's time for which it holds the GIL.
+    """
+
+    suits_threads = False
+    gil_share = 0.0
+
+    def _callees(self) -> Iterable[Any]:
+        """The datasets, steps or functions that it calls."""
+        return ()
+
+
 def declares(part: Any, claim: str) -> bool:
     """Whether the attribute `claim` is true, and speaks for the code that `part` runs.
 

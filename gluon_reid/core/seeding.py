@@ -18,7 +18,8 @@ _MASK = (1 << 64) - 1
 # The part of a seed that the keys of a tied batch share.
 BATCH_BITS = 0xFFFF
 
-_spare_seeds: ContextVar[Iterator[int] | None] = ContextVar("spare_seeds", default=None)
+# Set by our loader for each batch: the seeds for keys that have lost their own.
+spare_seeds: ContextVar[Iterator[int] | None] = ContextVar("spare_seeds", default=None)
 
 
 class SampleKey(int):
@@ -126,19 +127,19 @@ def fresh_seed() -> int:
 
 @contextmanager
 def seeding_plain_keys(seed: int) -> Iterator[None]:
-    """Let this thread's plain ints draw from `seed`: a wrapper's arithmetic strips a key."""
-    token = _spare_seeds.set(derive(number, seed) for number in itertools.count())
+    """Derive the seeds of plain ints from `seed`, since a user's wrapper may drop a key's own."""
+    token = spare_seeds.set(derive(number, seed) for number in itertools.count())
     try:
         yield
     finally:
-        _spare_seeds.reset(token)
+        spare_seeds.reset(token)
 
 
 def seed_of(key: object) -> int:
     """The seed that `key` carries. A plain int draws a new one: outside a loader, at random."""
     if isinstance(key, SampleKey):
         return key.seed
-    spare = _spare_seeds.get()
+    spare = spare_seeds.get()
     return fresh_seed() if spare is None else next(spare)
 
 
@@ -148,7 +149,7 @@ def rekey(key: object, index: int) -> int:
 
 
 def tied(keys: Sequence[Any]) -> Sequence[Any]:
-    """A batch's keys, whose seeds all end as the first one's does. Plain ints get fresh seeds."""
+    """The keys with the first one's `BATCH_BITS` in every seed, so that all draw one size."""
     if not len(keys) or not all(isinstance(key, int | np.integer) for key in keys):
         return keys
     seeds = [seed_of(key) for key in keys]

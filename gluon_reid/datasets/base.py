@@ -15,7 +15,7 @@ from gluon_reid.backend import gluon_bases, map_arrays
 from gluon_reid.batchify import Auto
 from gluon_reid.batchify.base import Batchify, OversizedDataError
 from gluon_reid.core.columns import frozen
-from gluon_reid.core.declarations import declares, inherits, suits_threads
+from gluon_reid.core.declarations import Component, declares, inherits, suits_threads
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike
 from gluon_reid.core.seeding import (
@@ -52,7 +52,7 @@ Sample = TypeVar("Sample", covariant=True)
 _HELD_SAMPLES = {PYTHON: 16, MIX: 16}
 
 
-class Dataset(_GluonDataset, Generic[Sample]):
+class Dataset(_GluonDataset, Component, Generic[Sample]):
     """A Gluon and PyTorch dataset whose samples stay in NumPy, generic in their type.
 
     A subclass writes `__len__` and `load`, and passes `transform` on to this constructor. It may
@@ -76,7 +76,6 @@ class Dataset(_GluonDataset, Generic[Sample]):
     """
 
     columns: tuple[str, ...] = ()
-    suits_threads: bool = False
     loose_boxes: str | None = None
 
     _pipeline: Compose | None = None

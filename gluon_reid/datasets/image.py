@@ -1,6 +1,6 @@
 """Datasets of images with annotations, which decode only what their transform needs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,16 @@ from gluon_reid.core.columns import Ragged, Strings, frozen
 from gluon_reid.core.declarations import inherits
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike
-from gluon_reid.core.samples import LabelledSample
+from gluon_reid.core.samples import LabelledSample, TextSample
 from gluon_reid.core.seeding import KeyArray
 from gluon_reid.datasets.base import Dataset, Sample
 from gluon_reid.datasets.loading import SampleColumns, blank_image, plain_tuple
 from gluon_reid.images import ImageStore
-from gluon_reid.images.bulk import chunks
+from gluon_reid.images.bulk import Chunk, chunks
 from gluon_reid.images.sources import store_of
-from gluon_reid.transforms.engine.groups import Group
+from gluon_reid.transforms.engine.groups import Columns, Group
 
+_PILLOWS_SUFFIXES = (".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".pbm", ".pnm")
 _BARE = SampleColumns(lambda image: image)
 
 
@@ -58,6 +59,12 @@ class ImageDataset(Dataset[Sample]):
         return self._pipeline.output_size if self._pipeline else None
 
     @property
+    def gil_share(self) -> float:  # type: ignore[override]
+        """Higher where Python annotates each sample, or by the first file's suffix decodes it."""
+        by_pillow = len(self) and self.images.name(0).lower().endswith(_PILLOWS_SUFFIXES)
+        return 0.3 if by_pillow or not inherits(self, ImageDataset.annotate) else 0.0
+
+    @property
     def follows_columns(self) -> bool:
         makers = type(self).annotate, type(self).sample_columns
         is_ours = all(maker.__module__.startswith("gluon_reid.") for maker in makers)
@@ -77,11 +84,14 @@ class ImageDataset(Dataset[Sample]):
         table = self.sample_columns() if inherits(self, ImageDataset.annotate) else _BARE
         for chunk in chunks(self.images, keys.indices):
             indices = keys.indices[chunk.rows]
-            samples = table.beside_images(indices) or [
-                self.annotate(index, blank_image(*size))
-                for index, size in zip(indices.tolist(), chunk.sizes.tolist(), strict=True)
-            ]
-            yield Group(samples, chunk)
+            yield Group(table.beside_images(indices) or self._annotated(indices, chunk), chunk)
+
+    def _annotated(self, indices: np.ndarray, chunk: Chunk) -> Sequence[Any]:
+        pairs = zip(indices.tolist(), chunk.sizes.tolist(), strict=True)
+        samples: list[Any] = [self.annotate(index, blank_image(*size)) for index, size in pairs]
+        if type(samples[0]) is TextSample:  # As a column, the targets cost the steps nothing.
+            return Columns(TextSample, np.fromiter((s.target for s in samples), object))
+        return samples
 
     def describe(self, index: int) -> str:
         return self.images.name(index)

@@ -12,7 +12,7 @@ from collections.abc import Sequence, Sized
 
 import numpy as np
 
-from gluon_reid.core.seeding import SampleKey, _spare_seeds
+from gluon_reid.core.seeding import SampleKey, spare_seeds
 
 Pool = np.ndarray | None  # None is every row
 
@@ -50,7 +50,7 @@ def pool_of(dataset: Sized, keys: Sequence[int]) -> Pool:
     if isinstance(keys[0], SampleKey):
         return keys[0].pool if isinstance(keys[0], PoolKey) else None
     # In our loader each batch starts afresh, so that it does not depend on the worker's others.
-    caller, batch = _caller(dataset), _spare_seeds.get()
+    caller, batch = _caller(dataset), spare_seeds.get()
     if caller is not _requests.caller or batch is not _requests.batch:
         _requests.caller, _requests.batch, _requests.rows = caller, batch, {}
     _, rows = _requests.rows.setdefault(id(dataset), (dataset, deque(maxlen=_RECENT_ROWS)))

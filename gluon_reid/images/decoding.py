@@ -1,4 +1,4 @@
-"""Decodes one image: JPEG with libjpeg-turbo, and all else with Pillow."""
+"""Decodes one image: JPEG with libjpeg-turbo, plain WebP with libwebp, and all else with Pillow."""
 
 import io
 import os
@@ -14,7 +14,7 @@ from gluon_reid.core.errors import DataError, DataWarning, import_extra, raise_i
 from gluon_reid.core.files import PathLike, read_bytes
 from gluon_reid.core.public import public
 from gluon_reid.core.threads import after_fork
-from gluon_reid.images import jpeg, png
+from gluon_reid.images import jpeg, png, webp
 from gluon_reid.images.alpha import without_alpha
 from gluon_reid.images.limits import MAX_IMAGE_BYTES, check_size, too_large
 
@@ -43,6 +43,8 @@ def decode_image(data: bytes, name: object = "image") -> np.ndarray:
     if not data:
         raise DataError(f"{name}: the file is empty; restore it, or remove it from the dataset")
     with _naming_failures(name):
+        if (pixels := webp.decode(data, name)) is not None:
+            return pixels
         pixels = jpeg.decode(data, name) if data.startswith(b"\xff\xd8") else None
         if pixels is not None and b"Exif\0" not in data:
             return pixels

@@ -1,13 +1,11 @@
 """Decodes a JPEG with simplejpeg, and tells its harmless complaints from lost pixels."""
 
 import re
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import simplejpeg
 
-from gluon_reid.core.errors import DataWarning
 from gluon_reid.images.limits import check_size
 
 _MARKER = re.compile(rb"\xff[\xc0-\xfe]")
@@ -18,7 +16,7 @@ _SEQUENTIAL_FRAMES = 0xC0, 0xC1
 _METADATA = range(0xE0, 0xEE)  # not Adobe's 0xEE, which names the colour space
 # libjpeg only warns of these, and Pillow then fills what is lost with grey.
 _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
-_SURPLUS = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
+_SURPLUS = re.compile(r"(\d+) extraneous bytes before marker 0x\w\w")
 # Some cameras leave a few bytes before a marker, or pad the end with any number of zeros.
 _SLACK = 16
 _PADDING = re.compile(rb"(?<!\0)\0{%d,}(?=\xff\xd9)" % _SLACK)
@@ -48,7 +46,7 @@ def decode(data: bytes, name: object, reduction: int = 1) -> np.ndarray | None:
         return decode(tidied, name, reduction)
     _check_restarts(data)
     if _SURPLUS.search(complaint):
-        _judge_surplus(data, name)
+        _judge_surplus(data)
     return None
 
 
@@ -103,7 +101,7 @@ def _coded_units(frame: bytes) -> int:
     return -(-height // (8 * down)) * -(-width // (8 * across))
 
 
-def _judge_surplus(data: bytes, name: object) -> None:
+def _judge_surplus(data: bytes) -> None:
     """A scan has bytes left over: padding, or a sign that the decoder has lost its place."""
     scans = [(end, stop) for marker, _, end, stop in _segments(data) if marker == _START_OF_SCAN]
     if not scans:
@@ -121,11 +119,4 @@ def _judge_surplus(data: bytes, name: object) -> None:
     if _HOLE in unpadded:
         raise ValueError(f"a run of zeros lies in its data, and {surplus[0]} are left over")
     if int(surplus[1]) > _SLACK:
-        if int(surplus[2], 16) != _END_OF_IMAGE:
-            raise ValueError(complaint)
-        warnings.warn(
-            f"{name}: {int(surplus[1]):,} bytes are left after the last pixel, so the image may be "
-            "damaged; look at it, then restore it or save it again",
-            DataWarning,
-            stacklevel=2,
-        )
+        raise ValueError(complaint)

@@ -4,12 +4,10 @@ simplejpeg keeps its copy private, cannot crop, and takes the GIL back twice for
 complaint of the library, even a warning, only ends the attempt: simplejpeg then judges the file.
 """
 
-import ctypes
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import llvmlite.binding
 import numpy as np
 import simplejpeg
 from numba import types
@@ -22,7 +20,7 @@ from gluon_reid.images.native import ADDRESS, INT, pointer_to
 # The library's version and the size of its jpeg_decompress_struct, on 64-bit systems. It refuses
 # a pair that is not its own.
 _INTERFACES = ((62, 632), (80, 656))
-_RGB = 2
+_GREY, _RGB = 1, 2
 # `huffman` is compiled once this many bytes have been decoded, so a first batch need not wait.
 _PATIENCE = 8 << 20
 _ROWS_AT_ONCE = 16
@@ -60,24 +58,17 @@ _FIELDS: Any = {
 }
 _DECODER = np.dtype(_FIELDS)
 
-_functions: list[str] = []
-
-
-def _declare(name: str, signature: Any) -> Any:
-    _functions.append(name)
-    return types.ExternalFunction(f"gluon_reid_{name}", signature)  # MXNet has a libjpeg too
-
-
-_std_error = _declare("jpeg_std_error", ADDRESS(ADDRESS))
-_create = _declare("jpeg_CreateDecompress", types.void(ADDRESS, INT, types.intp))
-_mem_src = _declare("jpeg_mem_src", types.void(ADDRESS, ADDRESS, types.intp))
-_read_header = _declare("jpeg_read_header", INT(ADDRESS, INT))
-_start = _declare("jpeg_start_decompress", INT(ADDRESS))
-_read_scanlines = _declare("jpeg_read_scanlines", INT(ADDRESS, ADDRESS, INT))
-_crop = _declare("jpeg_crop_scanline", types.void(ADDRESS, ADDRESS, ADDRESS))
-_skip = _declare("jpeg_skip_scanlines", INT(ADDRESS, INT))
-_finish = _declare("jpeg_finish_decompress", INT(ADDRESS))
-_destroy = _declare("jpeg_destroy_decompress", types.void(ADDRESS))
+_library = native.Library()
+_std_error = _library.declare("jpeg_std_error", ADDRESS(ADDRESS))
+_create = _library.declare("jpeg_CreateDecompress", types.void(ADDRESS, INT, types.intp))
+_mem_src = _library.declare("jpeg_mem_src", types.void(ADDRESS, ADDRESS, types.intp))
+_read_header = _library.declare("jpeg_read_header", INT(ADDRESS, INT))
+_start = _library.declare("jpeg_start_decompress", INT(ADDRESS))
+_read_scanlines = _library.declare("jpeg_read_scanlines", INT(ADDRESS, ADDRESS, INT))
+_crop = _library.declare("jpeg_crop_scanline", types.void(ADDRESS, ADDRESS, ADDRESS))
+_skip = _library.declare("jpeg_skip_scanlines", INT(ADDRESS, INT))
+_finish = _library.declare("jpeg_finish_decompress", INT(ADDRESS))
+_destroy = _library.declare("jpeg_destroy_decompress", types.void(ADDRESS))
 _addresses = native.viewer(np.intp)
 
 
@@ -110,12 +101,7 @@ def working_decode_unit() -> int:
 
 @cache
 def _working_decoder() -> np.ndarray | None:
-    try:
-        library = ctypes.CDLL(Image.core.__file__)
-        for name in _functions:
-            address = ctypes.cast(library[name], ctypes.c_void_p).value
-            llvmlite.binding.add_symbol(f"gluon_reid_{name}", address)
-    except (OSError, AttributeError):
+    if not _library.load(Image.core.__file__):
         return None
     decoder = np.zeros(1, _DECODER)
     decoder["escape"] = _callback(_escape, types.void(ADDRESS)).address
@@ -131,7 +117,7 @@ def _passes_trial(decoder: np.ndarray) -> bool:
     side, reductions = 96, (1, 2, 4, 8)
     noise = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
     data = simplejpeg.encode_jpeg(noise, colorsubsampling="420")
-    headers = np.array([[0, len(data), side, side, 1, 0]], np.int64)
+    headers = np.array([[0, len(data), side, side, 1, 0, 3]], np.int64)
     spans, pixels = np.zeros((1, 7), np.int64), np.zeros(2 * noise.size, np.uint8)
     for reduction in reductions:
         size = side // reduction
@@ -160,9 +146,11 @@ def decode_run(
     """Decode the planned windows of the leading flawless JPEGs, until they fill `goal` bytes.
 
     It returns their count, and sets each one's start, stride, height and width in `spans`. If the
-    first does not fit in `pixels`, it returns minus the bytes that it needs.
+    first does not fit in `pixels`, it returns minus the bytes that it needs. All get the channels
+    that the first header names.
     """
     state, address = decoder[0], np.intp(decoder.ctypes.data)
+    channels = 1 if pointer_to(headers, 0)[scanning.CHANNELS] == 1 else 3
     filled = done = 0
     for row in range(len(headers)):
         header, plan = pointer_to(headers, row), pointer_to(plans, row)
@@ -180,7 +168,7 @@ def decode_run(
             left = x0 - _MARGIN if x0 > _MARGIN else 0
             right = x1 + _MARGIN if x1 + _MARGIN < right else right
         # Pixels that must be turned are decoded behind the place that they will take.
-        decoded_at = filled if orientation == 1 else filled + 3 * (y1 - y0) * (x1 - x0) + 1
+        decoded_at = filled if orientation == 1 else filled + 3 * (y1 - y0) * (x1 - x0) + 3
         needed = decoded_at + 3 * (y1 - y0 + 1) * (right - left + _MAX_BLOCK)
         if needed > len(pixels):
             done = row if row else -needed
@@ -188,13 +176,13 @@ def decode_run(
 
         start, end = header[scanning.START], header[scanning.END]
         file = np.intp(data.ctypes.data) + start, end - start, height, width
-        target = np.intp(pixels.ctypes.data) + decoded_at
+        rows = reduction, y0, y1, channels, np.intp(pixels.ctypes.data) + decoded_at
         decode_unit = state.decode_unit
         while True:
             state.errors = _std_error(address + _ERRORS_AT)
             state.error_exit = state.output_message = state.escape
             state.first_column, state.columns = left, right - left
-            decoded = _attempt(state, address, file, (reduction, y0, y1, target), decode_unit)
+            decoded = _attempt(state, address, file, rows, decode_unit)
             if not decoded:
                 _destroy(address + _STRUCT_AT)
             if decoded or not decode_unit:
@@ -204,10 +192,10 @@ def decode_run(
             break
 
         state.bytes_decoded += end - start
-        height, width, stride = y1 - y0, x1 - x0, 3 * state.columns
-        start = decoded_at + 3 * (x0 - state.first_column)
+        height, width, stride = y1 - y0, x1 - x0, channels * state.columns
+        start = decoded_at + channels * (x0 - state.first_column)
         if orientation != 1:
-            down, across = stride, 3
+            down, across = stride, channels
             if orientation >= 5:
                 height, width, down, across = width, height, across, down
             if windows.ROWS_REVERSED >> orientation & 1:
@@ -215,8 +203,8 @@ def decode_run(
             if windows.COLUMNS_REVERSED >> orientation & 1:
                 start, across = start + (width - 1) * across, -across
             base = np.intp(pixels.ctypes.data)
-            _gather(base + start, down, across, base + filled, height, width)
-            start, stride = filled, 3 * width
+            _gather(base + start, down, across, base + filled, (height, width, channels))
+            start, stride = filled, channels * width
         span = pointer_to(spans, row)
         span[0], span[1], span[2], span[3] = start, stride, height, width
         filled, done = filled + stride * height, row + 1
@@ -233,7 +221,7 @@ def _attempt(
         return False
     struct = address + _STRUCT_AT
     source, length, height, width = file
-    reduction, y0, y1, target = rows
+    reduction, y0, y1, channels, target = rows
     # The library asks the CPU for its features for each new struct, which a virtual machine traps.
     if not state.memory:
         _create(struct, np.intc(state.version), state.size)
@@ -243,7 +231,8 @@ def _attempt(
     _read_header(struct, np.intc(True))
     if state.height != height or state.width != width:
         return False
-    state.colour_space, state.numerator, state.denominator = _RGB, 1, reduction
+    state.colour_space = _GREY if channels == 1 else _RGB
+    state.numerator, state.denominator = 1, reduction
     _start(struct)  # which reads all of a file with several scans, so it never calls ours
     if decode_unit:
         scan = huffman.state_at(struct)
@@ -251,7 +240,7 @@ def _attempt(
         _addresses(_addresses(struct + huffman.ENTROPY_AT)[0])[1] = decode_unit
     _crop(struct, address + _SETTINGS_AT + 24, address + _SETTINGS_AT + 28)
     _skip(struct, np.intc(y0))
-    stride = 3 * state.columns
+    stride = channels * state.columns
     while y0 < y1:
         wanted = y1 - y0 if y1 - y0 < _ROWS_AT_ONCE else _ROWS_AT_ONCE
         for row in range(wanted):
@@ -271,13 +260,14 @@ def _attempt(
 
 
 @inner_kernel
-def _gather(start: int, down: int, across: int, target: int, height: int, width: int) -> None:
+def _gather(start: int, down: int, across: int, target: int, shape: tuple[int, ...]) -> None:
     """Copy the pixels that lie `down` and `across` bytes apart to whole rows at `target`."""
+    height, width, channels = shape
     for y in range(height):
         source = start + y * down
         for _ in range(width):
-            native.copy_four_bytes(source, target)  # the next pixel overwrites the fourth
-            source, target = source + across, target + 3
+            native.copy_four_bytes(source, target)  # the next pixel overwrites the surplus
+            source, target = source + across, target + channels
 
 
 def _escape(struct: int) -> None:

@@ -1,7 +1,9 @@
 """The parts of C that kernels need in order to work with a C library. None checks anything."""
 
+import ctypes
 from typing import Any
 
+import llvmlite.binding
 import numba
 import numpy as np
 from llvmlite import ir
@@ -16,6 +18,30 @@ long_jump: Any = types.ExternalFunction("_longjmp", types.void(ADDRESS, INT))
 move_bytes: Any = types.ExternalFunction("memmove", ADDRESS(ADDRESS, ADDRESS, types.intp))
 compare_bytes: Any = types.ExternalFunction("memcmp", INT(ADDRESS, ADDRESS, types.intp))
 find_byte: Any = types.ExternalFunction("memchr", ADDRESS(ADDRESS, INT, types.intp))
+fill_bytes: Any = types.ExternalFunction("memset", ADDRESS(ADDRESS, INT, types.intp))
+
+
+class Library:
+    """Functions of a C library that an extension module holds, or is linked to."""
+
+    def __init__(self) -> None:
+        self._names: list[str] = []
+
+    def declare(self, name: str, signature: Any) -> Any:
+        """The function for kernels to call, once `load` has succeeded."""
+        self._names.append(name)
+        return types.ExternalFunction(f"gluon_reid_{name}", signature)  # MXNet has a libjpeg too
+
+    def load(self, module_path: str | None) -> bool:
+        """Find all declared functions, and say whether that worked."""
+        try:
+            library = ctypes.CDLL(module_path)
+            for name in self._names:
+                address = ctypes.cast(library[name], ctypes.c_void_p).value
+                llvmlite.binding.add_symbol(f"gluon_reid_{name}", address)
+        except (OSError, AttributeError):
+            return False
+        return True
 
 
 def viewer(dtype: Any) -> Any:

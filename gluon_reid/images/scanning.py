@@ -16,10 +16,11 @@ from gluon_reid.images.native import find_byte, move_bytes, pointer_to, read_16,
 from gluon_reid.images.stores import ImageRefs
 
 # The columns of `headers`. The size is upright, and all from there on is 0 if not understood.
-START, END, HEIGHT, WIDTH, ORIENTATION, PROGRESSIVE = range(6)
+START, END, HEIGHT, WIDTH, ORIENTATION, PROGRESSIVE, CHANNELS = range(7)
 
 # A named pipe must not block. Windows lacks both flags, and has no decoder to read for.
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_NONBLOCK", 0)
+_JPEG_END, _PNG_END = 0xFFD9, 0xAE426082
 _EXIF = int.from_bytes(b"Exif", "big")
 _LITTLE_TIFF, _BIG_TIFF = int.from_bytes(b"II*\0", "big"), int.from_bytes(b"MM\0*", "big")
 # The markers that say nothing of size or orientation, as bits from 0xC0 on.
@@ -54,7 +55,7 @@ def headers(data: np.ndarray, spans: np.ndarray) -> np.ndarray:
 
 
 def _rows_for(spans: np.ndarray) -> np.ndarray:
-    rows = np.zeros((len(spans), 6), np.int64)
+    rows = np.zeros((len(spans), 7), np.int64)
     rows[:, :2] = spans[:, :2]
     return rows
 
@@ -86,9 +87,10 @@ def _read_files(
         while count > 0 and filled < len(room):
             count = _read(descriptor, base + filled, len(room) - filled)
             filled += count
-            # A short read up to a JPEG's end marker saves asking whether more follows.
-            has_room = count >= 2 and filled < len(room)
-            if has_room and read_16(base + filled - 2, True) == 0xFFD9:
+            # A short read up to a JPEG's or a PNG's end marker saves asking whether more follows.
+            has_room = count >= 4 and filled < len(room)
+            last = read_32(base + filled - 4, True) if has_room else 0
+            if last & 0xFFFF == _JPEG_END or last == _PNG_END:
                 count = 0
         _close(descriptor)
         if count:
@@ -107,7 +109,7 @@ def _read_headers(data: np.ndarray, rows: np.ndarray) -> None:
         at, end = base + header[START] + 2, base + header[END]
         if read_16(at - 2, True) != 0xFFD8:
             continue
-        height = width = orientation = progressive = 0
+        height = width = orientation = progressive = channels = 0
         while at + 10 <= end:
             head = _bytes(at)
             marker, after = head[1], at + 2 + read_16(at + 2, True)
@@ -117,14 +119,14 @@ def _read_headers(data: np.ndarray, rows: np.ndarray) -> None:
                 header[HEIGHT] = width if orientation >= 5 else height
                 header[WIDTH] = height if orientation >= 5 else width
                 header[ORIENTATION] = orientation if orientation else 1
-                header[PROGRESSIVE] = progressive
+                header[PROGRESSIVE], header[CHANNELS] = progressive, channels
             if after > end:
                 break
             if 0xC0 <= marker <= 0xC2:  # a baseline, extended or progressive frame
                 if height or head[4] != 8 or head[9] | 2 != 3:  # grey or three colours
                     break
                 height, width = read_16(at + 5, True), read_16(at + 7, True)
-                progressive = 1 if marker == 0xC2 else 0
+                progressive, channels = 1 if marker == 0xC2 else 0, head[9]
             elif marker == 0xE1 and read_32(at + 4, True) == _EXIF:
                 if orientation or head[8] or head[9]:
                     break

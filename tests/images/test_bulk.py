@@ -193,6 +193,8 @@ def test_a_bad_file_is_named_though_its_window_is_sound(tmp_path, damage):
 @pytest.mark.parametrize("span", [(0, 3 << 30, 1 << 15, 1 << 15), (-12, 0, 2, 2), (0, 12, 9, 9)])
 def test_spans_outside_the_data_never_reach_a_kernel(kind, span):
     class Damaged(ImageStore):
+        paths = ("damaged",)
+
         def read(self, index):
             raise DataError("read one at a time")
 

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from gluon_reid import DataError, DataWarning
+from gluon_reid import DataError
 from gluon_reid.images import decode_image
 from tests.images.helpers import InMemory, encode, noise, patches_of, portable
 
@@ -64,7 +64,7 @@ def test_what_cameras_leave_between_the_pixels_is_harmless(data):
     assert np.array_equal(found[0], expected[0]) and found[1:] == expected[1:] == (28, 20, 4)
 
 
-def test_many_bytes_after_the_last_pixel_are_reported():
-    with pytest.warns(DataWarning, match=r"a\.jpg: \d+ bytes are left"):
-        image = decode_image(PLAIN[:-2] + b"\x55" * 200 + PLAIN[-2:], "a.jpg")
-    assert np.array_equal(image, decode_image(PLAIN))
+def test_many_spare_bytes_are_harmless_only_after_the_end_marker():
+    refused_everywhere(PLAIN[:-2] + b"\x55" * 200 + PLAIN[-2:])
+    trailer = noise(40, 40).tobytes() + b"SEFT"  # as phones append depth maps and videos
+    assert np.array_equal(decode_image(PLAIN + trailer), decode_image(PLAIN))

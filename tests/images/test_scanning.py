@@ -27,7 +27,7 @@ def photo(orientation, endian):
 def test_the_size_is_upright(orientation, endian):
     size = [16, 24] if 5 <= orientation <= 8 else [24, 16]
     turn = orientation if 1 <= orientation <= 8 else 1
-    assert header_of(photo(orientation, endian))[scanning.HEIGHT :].tolist() == [*size, turn, 0]
+    assert header_of(photo(orientation, endian))[scanning.HEIGHT :].tolist() == [*size, turn, 0, 3]
 
 
 @pytest.mark.filterwarnings("ignore")
