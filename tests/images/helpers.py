@@ -81,7 +81,7 @@ def by_libjpeg(data, height=24, width=16, decoder=None, window=None):
     arguments = (
         libjpeg.new_decoder() if decoder is None else decoder,
         np.frombuffer(data, np.uint8),
-        np.array([[0, len(data), height, width, 1, 0]]),
+        np.array([[0, len(data), height, width, 1, 0, 3]]),
         np.array([[*(window or (0, 0, height, width)), 0, 0, 1]]),
         spans := np.zeros((1, 7), np.int64),
     )

@@ -86,7 +86,7 @@ def test_it_takes_over_after_a_while_and_changes_no_pixel(monkeypatch):
     for _ in range(3):
         patches += patches_of(InMemory([data]), [(20, 30, 60, 80, 10, 10)])
         addresses.append(bulk._spare_scratch[0].decoder["decode_unit"][0])
-    assert addresses == [0, 0, libjpeg._working_decode_unit()]
+    assert addresses == [0, 0, libjpeg.working_decode_unit()]
     assert np.array_equal(patches[0][0], patches[2][0])
 
 
