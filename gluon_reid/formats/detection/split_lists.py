@@ -12,7 +12,7 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES
 from gluon_reid.core.text import read_text
 from gluon_reid.formats.common.options import unmatched
-from gluon_reid.formats.common.paths import stem
+from gluon_reid.formats.common.paths import PathResolver, loose_key, stem
 from gluon_reid.formats.common.splits import SPLITS, standard_split
 from gluon_reid.formats.detection.options import ReadOptions
 
@@ -28,6 +28,12 @@ def image_and_more(row: str) -> tuple[str, str]:
     """A row's image, and what follows it: PaddleDetection writes the XML file there."""
     match = _IMAGE_AND_MORE.fullmatch(row)
     return (match[1], match[2].strip('"')) if match else (row.strip('"'), "")
+
+
+def with_stem(files: PathResolver, written: str) -> list[str]:
+    """The files of that name before their last suffix, in any case."""
+    found = files.similar(f"./{written}/")  # the slashes keep blanks at its ends
+    return [name for name in found if loose_key(stem(name)) == loose_key(written)]
 
 
 class SplitLists:

@@ -14,7 +14,12 @@ from gluon_reid.formats.common.paths import PathResolver, base_name, is_image, l
 from gluon_reid.formats.common.splits import pick_split, split_folder, standard_split
 from gluon_reid.formats.detection.boxes import existing_folder
 from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
-from gluon_reid.formats.detection.split_lists import SplitLists, image_and_more, lists_over_folders
+from gluon_reid.formats.detection.split_lists import (
+    SplitLists,
+    image_and_more,
+    lists_over_folders,
+    with_stem,
+)
 
 
 class VocTree:
@@ -64,7 +69,7 @@ class VocTree:
         listed = self._listed_images.get(document, "")
         written, own = base_name(listed or filename), stem(document)
         for each in filter(None, (stem(listed), own, stem(own), stem(written), written)):
-            if found := self._images_by_stem.similar(f"./{each}/"):  # keeps blanks at its ends
+            if found := with_stem(self._images_by_stem, each):
                 break
         else:
             return None
@@ -130,9 +135,9 @@ class VocTree:
         image, more = image_and_more(row)
         written = more if more.lower().endswith(".xml") else image
         name = base_name(written)
-        found = self._documents_by_stem.similar(name)
+        found = with_stem(self._documents_by_stem, name)
         if not found and (is_image(name) or name.lower().endswith(".xml")):
-            found = self._documents_by_stem.similar(stem(name))
+            found = with_stem(self._documents_by_stem, stem(name))
         if len(found) > 1:
             here = file.relative_to(self.root).as_posix()
             found = _nearest(found, "/".join([here, *written.replace("\\", "/").split("/")]))

@@ -14,7 +14,12 @@ from gluon_reid.formats.common.paths import PathResolver, is_image, path_parts, 
 from gluon_reid.formats.common.splits import pick_split, split_folder
 from gluon_reid.formats.detection.boxes import existing_folder
 from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
-from gluon_reid.formats.detection.split_lists import SplitLists, image_and_more, lists_over_folders
+from gluon_reid.formats.detection.split_lists import (
+    SplitLists,
+    image_and_more,
+    lists_over_folders,
+    with_stem,
+)
 from gluon_reid.formats.yolo.settings import (
     Settings,
     find_settings,
@@ -174,7 +179,7 @@ class YoloTree:
                 return path.as_posix()
         # Darknet's lists hold paths from its own folder, and those of VOC bare names.
         *folders, name = path_parts(written) or [""]
-        found = self._images_by_stem.similar(stem(name) if is_image(name) else name)
+        found = with_stem(self._images_by_stem, stem(name) if is_image(name) else name)
         if folders:
             found = [path for path in found if path.split("/")[-2] == folders[-1]]
             found = [path for path in found if split_folder(written) in (None, split_folder(path))]
