@@ -18,8 +18,8 @@ class Backbone(torch.nn.Module):
 
     def __init__(self, config: ModelConfig, mean: Levels, std: Levels) -> None:
         super().__init__()
-        self.model = _create(config).to(memory_format=torch.channels_last)
-        self._config = config
+        self.model = _create(config)
+        self.definition = config
         own = preprocessing(config.backbone)
         gain, bias = np.divide(std, own["std"]), np.subtract(mean, own["mean"]) / own["std"]
         for name, values in ("gain", gain), ("bias", bias):
@@ -27,14 +27,14 @@ class Backbone(torch.nn.Module):
 
     def forward(self, images: Any) -> Any:
         images = images * self.gain + self.bias
-        if self._config.stripes == 1 and self._config.pooling == "average":
+        if self.definition.stripes == 1 and self.definition.pooling == "average":
             return self.model(images)
         maps = self.model.forward_intermediates(images, 1, norm=True, intermediates_only=True)
         return maps[0]
 
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
-        for module in self.modules() if self._config.frozen_batch_norm else ():
+        for module in self.modules() if self.definition.frozen_batch_norm else ():
             if isinstance(module, torch.nn.BatchNorm2d):
                 module.eval()
         return self

@@ -134,7 +134,7 @@ class Torch(Framework):
                 f"contexts: on PyTorch a process uses one device, and {len(devices)} were given; "
                 f"train with `torchrun --nproc-per-node {len(devices)}`, or embed with --ray --gpu"
             )
-        return devices
+        return [torch.empty(0, device=devices[0]).device]  # "mps" is "mps:0" to its tensors
 
     def context_of(self, array: Array) -> torch.device:
         return array.device
@@ -167,12 +167,14 @@ class Torch(Framework):
             if any(map(nn.parameter.is_lazy, block.parameters())):
                 run()
             for name, module in block.named_modules():
+                # Quicker on both. A user's own module is left alone, as it may call `view`.
+                if hasattr(module, "definition") and contexts[0].type in ("cpu", "cuda"):
+                    module.to(memory_format=torch.channels_last)
                 match getattr(module, "definition", None):
                     case layers.BatchNorm(gain=gain):
                         module.weight.fill_(gain)
                     case layers.Convolution(bias=bias) | layers.Dense(bias=bias):
                         drawn.append(f"{name}.weight".replace(_DOT, "."))
-                        module.to(memory_format=torch.channels_last)  # quicker on any device
                         if bias:
                             module.bias.zero_()
         return drawn
