@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class Model:
         require_size(height=height, width=width)
         levels = transforms.Normalize(mean, std)
         self.network, self.height, self.width = network, int(height), int(width)
-        self.mean, self.std = levels.mean, levels.std
+        self.mean, self.std = cast(Levels, levels.mean), cast(Levels, levels.std)
         self.identity = "" if identity is None else str(identity)
         self.runner = runner_for(network)
 

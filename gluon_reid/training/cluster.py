@@ -101,7 +101,8 @@ class Cluster:
             if self.distributed:
                 on_torch = self.framework == "torch"
                 self._store = _ProcessGroup(timeout) if on_torch else _KVStore("dist_sync")
-        self.rank, self.size = (self._store.rank, self._store.size) if self._store else (0, 1)
+        self.rank: int = self._store.rank if self._store else 0
+        self.size: int = self._store.size if self._store else 1
 
     def own_contexts(self, names: Sequence[str]) -> Sequence[str]:
         """This process's devices. Under `torchrun` it is one of those named, or the next GPU."""

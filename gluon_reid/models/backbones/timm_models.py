@@ -52,7 +52,7 @@ def pretrained_weights(
     config: ModelConfig, arrays: dict[str, np.ndarray] | None = None
 ) -> dict[str, np.ndarray]:
     """The Hub's weights, or those of a file of timm's, fitted to the input size, by our names."""
-    given = arrays and {"state_dict": {name: torch.tensor(each) for name, each in arrays.items()}}
+    given = {"state_dict": {n: torch.tensor(each) for n, each in arrays.items()}} if arrays else {}
     model = _create(config, pretrained=True, pretrained_cfg_overlay=given)
     tensors = model.state_dict(prefix="backbone.model.").items()
     return {name: tensor.numpy() for name, tensor in tensors if tensor.is_floating_point()}

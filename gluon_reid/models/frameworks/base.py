@@ -40,7 +40,7 @@ class Framework(ABC):
     name: Arrays
     backend: Backend
     ops: Any  # the operators, under MXNet's names
-    block_type: type
+    block_type: Any
 
     def assign(self, parameters: Mapping[str, Parameter], values: Mapping[str, np.ndarray]) -> None:
         """Set the parameters that `values` names, on every context."""

@@ -180,7 +180,7 @@ class Torch(Framework):
         return drawn
 
     def parameters(self, block: Block, prefix: str = "") -> dict[str, Parameter]:
-        ours = {}
+        ours: dict[int, str] = {}
         for module in block.modules():
             if isinstance(getattr(module, "definition", 0), layers.BatchNorm | layers.InstanceNorm):
                 ours |= {id(module.weight): "gamma", id(module.bias): "beta"}
