@@ -4,8 +4,8 @@ import base64
 import math
 import os
 import random
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,17 +17,16 @@ from torch.utils.data import _utils
 
 from gluon_reid.backend import MAX_ELEMENTS, allocate, backend_named
 from gluon_reid.batchify.base import BatchifyFn, WithArrays
-from gluon_reid.core.declarations import suits_threads
-from gluon_reid.core.errors import DataError
+from gluon_reid.core.errors import DataError, warn
 from gluon_reid.core.seeding import KeyArray, derive
 from gluon_reid.datasets.adapters import as_dataset
 from gluon_reid.loader import state as states
 from gluon_reid.loader.fetching import Pipeline
 from gluon_reid.loader.global_random import seed_worker
 from gluon_reid.loader.order import batches_of, rank_of, tasks_of, with_seeds
-from gluon_reid.loader.passes import Pass, WorkerPool
+from gluon_reid.loader.passes import Pass, WorkerPool, prefers_threads
 from gluon_reid.loader.samplers import EpochSampler
-from gluon_reid.loader.torch_parts import inner_sampler, process_group
+from gluon_reid.loader.torch_parts import inner_sampler, process_group, withheld_state
 
 __all__ = ["DataLoader"]
 
@@ -185,6 +184,13 @@ class DataLoader(data.DataLoader[_Sample_co]):
         return [each for each in found if isinstance(each, torch.Generator)]
 
     def _batches(self) -> Iterator[Any]:
+        if state := withheld_state(self):
+            with suppress(DataError):  # Lightning may go on with other data, as for fine-tuning.
+                self.load_state_dict(state)
+            if self._loaded and self._loaded.start:  # `limit_train_batches` ended that epoch early
+                self._loaded.start, self._passes = None, self._passes + 1
+                if (epoch := self._loaded.sampler_epoch) is not None:
+                    self._source.set_epoch(epoch)
         saved, self._loaded = self._loaded, None
         pool, current = self._resume(saved) if saved else self._begin(self._next_seed())
         try:
@@ -249,7 +255,7 @@ class DataLoader(data.DataLoader[_Sample_co]):
             gpu = backend.current_gpu()
             transfer = backend.transfer(partial(_pin, gpu or 0), [])
         elif self.pin_memory:
-            warnings.warn("pin_memory=True has no effect, since there is no GPU", stacklevel=5)
+            warn("pin_memory=True has no effect, since there is no GPU")
         context = self.multiprocessing_context
         init = partial(_init_worker, self.dataset, self.num_workers, seed, self.worker_init_fn)
         # Lightning's worker_init_fn only seeds global generators, which threads do not use.
@@ -260,7 +266,7 @@ class DataLoader(data.DataLoader[_Sample_co]):
             Pipeline(dataset, collate, arrays, pin_device_id=gpu, worker_init=init),
             self.num_workers,
             prefetch=self.num_workers * (self.prefetch_factor or 0),
-            threads=not wants_processes and suits_threads(dataset, collate),
+            threads=not wants_processes and prefers_threads(self.num_workers, dataset, collate),
             timeout=self.timeout or math.inf,
             start_method=context and context.get_start_method(),
             transfer=transfer,
@@ -309,7 +315,13 @@ class _TensorRows:
 
     def __getitems__(self, keys: Sequence[int]) -> list[torch.Tensor]:
         rows = torch.from_numpy(keys.indices if isinstance(keys, KeyArray) else np.array(keys))
-        return [tensor[rows].contiguous() for tensor in self._dataset.tensors]
+        try:
+            return [tensor.index_select(0, rows).contiguous() for tensor in self._dataset.tensors]
+        except (
+            IndexError,
+            RuntimeError,
+        ):  # It takes no negative index, and none from another device.
+            return [tensor[rows].contiguous() for tensor in self._dataset.tensors]
 
 
 def _collate(samples: Sequence[Any]) -> Any:

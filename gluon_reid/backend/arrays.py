@@ -47,6 +47,12 @@ def use_allocator(allocator: Allocator | None) -> AbstractContextManager[None]:
     return _setting(_allocator, allocator)
 
 
+def set_batch_memory(backend: Backend, allocator: Allocator | None) -> None:
+    """`use_backend` and `use_allocator`, more quickly, for the rest of a copied context."""
+    _backend.set(backend)
+    _allocator.set(allocator)
+
+
 def allocate(shape: Shape, dtype: DTypeLike) -> Made:
     """An uninitialised CPU array and a NumPy view to fill it through, before any other use.
 

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from gluon_reid.formats.common.splits import pick_split
     from gluon_reid.opening.open import open_any
-    from gluon_reid.packing.packer import write_packs
+    from gluon_reid.packing.packer import pack_together
 
     source = expand(args.source)
     splits = opened = open_any(source, **source_options(args))
@@ -42,9 +42,9 @@ def run(args: argparse.Namespace) -> int:
     datasets = dict(
         zip(_targets(source, expand(args.output), splits), splits.values(), strict=True)
     )
-    write_packs(
+    pack_together(
         datasets,
-        {name: dataset for name, dataset in opened.items() if name not in splits},
+        unpacked={name: dataset for name, dataset in opened.items() if name not in splits},
         num_workers=args.workers,
         images="decoded" if args.decoded else None,
         height=args.height,

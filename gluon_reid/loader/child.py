@@ -5,7 +5,6 @@ import fcntl
 import gc
 import multiprocessing
 import os
-import pickle
 import queue
 import signal
 import sys
@@ -21,8 +20,12 @@ from gluon_reid.loader.fetching import NOTHING, Fetcher, Pipeline, Result, Task
 from gluon_reid.loader.global_random import seed_worker
 from gluon_reid.loader.ipc import write_result
 from gluon_reid.loader.pickling import load_pipeline
+from gluon_reid.loader.read_ahead import BatchFiles
 from gluon_reid.loader.ring import Lender
 from gluon_reid.loader.workers import CompilerWatch
+
+# A task, the slots that the parent gives back with it, and its files if they are read ahead.
+_Request = tuple[Task, list[int], BatchFiles | None]
 
 
 def serve(
@@ -53,26 +56,31 @@ def serve(
         send_handle(pipe, ring.descriptor, os.getppid())
 
         # Tasks are read even while a sample is stuck, so the parent never blocks in sending one.
-        messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        threading.Thread(target=_read_ahead, args=(pipe, messages, fetch), daemon=True).start()
-        while (message := messages.get()) and not fetch.is_stopping:
-            task, returned = pickle.loads(message)
+        requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        threading.Thread(target=_receive, args=(pipe, requests, fetch), daemon=True).start()
+        while (request := requests.get()) and not fetch.is_stopping:
+            task, returned, files = request
             ring.begin_batch(returned)
             started = time.monotonic()
-            answer = _answer(task, pipeline, fetch, ring, parent_ids)
+            answer = _answer(task, files, pipeline, fetch, ring, parent_ids)
             status.slowest_batch = max(status.slowest_batch, time.monotonic() - started)
             pipe.send_bytes(answer)
             status.loading = NOTHING
 
 
 def _answer(
-    task: Task, pipeline: Pipeline, fetch: Fetcher, ring: Lender, parent_ids: dict[type, int]
+    task: Task,
+    files: BatchFiles | None,
+    pipeline: Pipeline,
+    fetch: Fetcher,
+    ring: Lender,
+    parent_ids: dict[type, int],
 ) -> bytes:
     enter_numpy_mode(task.numpy_mode)
     try:
         if not fetch.suits_threads:
             seed_worker(task.seed, is_process=True)
-        return write_result(fetch(task), ring, parent_ids)
+        return write_result(fetch(task, files), ring, parent_ids)
     except BaseException as error:  # It cannot be pickled, or one of its operations has failed.
         where = f"sending the batch of {name_samples(pipeline.dataset, task.keys)} from its worker"
         return write_result(Result(None, Failure(error, where), {}), ring, parent_ids)
@@ -82,12 +90,17 @@ def _answer(
                 stream.flush()
 
 
-def _read_ahead(pipe: Connection, messages: "queue.SimpleQueue[bytes]", fetch: Fetcher) -> None:
-    with suppress(EOFError, OSError):
-        while True:
-            messages.put(pipe.recv_bytes())
-    fetch.is_stopping = True
-    messages.put(b"")
+def _receive(
+    pipe: Connection, requests: "queue.SimpleQueue[_Request | None]", fetch: Fetcher
+) -> None:
+    try:
+        with suppress(EOFError, OSError):
+            while True:
+                task, returned = pipe.recv()
+                requests.put((task, returned, fetch.reader.begin(task.keys)))
+    finally:
+        fetch.is_stopping = True
+        requests.put(None)
 
 
 def _set_signals() -> None:

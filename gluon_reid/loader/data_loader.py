@@ -1,29 +1,28 @@
 """The DataLoader subclass: its arguments, its epochs and its saved state."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from gluon_reid import backend
 from gluon_reid.backend import gluon_bases
-from gluon_reid.backend.base import Arrays, Transfer
+from gluon_reid.backend.base import Transfer
 from gluon_reid.backend.contexts import is_one_context
 from gluon_reid.backend.registry import open_backends
 from gluon_reid.batchify import Auto
 from gluon_reid.batchify.base import Batchify, BatchifyFn, WithArrays
-from gluon_reid.core.declarations import suits_threads
-from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.errors import DataError, require_int, warn
 from gluon_reid.core.public import public
 from gluon_reid.datasets.adapters import as_dataset
 from gluon_reid.loader import state as states
 from gluon_reid.loader.fetching import Pipeline
 from gluon_reid.loader.order import Epoch, Order
-from gluon_reid.loader.passes import Pass, WorkerPool
+from gluon_reid.loader.passes import Pass, WorkerPool, prefers_threads
 from gluon_reid.loader.samplers import EpochSampler, IdentitySampler, ShuffleSampler
-from gluon_reid.loader.torch_parts import refuse_stream
+from gluon_reid.loader.torch_parts import lightning_loop, refuse_stream, withheld_state
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -51,8 +50,8 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
         pin_memory: Put batches in pinned memory, from which a GPU copies fastest.
         pin_device_id: The GPU to pin for. None is 0 in MXNet, and the current one in PyTorch.
         prefetch: Batches that are made ahead. None is twice `num_workers`.
-        thread_pool: Use threads. None does if every part of the pipeline declares
-            `suits_threads`, as this package's do, and uses processes otherwise.
+        thread_pool: Use threads, or else processes. None uses threads if all parts declare
+            `suits_threads`, as this package's do, and the GIL leaves room for that many.
         timeout: Seconds to wait for a batch, not counting compilation. None is no limit.
         auto_reload: Start prefetching the next epoch when one ends.
         seed: Fixes the shuffling and the augmentation. None draws a fresh one, unless ranks must
@@ -114,25 +113,10 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
         self: "DataLoader[Any]",
         dataset: "hints.Source[Any]",
         batch_size: int | None = None,
-        shuffle: bool = False,
-        sampler: Iterable[Any] | None = None,
-        last_batch: "hints.LastBatch | None" = None,
-        batch_sampler: Iterable[Iterable[Any]] | None = None,
+        *gluons: Any,
         batchify_fn: Callable[[Any], Any] | None = None,
-        num_workers: int = 0,
-        pin_memory: bool = False,
-        pin_device_id: int | None = None,
-        prefetch: int | None = None,
-        thread_pool: bool | None = None,
-        timeout: float | None = 120,
-        auto_reload: bool = False,
-        *,
-        seed: int | None = None,
         contexts: object = None,
-        max_corrupt: int = 0,
-        restart_workers: bool = False,
-        start_method: "hints.StartMethod | None" = None,
-        arrays: Arrays | None = None,
+        **options: "Unpack[hints.Options]",
     ) -> None: ...
     def __init__(
         self,
@@ -172,10 +156,11 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
         self._order = Order(self._batch_sampler, seed, sampler is None and batch_sampler is None)
         self._batchify_fn, arrays = _choose_batchify(dataset, batchify_fn, arrays)
         self.arrays = backend.backend_named(arrays).name
-        self._num_workers = max(0, num_workers)
+        num_workers = max(0, num_workers)
         if thread_pool is None:
-            thread_pool = start_method is None and suits_threads(dataset, self._batchify_fn)
-        self._thread_pool = thread_pool
+            thread_pool = not start_method and prefers_threads(
+                num_workers, dataset, self._batchify_fn
+            )
         self.auto_reload = auto_reload
 
         groups = batch_sampler if isinstance(batch_sampler, IdentitySampler) else None
@@ -188,8 +173,8 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
             Pipeline(
                 dataset, self._batchify_fn, self.arrays, converts, max_corrupt, groups, pinned_for
             ),
-            self._num_workers,
-            prefetch=max(0, 2 * self._num_workers if prefetch is None else int(prefetch)),
+            num_workers,
+            prefetch=max(0, 2 * num_workers if prefetch is None else int(prefetch)),
             threads=thread_pool,
             timeout=math.inf if timeout is None else timeout,
             start_method=start_method,
@@ -241,6 +226,7 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
         return len(self._batch_sampler)
 
     def __iter__(self) -> Iterator[_Batch]:
+        self._follow_lightning()
         epoch, current = self._prepare()
         self._prepared = None
         self._order.epoch += 1
@@ -310,6 +296,17 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
         return states.fingerprint(self._dataset)
+
+    def _follow_lightning(self) -> None:
+        """After a checkpoint from an epoch's end, Lightning expects the next epoch."""
+        if state := withheld_state(self):
+            with suppress(DataError):  # It may go on with other data, as for fine-tuning.
+                self.load_state_dict(state)
+                self.set_epoch(state["epoch"] + bool(state["batches"]))
+        elif self._prepared and self._prepared[0].is_next and lightning_loop():
+            resumed = self._prepared[1]
+            if resumed.position.batches and not resumed.has_next():
+                self.set_epoch(self.epoch + 1)
 
     def _reload(self) -> None:
         # The order of a user's sampler with set_epoch() is open until the user has called that.
@@ -416,8 +413,7 @@ def _choose_transfer(
     if not pin_memory:
         return None, None
     if not any(each.can_pin() for each in ([chosen] if arrays else open_backends())):
-        message = f"pin_memory=True has no effect, since {chosen.name} has no GPU to copy to here"
-        warnings.warn(message, stacklevel=4)  # as PyTorch's loader does
+        warn(f"pin_memory=True has no effect, since {chosen.name} has no GPU to copy to here")
         return None, None
     gpu = chosen.current_gpu() if pin_device_id is None else pin_device_id
     return chosen.transfer(partial(backend.pin, device_id=gpu or 0, arrays=arrays), []), gpu

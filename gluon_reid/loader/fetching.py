@@ -3,22 +3,25 @@
 import ctypes
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_reid.backend import backend_named, map_arrays, use_allocator, use_backend
-from gluon_reid.backend.arrays import Allocator, adopt
+from gluon_reid.backend import backend_named, map_arrays
+from gluon_reid.backend.arrays import Allocator, adopt, set_batch_memory
 from gluon_reid.batchify.base import Batchify, BatchifyFn, OversizedDataError, check_room
 from gluon_reid.core.declarations import suits_threads
 from gluon_reid.core.dtypes import refuse_datasets
 from gluon_reid.core.errors import is_exhaustion
-from gluon_reid.core.seeding import KeyArray, SampleKey, derive, rekey, seeding_plain_keys, tied
+from gluon_reid.core.seeding import SampleKey, derive, rekey, seeding_plain_keys, tied
 from gluon_reid.datasets.base import Dataset, mixes, mixing_among, ties_batches
 from gluon_reid.datasets.batches import fused_fetch
 from gluon_reid.datasets.loading import before_load
+from gluon_reid.images.bulk import batch_files
 from gluon_reid.loader.faults import Failure, name_sample, name_samples
+from gluon_reid.loader.read_ahead import BatchFiles, ReadAhead
 from gluon_reid.loader.samplers import IdentitySampler
 from gluon_reid.transforms.generators import kept_generators, reseed, sample_seeds
 
@@ -44,20 +47,10 @@ class Task(NamedTuple):
 
     keys: Keys
     seed: int
-    numpy_mode: tuple[bool, bool] = (False, False)
     number: int = 0  # in its epoch
     # The rows that the sampler draws from, as packed bits. None is all, and empty is unknown.
     rows: bytes | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Two lists of ints pickle several times faster than a list of keys does.
-        if isinstance(self.keys, KeyArray) or set(map(type, self.keys)) != {SampleKey}:
-            return Task, tuple(self)
-        return _unpack_task, (list(map(int, self.keys)), [key.seed for key in self.keys], *self[1:])
-
-
-def _unpack_task(indices: list[int], seeds: list[int], *rest: Any) -> Task:
-    return Task(list(map(SampleKey, indices, seeds)), *rest)
+    numpy_mode: tuple[bool, bool] = (False, False)
 
 
 class Result(NamedTuple):
@@ -87,7 +80,11 @@ class Fetcher:
     """Runs tasks, one at a time, and keeps `status` up to date for others to read."""
 
     def __init__(
-        self, pipeline: Pipeline, status: Status | None = None, allocator: Allocator | None = None
+        self,
+        pipeline: Pipeline,
+        status: Status | None = None,
+        allocator: Allocator | None = None,
+        reader: ReadAhead | None = None,
     ) -> None:
         self._pipeline = pipeline
         self._batchify = pipeline.batchify_fn
@@ -95,6 +92,7 @@ class Fetcher:
         if allocator is None and pipeline.pin_device_id is not None:
             allocator = partial(self._backend.new_pinned, device_id=pipeline.pin_device_id)
         self._allocator = allocator
+        self.reader = reader or ReadAhead(pipeline.dataset)
         self._use(pipeline.dataset)
         self._rows: bytes | None = None
         self._ties, self._mixes = ties_batches(self._dataset), mixes(self._dataset)
@@ -117,24 +115,22 @@ class Fetcher:
         if self._fused is None and has_batches:
             self._fused = partial(_fetch_items, self._pipeline._replace(dataset=dataset))
 
-    def __call__(self, task: Task) -> Result:
+    def __call__(self, task: Task, files: BatchFiles | None = None) -> Result:
+        """Make a batch. `files` is what `reader.begin` gave when the task arrived."""
+        return copy_context().run(self._fetch, task, files)
+
+    def _fetch(self, task: Task, files: BatchFiles | None) -> Result:
         self._keep_to_rows(task)
         if self._generators is None or task.number == 0:
             self._generators = kept_generators((self._pipeline.dataset, self._batchify))
         self._keys, self._indices_by_seed = task.keys, {}
         self._batch_seed, self._samples_begun = task.seed, 0
-        hook, seeds = before_load.set(self._begin_load), sample_seeds.set(None)
-        try:
-            self._seed(task.seed)
-            with (
-                use_backend(self._backend),
-                use_allocator(self._allocator),
-                seeding_plain_keys(task.seed),
-            ):
-                return self._make(tied(task.keys) if self._ties else task.keys)
-        finally:
-            before_load.reset(hook)
-            sample_seeds.reset(seeds)
+        set_batch_memory(self._backend, self._allocator)
+        before_load.set(self._begin_load)
+        batch_files.set(files or self.reader.begin(task.keys) or BatchFiles(self.reader))
+        self._seed(task.seed)
+        with seeding_plain_keys(task.seed):
+            return self._make(tied(task.keys) if self._ties else task.keys)
 
     def _keep_to_rows(self, task: Task) -> None:
         """Have mosaic and mixup draw only from rows that are trained on: at least this batch's."""
@@ -292,4 +288,4 @@ def _unpacked(rows: bytes) -> np.ndarray:
 
 
 class _Failed(Exception):
-    """Carries a Failure up to `Fetcher.__call__`."""
+    """Carries a Failure up to `Fetcher._make`."""

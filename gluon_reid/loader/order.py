@@ -1,5 +1,6 @@
 """Turns any batch sampler into epochs of seeded keys."""
 
+import array
 import copy
 import itertools
 from collections.abc import Iterable, Iterator
@@ -164,7 +165,7 @@ def tasks_of(
             seed = keys.seeds.item(0) if len(keys.seeds) else stream
         else:
             seed = keys[0].seed if keys and isinstance(keys[0], SampleKey) else stream
-        yield Task(keys, derive(seed, number), number=number, rows=rows)
+        yield Task(keys, derive(seed, number), number, rows)
 
 
 def _packed_rows(sampler: Any, length: int) -> bytes | None:
@@ -247,12 +248,15 @@ def _with_seeded_generators(batch_sampler: Any, stream: int) -> Iterator[Keys]:
 
 def with_seeds(batches: Iterable[Keys], stream: int) -> Iterator[Keys]:
     """The batches, with seeds on those keys that are plain ints."""
-    position = 0
+    position, seeds = 0, np.empty(0, np.int64)
     for keys in batches:
         if not isinstance(keys, KeyArray):
             keys = list(keys)
             if all(kind is int or issubclass(kind, np.integer) for kind in set(map(type, keys))):
+                if len(seeds) < len(keys):  # They cost far less when made for many batches.
+                    seeds = KeyArray.at(np.arange(len(keys) + 4096), stream, position).seeds
                 with suppress(OverflowError):  # such as a hash
-                    keys = KeyArray.at(np.fromiter(map(int, keys), np.int64), stream, position)
-        position += len(keys)
+                    keys = KeyArray(np.array(array.array("q", keys), np.int64), seeds[: len(keys)])
+        count = len(keys)
+        position, seeds = position + count, seeds[count:]
         yield keys

@@ -5,7 +5,6 @@ import math
 import multiprocessing.util
 import os
 import threading
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,10 +13,12 @@ from typing import Any, NoReturn
 
 from gluon_reid.backend.base import Transfer
 from gluon_reid.backend.registry import numpy_mode
-from gluon_reid.core.errors import DataError, DataWarning
+from gluon_reid.core.declarations import gil_share, suits_threads
+from gluon_reid.core.errors import DataError, warn
 from gluon_reid.loader.faults import Failure, WorkerTimeout, name_sample, name_samples
 from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Fetcher, Keys, Pipeline, Task
 from gluon_reid.loader.state import Position, extend_checksum
+from gluon_reid.loader.warm_up import warm_up
 from gluon_reid.loader.workers import (
     COMPILE_SECONDS,
     Job,
@@ -30,6 +31,26 @@ from gluon_reid.loader.workers import (
 # Waiting is counted in slices, so that the time a job spends suspended (Ctrl-Z) is not.
 _SLICE_SECONDS = 0.1
 _PROBE_SECONDS = 1.0
+# The least share of its time for which a thread holds the GIL. Threads start to queue for it once
+# their shares add up to `_BUSY_GIL`.
+_LEAST_GIL_SHARE, _BUSY_GIL = 0.05, 0.5
+
+
+def default_start_method() -> str:
+    # get_start_method() would fix the program's choice for good.
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    return chosen or multiprocessing.get_all_start_methods()[0]
+
+
+def prefers_threads(count: int, *parts: Any) -> bool:
+    """Whether a dataset and a batchify function declare that `count` threads can run them well."""
+    if not suits_threads(*parts):
+        return False
+    # Processes that are not forked would need a script with a `__main__` guard.
+    can_fork = default_start_method() == "fork" and not multiprocessing.current_process().daemon
+    return (
+        count < 2 or not can_fork or count * max(gil_share(*parts), _LEAST_GIL_SHARE) <= _BUSY_GIL
+    )
 
 
 @dataclass
@@ -47,6 +68,7 @@ class WorkerPool:
 
     def __post_init__(self) -> None:
         self.corrupt: dict[Any, str] = {}
+        warm_up(self.pipeline.dataset, self.pipeline.arrays)
         self.start()
 
     @property
@@ -64,8 +86,9 @@ class WorkerPool:
         elif os.name == "posix":
             from gluon_reid.loader.processes import ProcessWorkers  # Windows cannot import it
 
+            method = self.start_method or default_start_method()
             self.workers = ProcessWorkers(
-                self.pipeline, self.count, self.start_method, self.restart, self.timeout
+                self.pipeline, self.count, method, self.restart, self.timeout
             )
         else:
             raise DataError(
@@ -130,7 +153,8 @@ class Pass:
         self._wait()
         job = self._jobs.popleft()
         batch, failure, corrupt = job.result()
-        self._report(corrupt)
+        if corrupt:
+            self._report(corrupt)
         if failure is not None:
             raise failure.exception()
         if transfer := self._pool.transfer:
@@ -205,8 +229,7 @@ class Pass:
                     "(loader.corrupt lists the others); repair or remove them, or raise the limit"
                 ) from failure.cause
             known[key] = str(failure)
-            message = f"{failure}; another sample takes its place ({len(known)} of {limit} allowed)"
-            warnings.warn(message, DataWarning, stacklevel=4)
+            warn(f"{failure}; another sample takes its place ({len(known)} of {limit} allowed)")
 
 
 def _find_stuck_sample(pipeline: Pipeline, keys: Keys) -> int:

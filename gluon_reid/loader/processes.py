@@ -5,7 +5,6 @@ ends all its workers, and it waits for a stuck one at exit. The parent needs no 
 """
 
 import errno
-import math
 import multiprocessing
 import os
 import pickle
@@ -133,17 +132,9 @@ class ProcessWorkers(Workers):
     """Processes that each answer their own queue of tasks."""
 
     def __init__(
-        self,
-        pipeline: Pipeline,
-        count: int,
-        start_method: str | None = None,
-        restart: bool = False,
-        timeout: float = math.inf,
+        self, pipeline: Pipeline, count: int, method: str, restart: bool, timeout: float
     ) -> None:
-        # get_context(None) would fix the program's start method for good.
-        methods = multiprocessing.get_all_start_methods()
-        method = start_method or multiprocessing.get_start_method(allow_none=True) or methods[0]
-        if method not in methods:
+        if method not in (methods := multiprocessing.get_all_start_methods()):
             raise DataError(f"start_method must be one of {', '.join(methods)}, not {method!r}")
         self._context = multiprocessing.get_context(method)
         self._pipeline = pipeline

@@ -1,8 +1,9 @@
-"""Reads PyTorch's datasets, samplers and process group, without importing PyTorch."""
+"""Reads the datasets, samplers, process group and trainers of PyTorch, without importing it."""
 
 import bisect
 import inspect
 import sys
+from collections.abc import Container
 from typing import Any
 
 from gluon_reid.core.errors import DataError
@@ -14,6 +15,7 @@ _SHARDERS = {
     "_DatasetSamplerWrapper",
     "DistributedProxySampler",
 }
+_TRAINERS = "accelerate", "lightning", "pytorch_lightning", "ignite"
 
 
 def _torch_class(name: str) -> Any:
@@ -73,10 +75,38 @@ def caller_shards() -> bool:
 
     Sharding twice would leave samples out, and those wrappers tell the sampler nothing.
     """
+    return _caller(_SHARDERS) is not None
+
+
+def lightning_loop() -> Any:
+    """Lightning's training loop, if it is what called us, else None."""
+    return _caller({"_FitLoop"})
+
+
+def withheld_state(loader: object) -> dict[str, Any]:
+    """The state of `loader` in the checkpoint from which Lightning resumes, if it kept that back.
+
+    It does so where the checkpoint is from an epoch's end, so that the first epoch's order and
+    augmentation would come again. The state is given only once.
+    """
+    loop = lightning_loop()
+    states = getattr(loop, "_combined_loader_states_to_load", [])
+    loaders = getattr(getattr(loop, "_combined_loader", None), "flattened", [])
+    stateful = [each for each in loaders if hasattr(each, "load_state_dict")]
+    for place, each in enumerate(stateful):
+        if each is loader and len(states) == len(stateful):
+            state, states[place] = states[place], {}
+            return state
+    return {}
+
+
+def _caller(classes: Container[str]) -> Any:
+    """The nearest object on the stack that is of one of the trainers' classes with these names."""
     frame = inspect.currentframe()
     while frame is not None:
-        is_method = frame.f_code.co_varnames[:1] == ("self",)
-        if is_method and type(frame.f_locals.get("self")).__name__ in _SHARDERS:
-            return True
+        # Reading a frame's locals keeps them alive, so users' frames are left alone.
+        is_trainers = str(frame.f_globals.get("__name__")).startswith(_TRAINERS)
+        if is_trainers and type(found := frame.f_locals.get("self")).__name__ in classes:
+            return found
         frame = frame.f_back
-    return False
+    return None

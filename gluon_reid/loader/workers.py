@@ -6,7 +6,6 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from typing import Protocol
 
 from numba.core import event
 
@@ -15,6 +14,7 @@ from gluon_reid.backend.registry import enter_numpy_mode
 from gluon_reid.loader.faults import Failure
 from gluon_reid.loader.fetching import WHOLE_BATCH, Fetcher, Pipeline, Result, Status, Task
 from gluon_reid.loader.global_random import borrowed_generators, seed_worker
+from gluon_reid.loader.read_ahead import BatchFiles, ReadAhead
 
 # How long `stop` waits for a thread. One that takes longer is left to finish by itself.
 _GRACE_SECONDS = 2.0
@@ -54,6 +54,7 @@ class Job:
 
     def __init__(self, task: Task) -> None:
         self.task = task
+        self.files: BatchFiles | None = None  # if they are read ahead in this process
         self._end: dict[str, tuple[Result | None]] = {}  # a dict for its atomic setdefault
         self._running = threading.Lock()  # held until the end, which wakes the waiter
         self._running.acquire()
@@ -62,6 +63,7 @@ class Job:
         """End the job, unless it has ended. None cancels it."""
         end = (result,)
         if self._end.setdefault("end", end) is end:  # the first to come wins
+            self.files = None
             self._running.release()
 
     def cancel(self) -> None:
@@ -84,16 +86,18 @@ class Job:
         return bool(self._end) or self._running.acquire(timeout=seconds)
 
 
-class Workers(Protocol):
-    """What makes a loader's batches: threads, processes or the caller itself."""
+class Workers:
+    """The base of what makes a loader's batches: threads, processes or the caller itself."""
 
     def start(self) -> None:
         """Start the workers that are not running."""
 
-    def submit(self, task: Task) -> Job: ...
+    def submit(self, task: Task) -> Job:
+        return Job(task)
 
     def wait(self, job: Job, seconds: float) -> bool:
         """Whether `job` was done or cancelled within that time."""
+        return job.wait(seconds)
 
     def is_compiling(self) -> bool:
         """Whether a worker is busy with Numba's compiler."""
@@ -101,6 +105,7 @@ class Workers(Protocol):
 
     def give_up(self, job: Job) -> tuple[Task, int]:
         """Stop after a timeout. Returns the task that `job` waited for, and the stuck index."""
+        return job.task, WHOLE_BATCH
 
     def stop(self) -> None:
         """End the workers and cancel their jobs. The next `submit` starts new ones."""
@@ -113,34 +118,22 @@ class NoWorkers(Workers):
         self._fetch = Fetcher(pipeline)
         self._reseeds = not self._fetch.suits_threads and pipeline.worker_init is None
 
-    def start(self) -> None:
-        pass
-
-    def submit(self, task: Task) -> Job:
-        return Job(task)
-
     def wait(self, job: Job, seconds: float) -> bool:
         if not job.done():
             with borrowed_generators(job.task.seed) if self._reseeds else nullcontext():
                 job.finish(self._fetch(job.task))
         return True
 
-    def give_up(self, job: Job) -> tuple[Task, int]:
-        return job.task, WHOLE_BATCH
-
-    def stop(self) -> None:
-        pass
-
 
 class _Thread(threading.Thread):
     """A daemon: ThreadPoolExecutor joins its threads at exit, so a stuck sample would hang it."""
 
-    def __init__(self, pipeline: Pipeline, jobs: "queue.SimpleQueue[Job | None]") -> None:
+    def __init__(self, fetch: Fetcher, jobs: "queue.SimpleQueue[Job | None]") -> None:
         super().__init__(name="gluon_reid worker", daemon=True)
         self.job: Job | None = None
         self.busy = threading.Lock()
         self.is_stuck = False
-        self.fetch = Fetcher(pipeline)
+        self.fetch = fetch
         self._jobs = jobs
 
     def run(self) -> None:
@@ -148,15 +141,15 @@ class _Thread(threading.Thread):
             with self.busy:
                 self.job = job
                 if not job.cancelled():
-                    job.finish(self._make(job.task))
+                    job.finish(self._make(job.task, job.files))
                 self.job = job = None  # Hold no batch while idle.
 
-    def _make(self, task: Task) -> Result:
+    def _make(self, task: Task, files: BatchFiles | None) -> Result:
         try:
             enter_numpy_mode(task.numpy_mode)
             if not self.fetch.suits_threads:
                 seed_worker(task.seed, is_process=False)
-            return self.fetch(task)
+            return self.fetch(task, files)
         except BaseException as error:
             return Result(None, Failure(error, "a worker thread"), {})
 
@@ -181,12 +174,13 @@ class ThreadWorkers(Workers):
     def __init__(self, pipeline: Pipeline, count: int) -> None:
         self._pipeline = pipeline
         self._count = count
+        self._reader = ReadAhead(pipeline.dataset, count)
         self._threads: list[_Thread] = []
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
 
     def start(self) -> None:
         while len(self._threads) < self._count:
-            thread = _Thread(self._pipeline, self._jobs)
+            thread = _Thread(Fetcher(self._pipeline, reader=self._reader), self._jobs)
             thread.start()
             self._threads.append(thread)
             _live_threads.add(thread)
@@ -194,11 +188,9 @@ class ThreadWorkers(Workers):
     def submit(self, task: Task) -> Job:
         self.start()
         job = Job(task)
+        job.files = self._reader.begin(task.keys)
         self._jobs.put(job)
         return job
-
-    def wait(self, job: Job, seconds: float) -> bool:
-        return job.wait(seconds)
 
     def give_up(self, job: Job) -> tuple[Task, int]:
         running = {held: thread for thread in self._threads if (held := thread.job)}

@@ -63,13 +63,20 @@ def pack(
         pack(pairs, "pairs.arrow", {"x": Field("float32", (None, 4)), "y": Field("int64")})
     """
     options: dict[str, Any] = {"images": images, "height": height, "width": width}
-    write_packs({path: dataset}, {}, fields, num_workers, progress, allow_random, **options)
+    pack_together(
+        {path: dataset},
+        fields,
+        num_workers,
+        progress=progress,
+        allow_random=allow_random,
+        **options,
+    )
     return expand(path)
 
 
 @public("gluon_reid.packing")
 def pack_together(
-    datasets: Mapping[Path, Any] | Mapping[str, Any],
+    datasets: Mapping[Any, Any],
     fields: Mapping[str, Field] | None = None,
     num_workers: int = 0,
     *,
@@ -78,31 +85,17 @@ def pack_together(
     width: int | None = None,
     progress: bool | None = None,
     allow_random: bool = False,
+    unpacked: Mapping[str, Any] = {},
 ) -> None:
     """Pack the splits of one set. No file appears until all are whole.
 
     Args:
-        datasets: The dataset for each path. The other arguments are those of `pack`.
+        datasets: The dataset for each path. The next arguments are those of `pack`.
+        unpacked: The set's other splits by name, so that their packs are later known to fit these.
 
     >>> splits = gr.open_any("market")
     >>> paths = gr.packing.pack_together({f"packs/{name}.arrow": splits[name] for name in splits})
     """
-    options: dict[str, Any] = {"images": images, "height": height, "width": width}
-    write_packs(datasets, {}, fields, num_workers, progress, allow_random, **options)
-
-
-def write_packs(
-    datasets: Mapping[Any, Any],
-    unpacked: Mapping[str, Any],
-    fields: Mapping[str, Field] | None = None,
-    num_workers: int = 0,
-    progress: bool | None = None,
-    allow_random: bool = False,
-    images: ImageMode | None = None,
-    height: int | None = None,
-    width: int | None = None,
-) -> None:
-    """`pack_together`, told of the source's splits that are left `unpacked`, by their names."""
     resize = None if height is None and width is None else Resize(height=height, width=width)
     targets = {expand(path): dataset for path, dataset in datasets.items()}
     for target in targets:
