@@ -23,6 +23,7 @@ class Evidence(Enum):
     NONE = 0
     FITS = 1  # it can be read so, but nothing in it says that it should be
     MARKED = 2  # it has the format's own marks: its files, folder names or headings
+    POSSIBLE = 3  # it may be this or bare images, so it is offered and never chosen
 
 
 @dataclass(frozen=True)

@@ -65,12 +65,13 @@ class ReadAhead:
 
     def submit(self, files: "BatchFiles", paths: list[str]) -> None:
         with self._lock:
+            with suppress(RuntimeError):  # The system may allow no more threads.
+                for _ in range(min(len(paths), self._most_threads - len(self._threads))):
+                    thread = threading.Thread(None, self._serve, "gluon_reid reader", daemon=True)
+                    thread.start()
+                    self._threads.add(thread)
             for path in paths:
-                self._requests.put((files, path))
-            for _ in range(min(len(paths), self._most_threads - len(self._threads))):
-                thread = threading.Thread(target=self._serve, name="gluon_reid reader", daemon=True)
-                thread.start()
-                self._threads.add(thread)
+                self._requests.put((files, path)) if self._threads else files.read(path)
 
     def _serve(self) -> None:
         while True:

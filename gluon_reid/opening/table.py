@@ -74,7 +74,7 @@ def recognise(path: PathLike, options: Mapping[str, Any]) -> list[Format]:
         raise DataError(f"{path}: there is no such folder or file; check the path")
     source = Source(path, options.get(ENCODING.name), options)
     marked: list[Format] = []
-    fitting = []
+    fitting: dict[Format, Evidence] = {}
     for each in FORMATS.values():
         # One set may hold its boxes in two formats, and only the user knows which is up to date.
         is_rival = bool(marked and marked[0].write and each.write)
@@ -82,9 +82,11 @@ def recognise(path: PathLike, options: Mapping[str, Any]) -> list[Format]:
             evidence = each.recognise(source)
             if evidence is Evidence.MARKED:
                 marked.append(each)
-            elif evidence is Evidence.FITS:
-                fitting.append(each)
-    return marked or [each for each in fitting if each.name != _UNLABELLED] or fitting
+            elif evidence is not Evidence.NONE:
+                fitting[each] = evidence
+    labelled = [each for each in fitting if each.name != _UNLABELLED]
+    is_doubtful = Evidence.POSSIBLE in fitting.values()
+    return marked or (labelled if labelled and not is_doubtful else list(fitting))
 
 
 def only_format(path: PathLike, formats: list[Format], options: Mapping[str, Any]) -> Format:

@@ -1,4 +1,5 @@
 import inspect
+import multiprocessing
 import threading
 from collections import namedtuple
 
@@ -74,6 +75,20 @@ def test_threads_are_chosen_only_for_the_packages_own_pipeline(train):
         assert worker_pids() == before
     with gr.DataLoader(train.transform_first(lambda image: image), 4, num_workers=2):
         assert len(worker_pids()) == len(before) + 2
+
+
+@pytest.mark.posix
+def test_processes_are_chosen_where_the_gil_would_hold_threads_back(market, monkeypatch):
+    def processes(num_workers):
+        with gr.DataLoader(people, 4, num_workers=num_workers):
+            return len(worker_pids()) - before
+
+    people, before = gr.Market1501(market), len(worker_pids())
+    people.gil_share = 0.2
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: "fork")
+    assert [processes(2), processes(3)] == [0, 3]
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: "spawn")
+    assert processes(3) == 0  # which would need a `__main__` guard
 
 
 @pytest.mark.mxnet

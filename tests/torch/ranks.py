@@ -1,8 +1,12 @@
 """Runs as one of two ranks, and prints the rows that each kind of loader gave it, as JSON."""
 
 import json
+import os
 import sys
 from pathlib import Path
+
+if __name__ == "__main__":  # Lightning and Accelerate would spend seconds on importing these.
+    sys.modules.update(dict.fromkeys(["mxnet", "transformers", "torchvision", "matplotlib"]))
 
 import numpy as np
 import torch
@@ -30,6 +34,12 @@ LOADERS = {
         Rows(), batch_sampler=gr.IdentitySampler(np.arange(ROWS) // 2, 1, 2), num_workers=1
     ),
     "sampler": lambda: torch.utils.data.DataLoader(Rows(), 2, sampler=gr.ShuffleSampler(ROWS)),
+}
+# The checkpoint from which two ranks resume a loader, and how many rows each had by then.
+RESUMED = {
+    "gluon_reid": ("epoch=0", 8),
+    "subclass": ("step=6", 12),
+    "batch sampler": ("step=6", 12),
 }
 
 
@@ -63,6 +73,7 @@ def fit(loader, folder, checkpoint=None, every=6, **options):
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
+        num_sanity_val_steps=0,
         callbacks=[
             saving(folder, "{step}", save_top_k=-1, every_n_train_steps=every),
             saving(folder, "{epoch}", save_top_k=-1),
@@ -82,8 +93,8 @@ def with_lightning(name, folder):
     lightning.seed_everything(0)
     trained, validated = fit(LOADERS[name](), folder / name, **options)
     result = {"trained": trained, "validated": validated}
-    if name != "sampler":  # PyTorch's loader has no state
-        saved = folder / name / "step=6.ckpt"
+    if name in RESUMED:
+        saved = folder / name / f"{RESUMED[name][0]}.ckpt"
         result["resumed"], _ = fit(LOADERS[name](), folder / "again", saved, **options)
     return result
 
@@ -97,5 +108,6 @@ def with_accelerate(name, folder):
 
 if __name__ == "__main__":
     run = {"lightning": with_lightning, "accelerate": with_accelerate}[sys.argv[1]]
-    print(json.dumps({name: run(name, Path(sys.argv[2])) for name in LOADERS}))
-    torch.distributed.destroy_process_group()
+    print(json.dumps({name: run(name, Path(sys.argv[2])) for name in LOADERS}), flush=True)
+    torch.distributed.barrier()
+    os._exit(0)  # Python's own clean-up would take a second.

@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -137,6 +138,23 @@ def test_it_resumes_exactly_from_any_batch(sampling, workers):
         resumed = DataLoader(Noise(12), **sampling(), **workers)
         resumed.load_state_dict(json.loads(states[done - 1]))
         assert [b.tolist() for _ in range(done // 3, 3) for b in resumed] == unbroken[done:]
+
+
+def test_a_stored_state_of_version_1_resumes():
+    """It was saved after the second batch of the second epoch, under `manual_seed(0)`."""
+    stored = json.loads(Path(__file__).with_name("state1.json").read_text())
+    torch.manual_seed(0)
+    unbroken, resumed = (DataLoader(range(12), 3, shuffle=True) for _ in range(2))
+    expected = [batch.tolist() for _ in range(3) for batch in unbroken][6:]
+    resumed.load_state_dict(stored)
+    assert [batch.tolist() for _ in range(2) for batch in resumed] == expected
+
+
+def test_rows_of_tensors_may_be_counted_from_the_end():
+    rows = data.TensorDataset(torch.arange(5))
+    assert next(iter(DataLoader(rows, batch_sampler=[[-1, 0]])))[0].tolist() == [4, 0]
+    with pytest.raises(IndexError, match="sample 5"):
+        list(DataLoader(rows, batch_sampler=[[5]]))
 
 
 def test_a_state_that_does_not_fit_is_refused():

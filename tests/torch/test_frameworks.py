@@ -63,23 +63,39 @@ def test_two_ranks_share_each_epoch(framework, tmp_path):
         assert (epochs[0] != epochs[1]).any(), name
         if framework == "lightning":
             assert sorted(first[name]["validated"] + second[name]["validated"]) == [0, 1, 2, 3, 4]
-            for rank in (first, second) if name != "sampler" else ():
-                assert rank[name]["resumed"] == rank[name]["trained"][12:], name
+            for rank in (first, second) if name in ranks.RESUMED else ():
+                assert rank[name]["resumed"] == rank[name]["trained"][ranks.RESUMED[name][1] :], (
+                    name
+                )
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["gluon_reid", "subclass", "batch sampler"])
+@pytest.mark.parametrize("name", ["gluon_reid", "own sampler", "subclass", "batch sampler"])
 def test_lightning_resumes_exactly(name, tmp_path):
     pytest.importorskip("lightning")
-    unbroken, _ = ranks.fit(ranks.LOADERS[name](), tmp_path, every=1)
-    checkpoints = {"step=3": 3, "step=8": 8, "step=11": 11}
-    if name == "batch sampler":  # From an epoch's end, Lightning restores only the epoch's number.
-        checkpoints["epoch=0"] = 8
-    for checkpoint, steps in checkpoints.items():
-        path = tmp_path / f"{checkpoint}.ckpt"
-        resumed, _ = ranks.fit(ranks.LOADERS[name](), tmp_path / checkpoint, path)
+    make = ranks.LOADERS.get(name) or with_a_random_sampler
+    unbroken, _ = ranks.fit(make(), tmp_path, every=1)
+    for checkpoint, steps in {"step=3": 3, "step=8": 8, "epoch=0": 8, "step=11": 11}.items():
+        resumed, _ = ranks.fit(make(), tmp_path / checkpoint, tmp_path / f"{checkpoint}.ckpt")
         assert resumed == unbroken[2 * steps :], checkpoint
+
+
+def with_a_random_sampler():
+    sampler = torch.utils.data.RandomSampler(range(ranks.ROWS))
+    return gr.DataLoader(ranks.Rows(), 2, sampler=sampler, arrays="torch")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["gluon_reid", "subclass"])
+def test_lightning_goes_on_after_a_shortened_epoch_or_with_other_data(name, tmp_path, monkeypatch):
+    pytest.importorskip("lightning")
+    make, saved = ranks.LOADERS[name], tmp_path / "epoch=0.ckpt"
+    unbroken, _ = ranks.fit(make(), tmp_path, limit_train_batches=3)
+    assert ranks.fit(make(), tmp_path / "same", saved, limit_train_batches=3)[0] == unbroken[6:]
+    monkeypatch.setattr(ranks, "ROWS", 6)
+    assert sorted(row for row, _ in ranks.fit(make(), tmp_path / "other", saved)[0]) == [*range(6)]
 
 
 @pytest.mark.filterwarnings("ignore")
