@@ -15,6 +15,7 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.public import public
 from gluon_reid.metrics.distances import GALLERY_BLOCK, Block, Features, check_pair, spans
 from gluon_reid.metrics.protocol import Protocol
 
@@ -99,6 +100,7 @@ class Calibration:
         )
 
 
+@public()
 def calibrate(
     query: Any,
     gallery: Any,
@@ -120,11 +122,10 @@ def calibrate(
         gallery_pids: Each gallery image's identity.
         query_cameras: With these, a query ignores its identity's images from its own camera.
         gallery_cameras: Give both lists of cameras, or neither.
-        false_match_rate: By default 0.01 per search or 0.001 per pair; on too few images to
-            measure that, no false match at all. A rate that is given must be measurable.
-        per: `"search"` bounds the share of queries that match anybody else in the gallery, as
-            `search` needs. `"pair"` bounds the share of pairs of different people that match. The
-            default is `"search"`, but a `false_match_rate` that is given alone is one per pair.
+        false_match_rate: By default 0.01 per search or 0.001 per pair. If the images are too few
+            to measure it, no false match is allowed; given together with `per`, it is refused.
+        per: `"search"`, the default, bounds the share of queries that match anybody else in the
+            gallery. `"pair"` bounds the share of pairs of different people that match.
         metric: `"cosine"` or `"euclidean"`.
 
     >>> found = calibrate([[0]], [[1], [2], [4], [8]], query_pids=[7], gallery_pids=[7, 8, 7, 9],
@@ -133,7 +134,7 @@ def calibrate(
     (8.0, 1.0)
     """
     require_rate(false_match_rate)
-    per = per or ("search" if false_match_rate is None else "pair")
+    must_be_measured, per = per and false_match_rate, per or "search"
     if per not in DEFAULT_RATES:
         raise DataError(f"per: expected one of {', '.join(DEFAULT_RATES)}, found {per!r}")
     rate = false_match_rate or DEFAULT_RATES[per]
@@ -149,7 +150,7 @@ def calibrate(
         strangers += counts["search"][1]
     same, different = sum(folds[1:], folds[0])
     total = int(different[-1])
-    if not total or (false_match_rate and not _allowed(rate, total)):
+    if not total or (must_be_measured and not _allowed(rate, total)):
         units = "pairs of different people" if per == "pair" else "queries"
         raise DataError(
             f"false_match_rate: {rate:g} cannot be measured on {total:,} {units}; label more images"

@@ -102,12 +102,12 @@ def tiles(queries: Block, gallery: Features) -> Iterator[tuple[int, Block, np.nd
 
     The cosines are float32 estimates, for ``bounds``, and the next tile overwrites them.
     """
-    directions = _directions(queries)
+    directions = unit_rows(queries)
     buffer = np.empty(len(directions) * min(len(gallery), GALLERY_BLOCK), np.float32)
     for rows in spans(len(gallery), GALLERY_BLOCK):
         items = gallery.block(rows)
         cosines = buffer[: len(directions) * len(items.norms)].reshape(len(directions), -1)
-        np.matmul(directions, _directions(items).T, out=cosines)
+        np.matmul(directions, unit_rows(items).T, out=cosines)
         yield rows.start, items, cosines
 
 
@@ -122,12 +122,17 @@ def pair_distances(
 
 
 @kernel
+def rounding_error(width: int) -> float:
+    """The worst case for a float32 dot product of unit vectors, summed in any order."""
+    return np.expm1((width + 8) * 2.0**-24)
+
+
+@kernel
 def bounds(
     queries: Block, query: int, items: Block, cosines: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> None:
     """Fill ``low`` and ``high`` with bounds on ``exact`` for one query and all the items."""
-    # The worst case of a float32 dot product of unit vectors, summed in any order.
-    error = np.expm1((items.values.shape[1] + 8) * 2.0**-24)
+    error = rounding_error(items.values.shape[1])
     estimates, norms = cosines[query], items.norms
     if items.cosine:
         for item in range(len(norms)):
@@ -182,7 +187,8 @@ def _norms(values: np.ndarray) -> np.ndarray:
     return norms
 
 
-def _directions(block: Block) -> np.ndarray:
+def unit_rows(block: Block) -> np.ndarray:
+    """The rows as float32 of length 1. A row of zeros stays as it is."""
     scales = 1.0 / np.where(block.norms > 0, block.norms, np.inf)
     unit = np.empty(block.values.shape, np.float32)
     return np.multiply(block.values, scales[:, None], out=unit, casting="same_kind")

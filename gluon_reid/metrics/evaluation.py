@@ -9,6 +9,7 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.jit import kernel
+from gluon_reid.core.public import public
 from gluon_reid.metrics.distances import (
     QUERY_BLOCK,
     Block,
@@ -39,6 +40,7 @@ class _Tally(NamedTuple):
     misses: np.ndarray
 
 
+@public()
 def evaluate(
     query: Any,
     gallery: Any,
@@ -87,9 +89,10 @@ def evaluate(
     shape = (len(queries), len(items))
     protocol = Protocol(shape, query_pids, gallery_pids, query_cameras, gallery_cameras)
     protocol.exclude_self(queries, items)
-    return summarise(_misses_of_features(queries, items, protocol), shape)
+    return summarise(_misses_of_features(queries, items, protocol), protocol.query_pids, len(items))
 
 
+@public()
 def evaluate_distances(
     distances: Any,
     *,
@@ -120,7 +123,7 @@ def evaluate_distances(
         protocol.exclude_self(*distances.features)
     elif np.array_equal(protocol.query_pids, protocol.gallery_pids) and _is_to_itself(distances):
         protocol.exclude_pairs(np.arange(shape[0]), np.arange(shape[0]))
-    return summarise(_misses_of_matrix(distances, protocol), shape)
+    return summarise(_misses_of_matrix(distances, protocol), protocol.query_pids, shape[1])
 
 
 def _is_to_itself(matrix: Any) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gluon_reid.core.errors import require_int
 from gluon_reid.core.jit import kernel
+from gluon_reid.core.public import public
 from gluon_reid.metrics.distances import (
     QUERY_BLOCK,
     Block,
@@ -15,11 +16,18 @@ from gluon_reid.metrics.distances import (
     bounds,
     check_pair,
     exact,
+    host_array,
+    rounding_error,
     spans,
     tiles,
+    unit_rows,
 )
 
+_FEW = 32  # queries
+_CACHED_BYTES = 1 << 18  # of rows, which are still in the CPU's cache when they are read again
 
+
+@public()
 def rank(
     query: Any, gallery: Any, top: int = 10, metric: str = "cosine"
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -38,9 +46,43 @@ def rank(
     (array([[1, 2]]), array([[1., 1.]]))
     """
     require_int("top", top)
-    queries, items = check_pair(query, gallery, metric)
+    query, gallery = host_array(query, "query"), host_array(gallery, "gallery")
+    rows = _shortlist(query, gallery, top, metric)
+    queries, items = check_pair(query, gallery if rows is None else gallery[rows], metric)
     indices, distances, _ = neighbours(queries, items, top)
+    indices = indices if rows is None else rows[indices]
     return indices, distances if items.cosine else np.sqrt(distances)
+
+
+def _shortlist(query: np.ndarray, gallery: np.ndarray, top: int, metric: str) -> np.ndarray | None:
+    """The rows that may be among the nearest to a few queries, or None if all must be looked at.
+
+    For few queries, preparing the gallery would take far longer than comparing. This reads it once,
+    as it is, and keeps each row that float32's rounding leaves in doubt.
+    """
+    is_large = gallery.ndim == 2 and gallery.nbytes > _CACHED_BYTES and len(gallery) > top
+    if not (is_large and gallery.dtype == np.float32 and query.size <= _FEW * gallery.shape[1]):
+        return None
+    queries, _ = check_pair(query, gallery[:1], metric)
+    directions = unit_rows(queries.block(slice(None)))
+    squares = np.empty((len(gallery), 1, 1), np.float32)
+    products = np.empty((len(gallery), len(query)), np.float32)
+    with np.errstate(all="ignore"):
+        for rows in spans(len(gallery), 1 + _CACHED_BYTES // gallery[0].nbytes):
+            np.matmul(gallery[rows], directions.T, out=products[rows])
+            np.matmul(gallery[rows, None, :], gallery[rows, :, None], out=squares[rows])
+    squares = squares.ravel()
+    if not 1e-20 < squares.min() <= squares.max() < 1e20:  # The bound fails, as it does for NaN.
+        return None
+    error, kept = 3 * rounding_error(gallery.shape[1]), np.zeros(len(gallery), bool)
+    for norm, own in zip(queries.norms, products.T, strict=True):
+        if queries.cosine:
+            estimates, slack = own / -np.sqrt(squares), error
+        else:
+            estimates = squares - 2 * norm * own.astype(np.float64)
+            slack = error * (norm**2 + float(squares.max()))
+        kept |= estimates <= np.partition(estimates, top - 1)[top - 1] + 2 * slack
+    return np.flatnonzero(kept)
 
 
 def neighbours(

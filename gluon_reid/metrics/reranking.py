@@ -9,6 +9,7 @@ from scipy import sparse
 
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.jit import kernel
+from gluon_reid.core.public import public
 from gluon_reid.metrics.distances import (
     QUERY_BLOCK,
     Features,
@@ -77,6 +78,7 @@ class Reranked:
         return 1 - shared / (2 - shared)  # Each vector sums to 1, so the maxima sum to 2 - shared.
 
 
+@public()
 def rerank(
     query: Any,
     gallery: Any,
@@ -108,29 +110,30 @@ def rerank(
     if not 0 <= weight <= 1:
         raise DataError(f"weight must be from 0 to 1, not {weight!r}")
     queries, items = check_pair(query, gallery, metric)
-    vectors, scales = _encode(queries, items, k1, k2)
+    values = np.concatenate([queries.values, items.values])
+    images = Features(values, np.concatenate([queries.norms, items.norms]), items.cosine)
+    nearest, scales = neighbourhoods(images, max(k1 + 1, k2))
+    vectors = _sum_to_one(neighbour_graph(nearest[:, :k2])) @ weighted(
+        images, expanded_sets(nearest, k1), scales
+    )
     return Reranked(queries, items, vectors, scales, weight)
 
 
-def _encode(
-    queries: Features, gallery: Features, k1: int, k2: int
-) -> tuple[sparse.csr_matrix, np.ndarray]:
-    """Return each image's k-reciprocal vector, and its distance to the farthest image."""
-    images = Features(
-        np.concatenate([queries.values, gallery.values]),
-        np.concatenate([queries.norms, gallery.norms]),
-        gallery.cosine,
-    )
-    nearest, _, farthest = neighbours(images, images, max(k1 + 1, k2))
-    nearest, scales = _self_first(nearest), _nonzero(farthest)
-    vectors = _expanded_sets(nearest, k1)
+def neighbourhoods(images: Features, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's nearest images, from itself on, and its distance to the farthest of all."""
+    nearest, _, farthest = neighbours(images, images, count)
+    return _self_first(nearest), _nonzero(farthest)
+
+
+def weighted(images: Features, vectors: sparse.csr_matrix, scales: np.ndarray) -> sparse.csr_matrix:
+    """Fill each image's set of neighbours with weights that fall with distance, and sum to 1."""
     for rows in spans(len(images), QUERY_BLOCK):
         pairs = slice(vectors.indptr[rows.start], vectors.indptr[rows.stop])
         counts = np.diff(vectors.indptr[rows.start : rows.stop + 1])
         owners = np.repeat(np.arange(len(counts)), counts)
         distances = pair_distances(images.block(rows), owners, images, vectors.indices[pairs])
         vectors.data[pairs] = np.exp(-distances / scales[rows][owners])
-    return _sum_to_one(_graph(nearest[:, :k2])) @ _sum_to_one(vectors), scales
+    return _sum_to_one(vectors)
 
 
 def _self_first(nearest: np.ndarray) -> np.ndarray:
@@ -140,7 +143,7 @@ def _self_first(nearest: np.ndarray) -> np.ndarray:
     return np.hstack([own, np.take_along_axis(nearest, others, 1)])
 
 
-def _expanded_sets(nearest: np.ndarray, k1: int) -> sparse.csr_matrix:
+def expanded_sets(nearest: np.ndarray, k1: int) -> sparse.csr_matrix:
     """Add to each k1-reciprocal set its members' smaller sets that are over 2/3 inside it.
 
     The paper accepts exactly two thirds too, but the code behind published scores does not.
@@ -153,11 +156,12 @@ def _expanded_sets(nearest: np.ndarray, k1: int) -> sparse.csr_matrix:
 
 
 def _reciprocal(nearest: np.ndarray, k: int) -> sparse.csr_matrix:
-    graph = _graph(nearest[:, : k + 1])
+    graph = neighbour_graph(nearest[:, : k + 1])
     return graph.multiply(graph.T).tocsr()
 
 
-def _graph(nearest: np.ndarray) -> sparse.csr_matrix:
+def neighbour_graph(nearest: np.ndarray) -> sparse.csr_matrix:
+    """A row for each image, with a 1 at each of its neighbours."""
     count, k = nearest.shape
     entries = (np.ones(nearest.size), nearest.flatten(), np.arange(count + 1) * k)
     return sparse.csr_matrix(entries, shape=(count, count))

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.public import public
 from gluon_reid.core.seeding import KeyArray, derive
 from gluon_reid.metrics.distances import check_features
 from gluon_reid.metrics.evaluation import evaluate, evaluate_distances
 from gluon_reid.metrics.protocol import checked_labels
 from gluon_reid.metrics.reranking import rerank as reranked
-from gluon_reid.metrics.scores import Scores
+from gluon_reid.metrics.scores import QueryScores, Scores
 
 TRIALS = 10
 
 
+@public()
 def evaluate_single_shot(
     features: Any,
     pids: Any,
@@ -54,15 +57,13 @@ def evaluate_single_shot(
             "gallery_pids": identities[in_gallery],
         }
         if rerank:
-            results.append(evaluate_distances(reranked(*sides, metric=metric), **labels))
+            scores = evaluate_distances(reranked(*sides, metric=metric), **labels)
         else:
-            results.append(evaluate(*sides, metric=metric, **labels))
-    cmc, *means = (
-        np.mean([getattr(result, name) for result in results], axis=0)
-        for name in ("cmc", "mean_ap", "mean_ap_trapezoid", "minp")
-    )
-    plain, trapezoid, minp = map(float, means)
-    return Scores(cmc, plain, trapezoid, minp, results[0].scored_queries, skipped_queries=0)
+            scores = evaluate(*sides, metric=metric, **labels)
+        results.append(scores.queries._replace(rows=np.flatnonzero(~in_gallery)))
+    queries = QueryScores(*map(np.concatenate, zip(*results, strict=True)))
+    pooled = Scores.of(queries, (len(queries.rows), len(scores.cmc)))
+    return replace(pooled, scored_queries=scores.scored_queries)
 
 
 def draw_gallery(pids: np.ndarray, seed: int, trial: int) -> np.ndarray:

@@ -11,9 +11,11 @@ from rapidfuzz.distance import Levenshtein
 
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.public import public
 from gluon_reid.core.text import name_key
 
 
+@public()
 def ctc_decode(
     scores: Any,
     alphabet: Sequence[str],
@@ -84,6 +86,7 @@ class TextScores:
         return f"CER {self.cer:.2%}  WER {self.wer:.2%}  read exactly {self.accuracy:.1%}"
 
 
+@public()
 def evaluate_texts(dataset: Any, predictions: Iterable[str]) -> TextScores:
     """Score one text for each image of a text set, or for each of a list of true texts.
 

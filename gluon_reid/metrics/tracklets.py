@@ -9,6 +9,7 @@ import numpy as np
 
 from gluon_reid.core.columns import offsets_of
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.public import public
 from gluon_reid.metrics.distances import check_features
 from gluon_reid.metrics.protocol import checked_labels
 
@@ -24,6 +25,7 @@ class Pooled(NamedTuple):
     frames: np.ndarray
 
 
+@public()
 def pool_tracklets(
     features: Any, tracklets: Any, pids: Any = None, cameras: Any = None, *, pooling: str = "mean"
 ) -> Pooled:

@@ -1,4 +1,3 @@
-import doctest
 import json
 
 import numpy as np
@@ -68,14 +67,16 @@ def test_the_default_is_for_a_search_and_is_reported_on_other_people():
     assert found.held_out.false_match_rate > 0 and "not fitted" in str(found)
 
 
-def test_the_example_holds():
-    result = doctest.testmod(calibration)
-    assert result.attempted and not result.failed
+@pytest.mark.parametrize("rate", [0.001, 0.1])
+def test_a_rate_alone_is_one_for_a_search(rate):
+    query, gallery, labels = labelled(0)
+    found = gr.calibrate(query, gallery, **labels, false_match_rate=rate)
+    assert found.per == "search" and found.stranger_match_rate <= rate
 
 
 def test_the_curve_is_drawn_and_listed(tmp_path):
     query, gallery, labels = labelled(0)
-    found = gr.calibrate(query, gallery, **labels, false_match_rate=0.01)
+    found = gr.calibrate(query, gallery, **labels, false_match_rate=0.01, per="pair")
     assert np.ptp(gr.read_image(found.draw(tmp_path / "curve.jpg"))) > 0
     listed = json.loads(json.dumps(found.as_dict()))
     assert listed["threshold"] == found.threshold
@@ -88,7 +89,10 @@ def test_the_curve_is_drawn_and_listed(tmp_path):
     [
         ({"false_match_rate": 1}, "such as 0.001"),
         ({"false_match_rate": float("nan")}, "such as 0.001"),
-        ({"false_match_rate": 1e-4}, r"on 1,897 pairs of different people.*choose 0\.00053 or"),
+        (
+            {"per": "pair", "false_match_rate": 1e-4},
+            r"on 1,897 pairs of different people.*choose 0\.00053 or",
+        ),
         ({"per": "search", "false_match_rate": 0.01}, r"on 30 queries.*choose 0\.034 or more"),
         ({"per": "image"}, "pair, search"),
     ],

@@ -31,3 +31,19 @@ def test_identical_rows_tie_exactly_wherever_they_fall_in_a_tile(metric):
 def test_top_must_be_a_positive_integer(top):
     with pytest.raises(DataError, match="top must be a whole number"):
         rank([[1.0]], [[1.0]], top)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+@pytest.mark.parametrize(("spread", "scale"), [(1, 1), (1e-6, 1), (1, 1e-25), (1, 1e25)])
+def test_a_large_float32_gallery_ranks_as_its_float64_copy(metric, spread, scale):
+    rng = np.random.default_rng(0)
+    gallery = (scale * (1 + spread * rng.normal(size=(3000, 64)))).astype(np.float32)
+    gallery[::7] = gallery[3]
+    query = np.r_[gallery[2:5], np.zeros((1, 64))]
+    for some in query[:3], query[3:]:
+        np.testing.assert_array_equal(
+            *(rank(some, g, 9, metric) for g in (gallery, gallery.astype(float)))
+        )
+    gallery[2999, 0] = np.nan
+    with pytest.raises(DataError, match="first in row 2999"):
+        rank(query, gallery, 9, metric)
