@@ -29,7 +29,8 @@ def run(args: argparse.Namespace) -> int:
     from gluon_reid.metrics.calibration import calibrate, require_rate
 
     require_rate(args.false_match_rate)
-    scored = scored_sets.read(args)
+    scored_sets.only(args, "data")
+    ((scored,),) = scored_sets.read(args)
     options = {"false_match_rate": args.false_match_rate, "per": args.per, "metric": args.metric}
     try:
         found = calibrate(
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         for note in scored.notes:
             print(note, file=sys.stderr)
         closed_set = {"closed_set": True} if scored.closed_set else {}
-        print(json.dumps(found.as_dict() | closed_set, indent=2))
+        print(json.dumps(scored.source | found.as_dict() | closed_set, indent=2))
     elif args.per == "pair":
         print(
             f"{scored}\n{found}\nThis is for comparing two images. A search of this gallery for a "
@@ -51,8 +52,8 @@ def run(args: argparse.Namespace) -> int:
         )
     else:
         print(
-            f"{scored}\n{found}\nThat holds for a gallery of about {len(scored.gallery):,} images: "
-            f"a larger one matches more strangers.\n"
+            f"{scored}\n{found}\nThat holds for a gallery of about {len(scored.gallery.pids):,} "
+            "images: a larger one matches more strangers.\n"
             f"Search with: --threshold {found.threshold:.6g}{metric}"
         )
     if args.picture:

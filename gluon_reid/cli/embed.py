@@ -1,6 +1,7 @@
 """`gluon-reid embed`: the features of a folder of images, on this machine or on Ray."""
 
 import argparse
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from gluon_reid.core.partials import partial_file
 
 if TYPE_CHECKING:
     from gluon_reid.models.model import Model
+    from gluon_reid.retrieval import Embeddings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--split",
         choices=["train", "query", "gallery"],
         help="read IMAGES as a re-ID set, and keep this split's identities for `evaluate`",
+    )
+    parser.add_argument(
+        "--update",
+        action="store_true",
+        help="keep OUT's rows: embed only new and changed images, and drop those that are gone",
     )
     model_options.add_compute_arguments(parser)
     add_source_options(parser)
@@ -40,31 +47,51 @@ def run(args: argparse.Namespace) -> int:
         raise DataError("--actors and --gpu are for --ray; on one machine, use --contexts gpu0")
     if args.ray is not None and args.contexts != "cpu":
         raise DataError("--contexts is for one machine; with --ray, use --gpu")
+    if args.ray is not None and args.update:
+        raise DataError("--update runs on one machine; leave out --ray")
     given = source_options(args)
     if given.keys() & {"test_fraction", "split_seed"} and not args.split:
         raise DataError("without --split, every image is embedded; add --split to read a re-ID set")
     model = model_options.load(args)
-    from gluon_reid.retrieval import embed
+    from gluon_reid.retrieval import Embeddings, embed
     from gluon_reid.retrieval.image_sources import open_images
 
     _check_output(args.out)
+    earlier = Embeddings.load(args.out) if args.update and expand(args.out).exists() else None
+    if earlier:
+        earlier.require_model(model.identity, args.out)
+        args.flip |= earlier.flip
     images, closed_set = (
         _open_split(args, model) if args.split else (open_images(args.source, **given), False)
     )
     options = {"flip": args.flip, "batch_size": args.batch_size, "progress": "embedding"}
     if args.ray is None:
-        embeddings = embed(model, images, **options)
+        embeddings = embed(model, images, reuse=earlier, **options)
     else:
         from gluon_reid.distributed.ray_embedding import embed_on_ray
 
         embeddings = embed_on_ray(
             model, images, args.ray, actors=args.actors, gpu=args.gpu, **options
         )
+    if earlier:
+        embeddings = _updated(earlier, embeddings)
     replace(embeddings, closed_set=closed_set).save(args.out)
     count, width = embeddings.features.shape
     target = printable(expand(args.out))
     print(f"wrote {target}: {count:,} images, {width} features, model {model.identity}")
     return 0
+
+
+def _updated(earlier: "Embeddings", found: "Embeddings") -> "Embeddings":
+    """Add the earlier rows of other files that are still there, unless the rows are a re-ID set."""
+    from gluon_reid.retrieval.image_sources import place_of
+
+    listed, before = set(found.paths), set(earlier.paths)
+    others = [row for row, path in enumerate(earlier.paths) if path not in listed]
+    is_set = found.pids is not None
+    kept = [] if is_set else [r for r in others if os.path.exists(place_of(earlier.paths[r]).file)]
+    print(f"{len(listed - before):,} images are new, and {len(others) - len(kept):,} are gone")
+    return earlier[kept] + found if kept else found
 
 
 def _open_split(args: argparse.Namespace, model: "Model") -> tuple[Any, bool]:

@@ -3,12 +3,19 @@
 import argparse
 import json
 import os
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from gluon_reid.cli import model_options
 from gluon_reid.cli.source_options import add_source_options, source_options
 from gluon_reid.core.errors import DataError, printable
+
+if TYPE_CHECKING:
+    from gluon_reid.inspection import Inspection
+    from gluon_reid.inspection.suspects import Suspects
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,24 +25,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quick", action="store_true", help="check the annotations, but do not decode every image")
     add("--sheet", metavar="FILE", help="the contact sheet (default: NAME-contact-sheet.png)")
     add("--no-sheet", action="store_true", help="write no contact sheet")
+    model_options.add_report_argument(parser, "the suspects and problems")
+    model_options.add_model_arguments(parser, "--model", dest="checkpoint")
+    model_options.add_compute_arguments(parser)
     add_source_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from gluon_reid.inspection import inspect_path
-    from gluon_reid.inspection.presentation import as_text, write_sheet
+    from gluon_reid.inspection.presentation import as_text, write_page, write_sheet
 
+    model_options.check_report(args)
     found = inspect_path(args.path, decode=not args.quick, **source_options(args))
-    sheet = None
+    sheet = suspects = None
     try:
         if found.splits and not args.no_sheet:
             sheet = write_sheet(found, args.sheet or _default_sheet(found.path))
-    finally:  # a sheet that cannot be written must not cost the findings
+        if args.checkpoint:
+            suspects = _suspects(args, found)
+    finally:  # a failure here must not cost the findings
         if args.json:
-            print(json.dumps(found.as_dict() | {"contact_sheet": sheet}, indent=2, default=str))
+            entry = found.as_dict() | {"contact_sheet": sheet}
+            if suspects:
+                paths = suspects.images.paths
+                entry["suspects"] = [{"path": paths[s.row], **s._asdict()} for s in suspects.found]
+            print(json.dumps(entry, indent=2, default=str))
         else:
-            print(as_text(found) + (f"\ncontact sheet: {printable(sheet)}" if sheet else ""))
+            drawn = f"\ncontact sheet: {printable(sheet)}" if sheet else ""
+            print(as_text(found, suspects) + drawn)
+    if args.report:
+        print(f"wrote {printable(write_page(found, suspects, args.report))}", file=sys.stderr)
     return 1 if found.count("error") else 0
+
+
+def _suspects(args: argparse.Namespace, found: "Inspection") -> "Suspects":
+    from gluon_reid.datasets.image import ImageDataset
+    from gluon_reid.inspection.suspects import find_suspects
+    from gluon_reid.retrieval import embed
+
+    model = model_options.load(args)
+    options = {"flip": args.flip, "batch_size": args.batch_size, "progress": "embedding"}
+    return find_suspects(
+        found, lambda images: embed(model, ImageDataset(images), **options).features
+    )
 
 
 def _default_sheet(path: Path) -> Path:

@@ -19,6 +19,7 @@ COMMANDS = {
     "calibrate": "find the distance up to which two images count as the same person",
     "embed": "write the features of a folder of images",
     "search": "rank embedded images for a query image",
+    "cluster": "group unlabelled crops into identities, and write their manifest",
     "import": "turn published weights into a checkpoint",
     "export": "write a model as MXNet symbol and parameters, or as ONNX",
     "inspect": "describe a dataset and list every problem in it",

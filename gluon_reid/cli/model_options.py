@@ -16,19 +16,19 @@ if TYPE_CHECKING:
 
 # The keywords of `load_model`, by the names of their flags.
 MODEL_OPTIONS = {
-    **{name: name for name in ("height", "width", "mean", "std")},
+    **{name: name for name in ("height", "width", "mean", "std", "framework")},
     "onnx_output": "output",
     "model_pooling": "pooling",
 }
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
-    parser.add_argument(
-        "checkpoint",
-        nargs=nargs,
-        metavar="MODEL",
-        help="a run's folder or checkpoint, a published model, a saved block or an ONNX file",
+def add_model_arguments(
+    parser: argparse.ArgumentParser, name: str = "checkpoint", **how: Any
+) -> None:
+    kinds = (
+        "a run's folder or checkpoint, a published model, timm/NAME, a saved block or an ONNX file"
     )
+    parser.add_argument(name, metavar="MODEL", help=kinds, **how)
     add = parser.add_argument_group(
         "how the model is read (default: what its file says)"
     ).add_argument
@@ -36,6 +36,9 @@ def add_model_arguments(parser: argparse.ArgumentParser, nargs: str | None = Non
         add(side, type=int, metavar="PIXELS")
     for level in ("--mean", "--std"):
         add(level, type=_levels, metavar="R,G,B", help="for an ONNX file, with pixels from 0 to 1")
+    add(
+        "--framework", choices=["mxnet", "torch"], help="default: MXNet, where it can run the model"
+    )
     add("--onnx-output", metavar="NAME", help="the output of an ONNX file that has the features")
     add("--model-pooling", choices=["average", "gem"], help="for fast-reid's weights")
 
@@ -60,14 +63,28 @@ def add_metric_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--metric", choices=["cosine", "euclidean"], default="cosine")
 
 
-def load(args: argparse.Namespace) -> "Model":
-    """The model that the arguments name, on their contexts. This is where MXNet is imported."""
+def add_report_argument(parser: argparse.ArgumentParser, contents: str) -> None:
+    parser.add_argument("--report", metavar="FILE", help=f"write {contents} as one HTML page")
+
+
+def check_report(args: argparse.Namespace) -> None:
+    """Refuse a `--report` before the work, not after it."""
+    from gluon_reid.metrics.reports import check_report_path
+
+    if args.report:
+        check_report_path(args.report)
+
+
+def load(args: argparse.Namespace, other: str | None = None) -> "Model":
+    """The model that the arguments name, on their contexts; or `other`, as its file has it."""
     use_threads()
     from gluon_reid.models.loading import load_model
 
     contexts = getattr(args, "contexts", "cpu").split(",")
     options = {keyword: vars(args)[name] for name, keyword in MODEL_OPTIONS.items()}
-    return load_model(args.checkpoint, contexts, **options)
+    return (
+        load_model(other, contexts) if other else load_model(args.checkpoint, contexts, **options)
+    )
 
 
 def reid_options(args: argparse.Namespace, model: "Model", root: PathLike) -> dict[str, Any]:

@@ -1,144 +1,183 @@
 """The labelled queries and gallery that `evaluate` and `calibrate` work on."""
 
 import argparse
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gluon_reid.cli import model_options
 from gluon_reid.cli.source_options import add_source_options, source_options
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import expand
 from gluon_reid.core.overwriting import refuse_overwriting
-
-if TYPE_CHECKING:
-    from gluon_reid.models.model import Model
-    from gluon_reid.retrieval import Embeddings
+from gluon_reid.datasets.joined_images import join_images
+from gluon_reid.images import ImageStore
+from gluon_reid.images.crops import named_images
+from gluon_reid.images.drawing import check_picture_path
+from gluon_reid.metrics.pictures import Side
+from gluon_reid.metrics.protocol import copies_of_queries
+from gluon_reid.metrics.single_shot import trials_for
+from gluon_reid.models.model import Model
+from gluon_reid.retrieval.embeddings import Embeddings
 
 
 class ScoredSet(NamedTuple):
     """The features of a test set. Where the set has tracklets, those are its rows.
 
     Attributes:
-        labels: The keywords of `metrics.evaluate`.
-        datasets: The query set and the gallery, unless the features came from files.
+        summary: What is ranked, and how.
         notes: What was left out, and why.
+        source: Names the model and the data, for JSON.
+        trials: How many galleries the set's benchmark draws, if it draws them.
     """
 
-    query: "Embeddings"
-    gallery: "Embeddings"
-    labels: dict[str, Any]
-    datasets: list[Any]
+    query: Side
+    gallery: Side
+    summary: str
     notes: list[str]
+    closed_set: bool
+    source: dict[str, Any]
+    trials: int | None = None
 
     @property
-    def closed_set(self) -> bool:
-        return self.query.closed_set
-
-    @property
-    def has_cameras(self) -> bool:
-        return "query_cameras" in self.labels
+    def labels(self) -> dict[str, Any]:
+        """The keywords of `metrics.evaluate`."""
+        sides = {"query": self.query, "gallery": self.gallery}
+        return {f"{n}_{k}": getattr(s, k) for n, s in sides.items() for k in ("pids", "cameras")}
 
     def __str__(self) -> str:
-        protocol = "matches across cameras" if self.has_cameras else "cameras ignored"
-        rows = "images" if self.gallery.tracklets is None else "tracklets"
-        counts = f"{len(self.query):,} queries, {len(self.gallery):,} gallery {rows}"
-        flip = ", flip averaged" if self.gallery.flip else ""
         closed_set = ["closed-set: the model was trained on these people"] * self.closed_set
-        return "; ".join([counts, protocol + flip, *self.notes, *closed_set])
+        return "; ".join([self.summary, *self.notes, *closed_set])
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_model_arguments(parser, nargs="?")
-    # Collected, since argparse would keep the last of several and drop the rest unseen.
-    parser.add_argument(
-        "--data", action="append", metavar="ROOT", help="a re-ID set (default: the run's own)"
+    add = parser.add_argument
+    add("--data", action="append", metavar="ROOT", help="a re-ID set (default: the run's own)")
+    add(
+        "--leave-one-out",
+        action="store_true",
+        help="for a set without splits: search for every image among all the others",
     )
     model_options.add_compute_arguments(parser)
     model_options.add_metric_argument(parser)
-    parser.add_argument(
-        "--pooling", choices=["mean", "max"], help="of each tracklet's frames (default: mean)"
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON, with figures from 0 to 1")
+    add("--pooling", choices=["mean", "max"], help="of each tracklet's frames (default: mean)")
+    add("--json", action="store_true", help="print JSON, with figures from 0 to 1")
     add_source_options(parser, ["reid"])
+    # Collected, since argparse would keep the last of several and drop the rest unseen.
     files = parser.add_argument_group("instead of a model: files from `embed --split`")
     files.add_argument("--query", action="append", metavar="FILE")
     files.add_argument("--gallery", action="append", metavar="FILE")
 
 
-def read(args: argparse.Namespace) -> ScoredSet:
-    """The features that the arguments name. A `--picture` that cannot be written fails first."""
-    data, *files = (_only(args, name) for name in ("data", "query", "gallery"))
-    if args.checkpoint and not any(files):
-        sides, datasets, notes = _embed_set(args, data)
-    elif all(files) and not args.checkpoint:
-        (sides, notes), datasets = _read_files(args, files), []
-    else:
-        raise DataError("give either a model, or both --query and --gallery")
-    if args.pooling and all(side.tracklets is None for side in sides):
-        raise DataError("--pooling is for a set with tracklets, and this has none; leave it out")
-    query, gallery = (side.pooled(args.pooling or "mean") for side in sides)
-    labels = {"query_pids": query.pids, "gallery_pids": gallery.pids}
-    if _uses_cameras(args, sides):
-        labels |= {"query_cameras": query.cameras, "gallery_cameras": gallery.cameras}
-    return ScoredSet(query, gallery, labels, list(map(_first_frames, datasets)), notes)
+def read(args: argparse.Namespace, against: str | None = None) -> list[list[ScoredSet]]:
+    """For each set that the arguments name, its features by the model and by that `against` it."""
+    files = [only(args, name) for name in ("query", "gallery")]
+    if all(files) and not (args.checkpoint or against):
+        return [[_read_files(args, files)]]
+    if any(files) or not args.checkpoint:
+        raise DataError("give either models, or both --query and --gallery")
+    models = [(args.checkpoint, model_options.load(args))]
+    if against:
+        models.append((against, model_options.load(args, against)))
+    roots = args.data or [_own_set(args, models[0][1])]
+    opened = [
+        _open(args, [model for _, model in models], root) for root in roots
+    ]  # before the work
+    found = []
+    for root, tested in zip(roots, opened, strict=True):
+        first, *rivals = [_embed(args, *model, root, tested) for model in models]
+        if rivals:
+            first.source["against"] = rivals[0].source
+        found.append([first, *rivals])
+    return found
 
 
-def _only(args: argparse.Namespace, name: str) -> Any:
+def only(args: argparse.Namespace, name: str) -> str | None:
+    """The value of a flag that may be given once."""
     first, *more = vars(args)[name] or [None]
     if more:
         raise DataError(
-            f"--{name} is given {1 + len(more)} times ({first}, {more[0]}), but one set is scored "
-            "at a time; run the command once for each"
+            f"--{name} is given {1 + len(more)} times ({first}, {more[0]}), but takes one set "
+            "here; run the command once for each"
         )
     return first
 
 
-def _uses_cameras(args: argparse.Namespace, sides: "list[Embeddings]") -> bool:
-    return not args.ignore_cameras and all(side.cameras is not None for side in sides)
-
-
-def _first_frames(dataset: Any) -> Any:
-    import numpy as np
-
-    if dataset.tracklets is None:
-        return dataset
-    return dataset.sample(np.unique(dataset.tracklets, return_index=True)[1])
-
-
 def _check_picture(args: argparse.Namespace, files: list[Any], sides: list[Any]) -> None:
     if args.picture:
-        from gluon_reid.images.drawing import check_picture_path
-
         refuse_overwriting(args.picture, filter(None, files), *(side.paths for side in sides))
         check_picture_path(args.picture)
 
 
-def _embed_set(
-    args: argparse.Namespace, data: str | None
-) -> "tuple[list[Embeddings], list[Any], list[str]]":
-    model = model_options.load(args)
+def _open(args: argparse.Namespace, models: list[Model], root: str) -> Any:
+    """The test set at `root`, without what any of the models was trained on."""
     from gluon_reid.formats.reid.dataset import check_protocol
-    from gluon_reid.retrieval import embed
+    from gluon_reid.packing import pack_splits
     from gluon_reid.training.held_out import open_held_out
 
-    root = data or _own_set(args, model)
-    options = model_options.reid_options(args, model, root)
-    tested = open_held_out(root, model_options.trained_on(model, root), **options)
-    datasets = [tested.query, tested.gallery]
-    check_protocol(*datasets)
-    _check_picture(args, [model.source], datasets)
-    sides = [
-        embed(model, dataset, progress=title, flip=args.flip, batch_size=args.batch_size)
-        for title, dataset in zip(("query", "gallery"), datasets, strict=True)
-    ]
-    return (
-        [replace(side, closed_set=tested.closed_set) for side in sides],
-        datasets,
-        [*tested.notes],
+    options = model_options.reid_options(args, models[0], root)
+    if args.leave_one_out and args.test_fraction is None and not pack_splits(root):
+        options["test_fraction"] = 1
+    trained_on = np.concatenate([model_options.trained_on(model, root) for model in models])
+    tested = open_held_out(root, trained_on, **options)
+    if args.leave_one_out and not getattr(tested.query, "is_drawn", False):
+        raise DataError(f"{root}: states its own test set, so leave out --leave-one-out")
+    check_protocol(tested.query, tested.gallery)
+    _check_picture(args, [model.source for model in models], [tested.query, tested.gallery])
+    return tested
+
+
+def _embed(args: argparse.Namespace, name: str, model: Model, root: str, tested: Any) -> ScoredSet:
+    from gluon_reid.retrieval.embedding import embed
+
+    sides, names = [], {}
+    for title, dataset in (("query", tested.query), ("gallery", tested.gallery)):
+        rows = embed(model, dataset, progress=title, flip=args.flip, batch_size=args.batch_size)
+        sides.append((rows, dataset.images))
+        names |= getattr(dataset, "identity_names", None) or {}
+    if args.leave_one_out:
+        (query, query_images), (gallery, gallery_images) = sides
+        rows, images = query + gallery, join_images([query_images, gallery_images])
+        if rows.tracklets is None and rows.digests is not None:  # A copy would be a free match.
+            kept = np.sort(np.unique(np.c_[rows.pids, rows.digests], axis=0, return_index=True)[1])
+            rows, images = rows[kept], images.take(kept)
+        sides = [(rows, images)]
+    source = {"model": name, "model_identity": model.identity, "data": str(root)}
+    notes, trials = list(tested.notes), trials_for(tested.query)
+    return ScoredSet(*_ranked(args, sides, names), notes, tested.closed_set, source, trials)
+
+
+def _ranked(
+    args: argparse.Namespace, sides: list[tuple[Embeddings, ImageStore]], names: dict[int, str]
+) -> tuple[Side, Side, str]:
+    """The queries, the gallery and their summary. One side alone is both."""
+    has_tracklets = any(rows.tracklets is not None for rows, _ in sides)
+    if args.pooling and not has_tracklets:
+        raise DataError("--pooling is for a set with tracklets, and this has none; leave it out")
+    has_cameras, found = _uses_cameras(args, [rows for rows, _ in sides]), []
+    for rows, images in sides:
+        if rows.tracklets is not None:
+            images = images.take(np.unique(rows.tracklets, return_index=True)[1])
+        rows = rows.pooled(args.pooling or "mean")
+        cameras = rows.cameras if has_cameras else None
+        found.append(Side(rows.features, images, np.asarray(rows.pids), cameras, names))
+    query, gallery = found[0], found[-1]
+    summary = (
+        f"{len(query.pids):,} queries, {len(gallery.pids):,} gallery "
+        + ("tracklets" if has_tracklets else "images")
+        + (", leave-one-out" if query is gallery else "")
+        + ("; matches across cameras" if has_cameras else "; cameras ignored")
+        + (", flip averaged" if rows.flip else "")
     )
+    return query, gallery, summary
 
 
-def _own_set(args: argparse.Namespace, model: "Model") -> Any:
+def _uses_cameras(args: argparse.Namespace, sides: list[Embeddings]) -> bool:
+    return not args.ignore_cameras and all(side.cameras is not None for side in sides)
+
+
+def _own_set(args: argparse.Namespace, model: Model) -> Any:
     data = model.config.data if model.config else None
     if not (data and (data.roots or data.synthetic) and model.source):
         raise DataError(f"{args.checkpoint}: does not name a re-ID set; give one with --data ROOT")
@@ -150,13 +189,8 @@ def _own_set(args: argparse.Namespace, model: "Model") -> Any:
     return root
 
 
-def _read_files(args: argparse.Namespace, files: list[Any]) -> "tuple[list[Embeddings], list[str]]":
-    import numpy as np
-
-    from gluon_reid.metrics.protocol import copies_of_queries
-    from gluon_reid.retrieval import Embeddings
-
-    names = {"data", "flip", *source_options(args), *model_options.MODEL_OPTIONS}
+def _read_files(args: argparse.Namespace, files: list[Any]) -> ScoredSet:
+    names = {"data", "flip", "leave_one_out", *source_options(args), *model_options.MODEL_OPTIONS}
     for name in sorted(names - {"ignore_cameras"}):
         if vars(args)[name] is not None and vars(args)[name] is not False:
             raise DataError(
@@ -181,13 +215,13 @@ def _read_files(args: argparse.Namespace, files: list[Any]) -> "tuple[list[Embed
             f"{min(shared)}: is a query and in the gallery too, so without cameras it would match "
             "itself; keep the queries out of the gallery"
         )
-    if query.digests is None or gallery.digests is None:
-        return sides, []
-    keys = (np.column_stack([np.asarray(s.pids), np.asarray(s.digests)]) for s in sides)
-    copies = copies_of_queries(next(keys), next(keys), *cameras)
-    if copies.all():
-        raise DataError(f"{files[1]}: holds only copies of the queries; give other photos of them")
-    if not copies.any():
-        return sides, []
-    kept = gallery.take(np.flatnonzero(~copies))
-    return [query, kept], [f"left out {copies.sum():,} copies of queries"]
+    notes = []
+    if query.digests is not None and gallery.digests is not None:
+        query_keys, gallery_keys = (np.c_[side.pids, side.digests] for side in sides)
+        if (copies := copies_of_queries(query_keys, gallery_keys, *cameras)).all():
+            raise DataError(f"{files[1]}: holds only copies of the queries; give other photos")
+        if copies.any():
+            sides[1], notes = gallery[~copies], [f"left out {copies.sum():,} copies of queries"]
+    source = {"model": query.model, "model_identity": query.model, "data": " and ".join(files)}
+    ranked = _ranked(args, [(side, named_images(side.paths)) for side in sides], {})
+    return ScoredSet(*ranked, notes, query.closed_set, source)

@@ -1,4 +1,4 @@
-"""Finds the images that two splits share, by their content."""
+"""Finds, by their content, the images that two splits or two labels share."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import numpy as np
 from gluon_reid.core.errors import DataError, raise_if_exhausted
 from gluon_reid.formats.format import EVERYTHING
 from gluon_reid.images import ImageFiles, ImageStore
+from gluon_reid.inspection.figures import labels_of
 from gluon_reid.packing.splittings import roles_of
 
 _GLANCED_ROWS = 16
@@ -34,6 +35,14 @@ class Duplicate(NamedTuple):
     other: str
 
 
+class Copy(NamedTuple):
+    """One of several equal images that have different labels."""
+
+    images: ImageStore
+    row: int
+    label: str
+
+
 def glance_at_pixels(image: np.ndarray) -> int:
     """A number that equal images share, from a few of their rows."""
     return zlib.crc32(image[:: len(image) // _GLANCED_ROWS + 1].tobytes())
@@ -41,19 +50,25 @@ def glance_at_pixels(image: np.ndarray) -> int:
 
 def find_duplicates(
     datasets: Mapping[str, Any], glances: Mapping[str, Sequence[int | None]] | None = None
-) -> list[Duplicate]:
-    """Each image that is also in an earlier split. Training splits count as the earliest.
+) -> tuple[list[Duplicate], list[list[Copy]]]:
+    """Each image that is also in an earlier split, and each that has several labels.
 
-    With each image's `glance_at_pixels` (None if it is damaged), pixels are compared, and without
-    them the files' bytes. Each test is made only on the images that passed the cheaper ones.
+    Training splits count as the earliest. With each image's `glance_at_pixels` (None if it is
+    damaged), pixels are compared, and without them the files' bytes. Each test is made only on the
+    images that passed the cheaper ones.
     """
     stores = {
         name: dataset.images
         for name, dataset in sorted(datasets.items(), key=lambda item: _order(item[0]))
-        if name != EVERYTHING and isinstance(getattr(dataset, "images", None), ImageStore)
+        if isinstance(getattr(dataset, "images", None), ImageStore)
     }
-    rivals = [(a, b) for a, b in combinations(stores, 2) if not roles_of(a) & roles_of(b)]
-    names = [name for name in stores if any(name in pair for pair in rivals)]
+    labels = {name: own for name in stores if (own := labels_of(datasets[name]))}
+    pairs = combinations([name for name in stores if name != EVERYTHING], 2)
+    rivals = [(a, b) for a, b in pairs if not roles_of(a) & roles_of(b)]
+    names = [name for name in stores if name in labels or any(name in pair for pair in rivals)]
+
+    def by_label(group: list[_Image]) -> dict[str, _Image]:
+        return {labels[name][index]: (name, index) for name, index in group if name in labels}
 
     def alike(images: Iterable[_Image], keys: Iterable[Hashable]) -> Iterator[list[_Image]]:
         groups = defaultdict(list)
@@ -62,7 +77,7 @@ def find_duplicates(
                 groups[key].append(image)
         for group in groups.values():
             splits = {name for name, _ in group}
-            if len(splits) > 1 and any(map(splits.issuperset, rivals)):
+            if group[1:] and (any(map(splits.issuperset, rivals)) or len(by_label(group)) > 1):
                 yield group
 
     groups = [[(name, index) for name in names for index in range(len(stores[name]))]]
@@ -79,7 +94,11 @@ def find_duplicates(
             for group in groups
             for part in alike(group, (_try(test, stores[name], index) for name, index in group))
         ]
-    return _pairs(groups, stores, rivals)
+    copies = [
+        [Copy(stores[name], index, label) for label, (name, index) in by_label(group).items()]
+        for group in groups
+    ]
+    return _pairs(groups, stores, rivals), [each for each in copies if each[1:]]
 
 
 def _order(split: str) -> tuple[int, int]:

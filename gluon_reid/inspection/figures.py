@@ -38,6 +38,14 @@ def has_classes(dataset: Any) -> bool:
     return hasattr(dataset, "classes") and hasattr(dataset, "labels") and not has_boxes(dataset)
 
 
+def labels_of(dataset: Any) -> list[str]:
+    """Each image's identity or class, as the set spells it. Other sets have none."""
+    if (pids := getattr(dataset, "pids", None)) is not None:
+        names = getattr(dataset, "identity_names", None) or {}
+        return [names.get(pid, str(pid)) for pid in pids.tolist()]
+    return [dataset.classes[label] for label in dataset.labels] if has_classes(dataset) else []
+
+
 def figures_of(dataset: Any, sizes: Sequence[Size]) -> dict[str, Any]:
     """Counts for one split. ``sizes`` are those of its decoded images, if any were decoded."""
     figures: dict[str, Any] = {"images": len(dataset)}

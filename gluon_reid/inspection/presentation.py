@@ -1,4 +1,4 @@
-"""Shows an inspection as text, and as a contact sheet."""
+"""Shows an inspection as text, as a web page and as a contact sheet."""
 
 from __future__ import annotations
 
@@ -20,35 +20,67 @@ from gluon_reid.formats.detection.dataset import stored_shapes
 from gluon_reid.images.drawing import Tile, contact_sheet
 from gluon_reid.inspection.figures import has_boxes, has_classes, image_of
 from gluon_reid.inspection.survey import Inspection
+from gluon_reid.inspection.suspects import Suspects
+from gluon_reid.metrics.reports import Card, Chapter, Strip, Table, aligned, write_report
 
 SHEET_IMAGES = 24
 _MASK_SIDE = 640  # no cell is so large, so finer masks would only take memory
 _MOST_MASKS = 256  # of one image
 _LINE_WIDTH = 96
+_PRINTED_SUSPECTS, _MOST_STRIPS, _MOST_PROBLEMS = 20, 300, 2000
 _BELOW_THE_TABLE = ("classes", "alphabet")
 
 
-def as_text(found: Inspection) -> str:
-    """The table of splits, the classes or alphabet, every problem, and their count."""
+def as_text(found: Inspection, suspects: Suspects | None = None) -> str:
+    """The table of splits, the classes or alphabet, every problem, their count, and suspects."""
     layouts = {getattr(dataset, "layout", None) for dataset in found.datasets.values()} - {None}
     kind = ", ".join([found.format or "not recognised", *sorted(map(str, layouts))])
-    rows = found.splits | ({"total": found.total} if len(found.splits) > 1 else {})
     firsts = {note: f" (first: {where})" for note, where in found.first_noted.items()}
     facts = [f"{note}: {count:,}{firsts.get(note, '')}" for note, count in found.notes.items()]
     if classes := found.total.get("classes"):
         counted = "boxes" if "boxes" in found.total else "images"
         heading = f"{_counted(len(classes), 'class')}, with their {counted}:"
         facts[:0] = [heading, *_in_columns([f"{name} {n:,}" for name, n in classes.items()])]
-    alphabets = dict.fromkeys(split["alphabet"] for split in rows.values() if "alphabet" in split)
+    alphabets = dict.fromkeys(s["alphabet"] for s in found.splits.values() if "alphabet" in s)
     facts[:0] = [f"alphabet: {alphabet!r}" for alphabet in alphabets]
     blocks = [
         [f"{found.path} ({kind})"],
-        _table(rows),
+        aligned(_table(found)),
         facts,
         [complaint(problem.severity, problem) for problem in found.problems],
-        [", ".join(_counted(found.count(each), each) for each in ("error", "warning"))],
+        [_problem_counts(found)],
     ]
+    if suspects:
+        lines = [f"  {suspects.describe(each)}" for each in suspects.found[:_PRINTED_SUSPECTS]]
+        blocks.append([_suspect_count(suspects, len(lines)), *lines])
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+
+
+def write_page(found: Inspection, suspects: Suspects | None, path: PathLike) -> Path:
+    """Write the HTML report: the splits, the suspects, images with two labels, and problems."""
+    chapters = [Chapter("Splits", tables=[table])] if (table := _table(found)) else []
+    if suspects:
+        strips = suspects.strips(_MOST_STRIPS)
+        legend = "Each is in red, with others of its label in blue, and of the likelier in green."
+        count = _suspect_count(suspects, len(strips))
+        chapters.append(Chapter("Suspect labels", [count, legend], strips=strips))
+    if twice := found.labelled_twice[:_MOST_STRIPS]:
+        strips = [
+            Strip(" and ".join(copy.label for copy in copies), [Card(*copy) for copy in copies])
+            for copies in twice
+        ]
+        chapters.append(Chapter("One image under several labels", strips=strips))
+    lines = [complaint(each.severity, each) for each in found.problems[:_MOST_PROBLEMS]]
+    return write_report(path, str(found.path), [*chapters, Chapter(_problem_counts(found), lines)])
+
+
+def _problem_counts(found: Inspection) -> str:
+    return ", ".join(_counted(found.count(each), each) for each in ("error", "warning"))
+
+
+def _suspect_count(suspects: Suspects, shown: int) -> str:
+    rest = f" (these are the first {shown}; --json has all)" if suspects.found[shown:] else ""
+    return f"{_counted(len(suspects.found), 'suspect label')}, the likeliest first{rest}"
 
 
 def _counted(count: int, noun: str) -> str:
@@ -62,17 +94,13 @@ def _in_columns(items: list[str]) -> list[str]:
     return ["  " + "".join(item.ljust(width) for item in line).rstrip() for line in lines]
 
 
-def _table(rows: dict[str, dict[str, Any]]) -> list[str]:
+def _table(found: Inspection) -> Table:
+    rows = found.splits | ({"total": found.total} if len(found.splits) > 1 else {})
     keys = dict.fromkeys(key for row in rows.values() for key in row if key not in _BELOW_THE_TABLE)
     if not keys:
         return []
     cells = [["split", *(key.replace("_", " ") for key in keys)]]
-    cells += [[name, *(_cell(row.get(key)) for key in keys)] for name, row in rows.items()]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
-        for name, *rest in cells
-    ]
+    return cells + [[name, *(_cell(row.get(key)) for key in keys)] for name, row in rows.items()]
 
 
 def _cell(value: int | dict[str, int] | None) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gluon_reid.core.errors import Problem, shown
-from gluon_reid.inspection.duplicates import Duplicate
+from gluon_reid.inspection.duplicates import Copy, Duplicate
 from gluon_reid.packing.splittings import roles_of
 
 Figures = Mapping[str, Mapping[str, Any]]  # by split
@@ -42,6 +42,17 @@ def shared_images(path: Path, duplicates: Sequence[Duplicate]) -> Iterator[Probl
                 f"{len(shared):,} images in all are in {other_split} too; --json lists them as "
                 "'duplicates'",
             )
+
+
+def labelled_twice(conflicts: Sequence[Sequence[Copy]]) -> Iterator[Problem]:
+    """A warning for each image that has several labels."""
+    for first, second, *_ in conflicts:
+        yield Problem(
+            "warning",
+            first.images.name(first.row),
+            f"duplicate: the same image is under {first.label!r} and under {second.label!r}, as "
+            f"{second.images.name(second.row)}; remove the one that is wrong",
+        )
 
 
 def _is_link_to_train(pair: Duplicate) -> bool:

@@ -16,7 +16,7 @@ from gluon_reid.core.public import public
 from gluon_reid.core.threads import available_cores
 from gluon_reid.formats.common.paths import UNLISTED
 from gluon_reid.formats.reid.dataset import check_protocol
-from gluon_reid.inspection.duplicates import Duplicate, find_duplicates, glance_at_pixels
+from gluon_reid.inspection.duplicates import Copy, Duplicate, find_duplicates, glance_at_pixels
 from gluon_reid.inspection.figures import (
     Size,
     count_labels,
@@ -26,7 +26,12 @@ from gluon_reid.inspection.figures import (
     sum_labels,
     totals_of,
 )
-from gluon_reid.inspection.score_risks import lacking_classes, shared_images, unlabelled_images
+from gluon_reid.inspection.score_risks import (
+    labelled_twice,
+    lacking_classes,
+    shared_images,
+    unlabelled_images,
+)
 from gluon_reid.opening.open import open_as
 from gluon_reid.opening.table import FORMATS, only_format, possible_formats
 from gluon_reid.packing import verify_pack
@@ -52,8 +57,10 @@ class Inspection:
     total: dict[str, Any] = field(default_factory=dict)
     notes: dict[str, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    unreadable: set[str] = field(default_factory=set, repr=False)
     first_noted: dict[str, str] = field(default_factory=dict)
     duplicates: list[Duplicate] = field(default_factory=list)
+    labelled_twice: list[list[Copy]] = field(default_factory=list, repr=False)
 
     def count(self, severity: str) -> int:
         """How many of the problems are an ``"error"``, or a ``"warning"``."""
@@ -121,6 +128,7 @@ def inspect_path(
             if has_boxes(dataset):
                 _flag_specks(dataset, report)
             read = _read_all(name, dataset, seen, report) if decode else []
+            found.unreadable |= {dataset.describe(i) for i, each in enumerate(read) if not each}
             glances[name] = [each.glance if each else None for each in read]
             found.splits[name] = figures_of(dataset, [each.size for each in read if each])
             if counts := count_labels(dataset, report):
@@ -131,7 +139,7 @@ def inspect_path(
     if labels:
         found.total["classes"] = sum_labels(labels)
     sound = {name: found.datasets[name] for name in found.splits}
-    found.duplicates = find_duplicates(sound, glances if decode else None)
+    found.duplicates, found.labelled_twice = find_duplicates(sound, glances if decode else None)
     report.problems += _score_risks(found, report, has_every_table="table" not in options)
     if all("identities" in found.splits.get(name, ()) for name in ("query", "gallery")):
         with report.attempt():
@@ -147,6 +155,7 @@ def inspect_path(
 def _score_risks(found: Inspection, report: Report, has_every_table: bool) -> list[Problem]:
     path = found.path
     risks = [*shared_images(path, found.duplicates), *lacking_classes(path, found.splits)]
+    risks += labelled_twice(found.labelled_twice)
     for name, figures in found.splits.items():
         empty, images = figures.get("images_without_boxes", 0), figures["images"]
         risks += unlabelled_images(f"{path}, {name}", empty, images)

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import IMAGE_SUFFIXES
+from gluon_reid.core.public import public
 from gluon_reid.datasets.adapters import source_files
 from gluon_reid.datasets.base import Dataset
 from gluon_reid.datasets.image import ImageDataset
@@ -15,6 +17,7 @@ from gluon_reid.retrieval.embeddings import Embeddings
 from gluon_reid.retrieval.image_sources import SampleImages, open_images
 
 
+@public()
 def embed(
     model: Model,
     images: Any,
@@ -23,6 +26,7 @@ def embed(
     batch_size: int = 64,
     num_workers: int = 1,
     progress: str | None = None,
+    reuse: Embeddings | None = None,
     kind: str | None = None,
     **options: Any,
 ) -> Embeddings:
@@ -39,6 +43,7 @@ def embed(
         batch_size: How many images the network gets at once.
         num_workers: The loader's workers.
         progress: The title of a progress bar, if one is wanted.
+        reuse: Earlier embeddings. An image that they hold, under any name, is not computed again.
         kind: For a path, as for `open_any`.
         **options: The same.
 
@@ -47,16 +52,33 @@ def embed(
         embed(load_model("run"), "~/photos").save("gallery.safetensors")
     """
     dataset = open_images(images, kind, **options)
-    features = extract_features(
-        model,
-        inputs_of(dataset.images, model),
-        batch_size=batch_size,
-        flip=flip,
+    inputs, digests = inputs_of(dataset.images, model), _digests(dataset, model)
+    known: dict[int, int] = {}
+    if reuse is not None:
+        reuse.require_model(model.identity, "reuse")
+        if reuse.flip != flip:
+            raise DataError(f"reuse: was embedded with flip={reuse.flip}; give the same (--flip)")
+        if reuse.digests is not None:
+            known = {digest: row for row, digest in enumerate(reuse.digests.tolist())}
+    rows = np.full(len(inputs), -1)
+    if known and digests is not None:
+        rows = np.array([known.get(digest, -1) for digest in digests.tolist()])
+    new = np.flatnonzero(rows < 0)
+
+    def computed(chosen: Any) -> np.ndarray:
         # Somebody else's dataset may be fit for neither threads nor processes.
-        num_workers=0 if isinstance(dataset.images, SampleImages) else num_workers,
-        progress=progress,
-    )
-    return embeddings_of(dataset, features, model, flip)
+        workers = 0 if isinstance(dataset.images, SampleImages) else num_workers
+        return extract_features(
+            model, chosen, batch_size=batch_size, flip=flip, num_workers=workers, progress=progress
+        )
+
+    if reuse is None or len(new) == len(rows):
+        features = computed(inputs)
+    else:
+        features = reuse.features[rows]
+        if len(new):
+            features[new] = computed(inputs.sample(new))
+    return embeddings_of(dataset, features, model, flip, digests)
 
 
 def inputs_of(images: ImageStore, model: Model) -> Dataset:
@@ -81,7 +103,9 @@ class _Ready(Dataset):
         return self._images.image(index)
 
 
-def embeddings_of(dataset: Any, features: np.ndarray, model: Model, flip: bool) -> Embeddings:
+def embeddings_of(
+    dataset: Any, features: np.ndarray, model: Model, flip: bool, digests: np.ndarray | None = None
+) -> Embeddings:
     """Join features with what the dataset knows of their images."""
     cameras = dataset.cameras if getattr(dataset, "has_cameras", False) else None
     pids, tracklets = (getattr(dataset, name, None) for name in ("pids", "tracklets"))
@@ -89,9 +113,16 @@ def embeddings_of(dataset: Any, features: np.ndarray, model: Model, flip: bool) 
         file for file in source_files(dataset) if not str(file).lower().endswith(IMAGE_SUFFIXES)
     )
     sources = tuple(filter(None, (model.source, *packs)))
-    images, digests = dataset.images, None
-    if pids is not None and not isinstance(inputs_of(images, model), _Ready):
-        digests = images.digests(np.arange(len(images)))
+    digests = _digests(dataset, model) if digests is None else digests
     trained = 0 if digests is None else int(np.isin(digests, model.trained_on).sum())
     labels = pids, cameras, sources, tracklets, digests, trained
-    return Embeddings(features, images.paths, model.identity, flip, *labels)
+    return Embeddings(features, dataset.images.paths, model.identity, flip, *labels)
+
+
+def _digests(dataset: Any, model: Model) -> np.ndarray | None:
+    """Somebody else's samples may be slow to make, so they are read twice only to be scored."""
+    images = dataset.images
+    is_needless = isinstance(images, SampleImages) and getattr(dataset, "pids", None) is None
+    if is_needless or isinstance(inputs_of(images, model), _Ready):
+        return None
+    return images.digests(np.arange(len(images)))

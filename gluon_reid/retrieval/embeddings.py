@@ -1,7 +1,7 @@
 """Features with their images' paths and their model's identity, and the file that holds them.
 
 The file is safetensors. Its arrays are `features`, `paths` (UTF-8, end to end), `path_offsets`
-and, for a re-ID set, `pids`, `cameras`, `tracklets` and `digests`. The rest is in its header.
+`digests` and, for a re-ID set, `pids`, `cameras` and `tracklets`. The rest is in its header.
 """
 
 import os
@@ -13,11 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gluon_reid.core.columns import Ragged, Strings, path_column
-from gluon_reid.core.errors import DataError
+from gluon_reid.core.errors import DataError, printable
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.overwriting import refuse_overwriting
+from gluon_reid.core.public import public
+from gluon_reid.metrics.distances import GALLERY_BLOCK, spans
 from gluon_reid.metrics.tracklets import pool_tracklets
 from gluon_reid.models.tensor_files import EMBEDDINGS_FORMAT, TensorFile, write_tensors
 
@@ -39,9 +42,10 @@ class _Header:
     version: int = EMBEDDINGS_FORMAT.version
 
 
+@public()
 @dataclass(frozen=True, eq=False)
 class Embeddings:
-    """The features of some images.
+    """The features of some images. Index them by rows or by a path, and join them with `+`.
 
     Attributes:
         features: float32, one row an image, as the network gives them (not normalised).
@@ -51,7 +55,7 @@ class Embeddings:
         pids: Each image's person id, if the images came from a re-ID set.
         cameras: Each image's camera, if that set has cameras.
         tracklets: Each image's tracklet, if that set is of video frames.
-        digests: A hash of each image of a re-ID set, by which copies of queries are found.
+        digests: A hash of each image, by which copies and changed files are found.
         trained_images: How many images of a re-ID set the model is known to be trained on.
         closed_set: Whether it is known to be trained on other photos of these people.
 
@@ -80,12 +84,71 @@ class Embeddings:
             column = getattr(self, name)
             if column is not None and len(column) != len(self):
                 raise DataError(f"{name}: expected {len(self)} values, found {len(column)}")
-        bad = np.flatnonzero(~np.isfinite(self.features).all(axis=1))
-        if len(bad):
-            raise DataError(f"{self.paths[bad[0]]}: its features hold NaN or infinity")
+        for rows in spans(len(self), GALLERY_BLOCK):
+            if not (is_finite := np.isfinite(self.features[rows])).all():
+                path = self.paths[rows.start + int(is_finite.all(axis=1).argmin())]
+                raise DataError(f"{path}: its features hold NaN or infinity")
 
     def __len__(self) -> int:
         return len(self.features)
+
+    def __getitem__(self, key: int | slice | ArrayLike | PathLike) -> "Embeddings":
+        """The embeddings at an index, a slice, a list of indices, a mask, or an image's path."""
+        if isinstance(key, str | os.PathLike):
+            if (row := self.row_of(key)) is None:
+                raise DataError(f"{key}: is not among the embedded images; give one of `paths`")
+            key = row
+        rows = np.arange(len(self))[key].reshape(-1)  # type: ignore[index]
+        if not len(rows):
+            raise DataError("embeddings: the index chooses no row; choose at least one")
+        columns = {name: getattr(self, name) for name in ("features", *_LABELS)}
+        taken: dict[str, Any] = {
+            n: np.asarray(c)[rows] for n, c in columns.items() if c is not None
+        }
+        return replace(self, paths=path_column([str(self.paths[r]) for r in rows]), **taken)
+
+    def __add__(self, other: "Embeddings") -> "Embeddings":
+        return Embeddings.join([self, other]) if isinstance(other, Embeddings) else NotImplemented
+
+    @classmethod
+    def join(cls, parts: Iterable["Embeddings"]) -> "Embeddings":
+        """The rows of several, in order. They must share their model and `flip`.
+
+        A column of labels stays if all have it. Pids and cameras keep their numbers, and
+        tracklets are numbered apart.
+        """
+        if not (parts := list(parts)):
+            raise DataError("join: expected embeddings, found none; pass a list of them")
+        for part in parts:
+            part.require_model(parts[0].model)
+            if part.flip != parts[0].flip:
+                raise DataError("only some embeddings are flip averaged; give all the same `flip`")
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in ("features", *_LABELS)
+            if all(getattr(part, name) is not None for part in parts)
+        }
+        if "tracklets" in columns:
+            owners = np.arange(len(parts)).repeat(list(map(len, parts)))
+            pairs = np.c_[owners, columns["tracklets"]]
+            columns["tracklets"] = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
+        return cls(
+            paths=path_column([str(path) for part in parts for path in part.paths]),
+            model=parts[0].model,
+            flip=parts[0].flip,
+            _sources=tuple(source for part in parts for source in part._sources),
+            trained_images=sum(part.trained_images for part in parts),
+            closed_set=any(part.closed_set for part in parts),
+            **columns,
+        )
+
+    def row_of(self, path: PathLike) -> int | None:
+        """The first row of the image at `path`, as it is stored or as a command printed it."""
+        names = {os.fspath(path), os.path.abspath(expand(path))}
+        for row, own in enumerate(map(str, self.paths)):
+            if own in names or (not own.isprintable() and printable(own) in names):
+                return row
+        return None
 
     def pooled(self, pooling: str = "mean") -> "Embeddings":
         """A row for each tracklet, under its first frame's path. Stills stay as they are."""
@@ -94,15 +157,7 @@ class Embeddings:
         rows = pool_tracklets(
             self.features, self.tracklets, self.pids, self.cameras, pooling=pooling
         )
-        return replace(self.take(rows.frames), features=rows.features)
-
-    def take(self, rows: np.ndarray) -> "Embeddings":
-        """The embeddings of the images at these indices."""
-        columns = {name: getattr(self, name) for name in ("features", *_LABELS)}
-        taken: dict[str, Any] = {
-            n: np.asarray(c)[rows] for n, c in columns.items() if c is not None
-        }
-        return replace(self, paths=Strings(self.paths[row] for row in rows.tolist()), **taken)
+        return replace(self[rows.frames], features=rows.features)
 
     def require_model(self, identity: str, where: object = "embeddings") -> None:
         """Refuse to be compared with the features of another model, which would rank at random."""
@@ -149,7 +204,7 @@ class Embeddings:
         try:
             paths = _paths(arrays.pop("paths"), arrays.pop("path_offsets"), header.prefix)
             if header.version >= 3:
-                paths = path_column(list(_found_paths(paths, source.resolve().parent)))
+                paths = _found_paths(paths, source.resolve().parent)
             seen: dict[str, Any] = {n: getattr(header, n) for n in ("trained_images", "closed_set")}
             return cls(paths=paths, model=header.model, flip=header.flip, **seen, **arrays)
         except DataError as error:
@@ -180,12 +235,21 @@ def _way_to(target: Path, start: Path) -> str:
     return "".join(f"{part}/" for part in parts)
 
 
-def _found_paths(stored: Strings, folder: Path) -> Iterator[str]:
+def _found_paths(stored: Strings, folder: Path) -> Strings:
     """The inverse of `_stored_paths`."""
     place = cache(lambda way: os.path.normpath(folder / os.path.expanduser(way)))
-    for path in stored:
+
+    def found(path: str) -> str:
         way, _, name = path.rpartition("/")
-        yield os.path.join(place(way), name) if _ANCHOR.match(path) else path
+        return os.path.join(place(way), name) if _ANCHOR.match(path) else path
+
+    if (
+        _ANCHOR.match(stored.prefix)
+        and os.sep == "/"
+        and b"../" not in bytes(stored.encoded.values)
+    ):
+        return Strings(stored.encoded, found(stored.prefix))  # Only what they share has to change.
+    return path_column(list(map(found, stored)))
 
 
 def _not_whole(path: PathLike, cause: object) -> DataError:

@@ -1,8 +1,9 @@
 """Opens what `embed` is given, a path, a list or a dataset, as a dataset with an `ImageStore`."""
 
+import re
 from collections.abc import Iterable, Mapping, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -22,6 +23,22 @@ from gluon_reid.opening.open import open_as
 from gluon_reid.opening.table import FORMATS, foreign_options, possible_formats
 
 _EXPECTED = "images: expected a folder, a pack, a list of paths or a dataset of images"
+_NAME = re.compile(r"(.+?)(?:#frame=(\d+))?(?:[#&]xywh=(\d+),(\d+),(\d+),(\d+))?\Z", re.DOTALL)
+
+
+class Place(NamedTuple):
+    """An image's file, its frame in a video (or 0), and its box's corners (or none)."""
+
+    file: str
+    frame: int
+    box: tuple[int, ...]
+
+
+def place_of(name: str) -> Place:
+    """Take apart a name such as `clip.mp4#frame=000012&xywh=10,20,64,128`."""
+    file, frame, *box = _NAME.findall(name)[0]
+    left, top, width, height = (int(number or 0) for number in box)
+    return Place(file, int(frame or 0), (left, top, left + width, top + height) if width else ())
 
 
 class SampleImages(ImageStore):

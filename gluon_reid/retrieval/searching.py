@@ -2,7 +2,6 @@
 
 import numbers
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,15 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gluon_reid.core.columns import Strings
-from gluon_reid.core.errors import DataError, DataWarning, require_int
+from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.overwriting import refuse_overwriting
+from gluon_reid.core.public import public
 from gluon_reid.images.crops import named_images
-from gluon_reid.images.drawing import Tile, check_picture_path, contact_sheet
-from gluon_reid.metrics import rank
+from gluon_reid.images.drawing import Tile, check_picture_path
+from gluon_reid.metrics.distances import check_features, host_array, unit_rows
+from gluon_reid.metrics.pictures import draw_cards
+from gluon_reid.metrics.ranking import rank
+from gluon_reid.metrics.reports import Card
 from gluon_reid.models.crops import is_path, rgb_pixels
 from gluon_reid.models.model import Model
-from gluon_reid.retrieval.embedding import embed
 from gluon_reid.retrieval.embeddings import Embeddings
 
 MAX_TILES = 2000
@@ -33,8 +35,9 @@ class Match(NamedTuple):
     distance: float
 
 
+@public()
 def search(
-    model: Model,
+    model: Model | None,
     gallery: Embeddings,
     query: Any,
     top: int = 10,
@@ -45,9 +48,11 @@ def search(
     """Find the images of a gallery that are nearest to a query.
 
     Args:
-        model: The model that embedded the gallery. Another one is refused.
+        model: The model that embedded the gallery. Another one is refused. Features need none.
         gallery: What `embed` gave. If it was averaged with mirror images, so is the query.
-        query: An image file or an RGB uint8 array; or a folder of queries, or their `Embeddings`.
+        query: An image file, an RGB uint8 array, a feature vector or one of the gallery's `paths`;
+            a list of those, which show one person and are averaged; or, for several queries, a
+            folder or `Embeddings`.
         top: The most matches to give.
         metric: "cosine" or "euclidean".
         threshold: Leave out what is farther, so that an empty list says that nobody matches.
@@ -63,19 +68,70 @@ def search(
         print(matches[0].path if matches else "nobody")
     """
     check_search(top, threshold)
-    gallery.require_model(model.identity)
-    if is_path(query) and expand(query).is_dir():
+    if model is not None:
+        gallery.require_model(model.identity)
+    if model is not None and is_path(query) and expand(query).is_dir():
+        from gluon_reid.retrieval.embedding import embed  # It imports MXNet, where that is there.
+
         query = embed(model, query, flip=gallery.flip)
-    if not isinstance(query, Embeddings):
-        image = query if is_path(query) else rgb_pixels(query, "query")
-        features = embed(model, [image], flip=gallery.flip, num_workers=0).features
-        return _matches(features, gallery, top, metric, threshold)[0]
-    query.require_model(gallery.model, "query")
-    found = _matches(query.features, gallery, top, metric, threshold)
-    return list(zip(query.paths, found, strict=True))
+    if isinstance(query, Embeddings):
+        query.require_model(gallery.model, "query")
+        found = matches_of(query.features, gallery, top, metric, threshold)
+        return list(zip(query.paths, found, strict=True))
+    is_several = (
+        isinstance(query, list | tuple) and query and not isinstance(query[0], numbers.Real)
+    )
+    features = query_features(model, gallery, query if is_several else [query])
+    return matches_of(averaged(features, metric), gallery, top, metric, threshold)[0]
+
+
+def query_features(model: Model | None, gallery: Embeddings, queries: Sequence[Any]) -> np.ndarray:
+    """A row for each query. Images are encoded together, and the rest is known already."""
+    rows = [_known_features(gallery, query) for query in queries]
+    unknown = [index for index, row in enumerate(rows) if row is None]
+    features = np.empty((len(rows), gallery.features.shape[1]), np.float32)
+    if unknown:
+        if model is None:
+            raise DataError("model: expected the gallery's model, to search for an image; give it")
+        images = [_image_of(queries[index]) for index in unknown]
+        features[unknown] = model.encode(images, flip=gallery.flip)
+    for index, row in enumerate(rows):
+        if row is not None:
+            features[index] = row
+    return features
+
+
+def _known_features(gallery: Embeddings, query: Any) -> np.ndarray | None:
+    """A feature vector itself, or the gallery's row for a name that is no file's."""
+    if is_path(query):
+        row = None if os.path.isfile(expand(query)) else gallery.row_of(query)
+        return None if row is None else gallery.features[row]
+    values, width = host_array(query, "query"), gallery.features.shape[1]
+    if values.shape in ((width,), (1, width)) and values.dtype.kind in "fiu":
+        return values.ravel()
+    if values.ndim == 1 or (values.ndim == 2 and values.dtype.kind == "f"):
+        raise DataError(
+            f"query: expected an image or a vector of {width} features, found {values.shape}; "
+            "use the gallery's model, and give several vectors of one person as a list"
+        )
+    return None
+
+
+def _image_of(query: Any) -> Any:
+    if not is_path(query):
+        return rgb_pixels(query, "query")
+    return query if os.path.isfile(expand(query)) else _card(expand(query)).images.read(0)
+
+
+def averaged(features: np.ndarray, metric: str) -> np.ndarray:
+    """One row for several photos of a person. Under the cosine, each counts alike."""
+    if len(features) > 1 and metric == "cosine":
+        features = unit_rows(check_features(features, "query", metric).block(slice(None)))
+    return features.mean(axis=0, keepdims=True)
 
 
 def check_search(top: int, threshold: float | None) -> None:
+    """Refuse wrong values of these arguments of `search`."""
     require_int("top", top)
     if threshold is not None and not (isinstance(threshold, numbers.Real) and threshold >= 0):
         raise DataError(
@@ -84,9 +140,10 @@ def check_search(top: int, threshold: float | None) -> None:
         )
 
 
-def _matches(
+def matches_of(
     features: np.ndarray, gallery: Embeddings, top: int, metric: str, threshold: float | None
 ) -> list[list[Match]]:
+    """The matches of each row of `features`."""
     orders, distances = rank(features, gallery.features, top, metric)
     return [
         [
@@ -107,6 +164,7 @@ def require_room(path: PathLike, tiles: int) -> None:
         )
 
 
+@public()
 def draw_matches(
     results: Sequence[tuple[PathLike | np.ndarray, Sequence[Match]]], path: PathLike
 ) -> Path:
@@ -125,27 +183,22 @@ def draw_matches(
     queries = [query for query, _ in results if isinstance(query, str | os.PathLike)]
     refuse_overwriting(path, queries, (match.path for _, matches in results for match in matches))
     require_room(path, sum(1 + len(matches) for _, matches in results))
-    width = min(_MATCHES_A_ROW, max([1, *(len(matches) for _, matches in results)]))
-    tiles: list[Tile] = []
-    failures: list[DataError] = []
+    rows: list[list[Card | Tile]] = []
     for query, matches in results:
-        name = Path(query).name if isinstance(query, str | os.PathLike) else ""
-        first = Tile(rgb_pixels(query, "query"), f"query\n{name}", frame="blue")
-        if not matches:
-            tiles += [first, Tile(None, "nobody\nmatches"), *[Tile(None)] * (width - 1)]
-        for start in range(0, len(matches), width):
-            row = [Tile(None) if start else first]
-            for place, match in enumerate(matches[start : start + width], start + 1):
-                try:
-                    image = named_images(Strings([match.path])).read(0)
-                except DataError as error:
-                    image = None
-                    failures.append(error)
-                file = Path(match.path)
-                caption = f"{place}. {match.distance:.3f}\n{file.parent.name}\n{file.name}"
-                row.append(Tile(image, caption))
-            tiles += row + [Tile(None)] * (1 + width - len(row))
-    if failures:
-        message = f"{path}: {len(failures)} matches are not drawn (first: {failures[0]})"
-        warnings.warn(message, DataWarning, stacklevel=2)
-    return contact_sheet(tiles, path, 1 + width)
+        if isinstance(query, str | os.PathLike):
+            first: Card | Tile = _card(expand(query), f"query\n{Path(query).name}", "blue")
+        else:
+            first = Tile(rgb_pixels(query, "query"), "query\n", frame="blue")
+        cards: list[Card | Tile] = [
+            _card(file, f"{place}. {distance:.3f}\n{Path(file).parent.name}\n{Path(file).name}")
+            for place, (_, file, distance) in enumerate(matches, 1)
+        ]
+        for start in range(0, len(cards) or 1, _MATCHES_A_ROW):
+            shown = cards[start : start + _MATCHES_A_ROW] or [Tile(None, "nobody\nmatches")]
+            rows.append([Tile(None) if start else first, *shown])
+    return draw_cards(rows, path)
+
+
+def _card(name: PathLike, caption: str = "", frame: str = "") -> Card:
+    """The image that a file's, a video frame's or a crop's name stands for."""
+    return Card(named_images(Strings([os.fspath(name)])), 0, caption, frame)

@@ -118,3 +118,17 @@ def test_help_and_the_data_commands_need_no_mxnet(people):
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("usage: gluon-reid") == len(COMMANDS)
     assert "mAP 100.0%" in done.stdout
+
+
+@pytest.mark.slow
+def test_a_search_with_an_onnx_file_imports_no_framework(cli, photo, tmp_path):
+    photo(0, "photos/a.png")
+    cli("embed", "model.onnx", "photos", "gallery")
+    script = """
+import sys
+from gluon_reid.cli.main import main
+assert main(["search", "model.onnx", "gallery", "photos", "photos/a.png"]) == 0
+assert not {"mxnet", "torch"} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

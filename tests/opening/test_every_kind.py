@@ -1,6 +1,7 @@
 """Every command takes every kind of dataset, or says why that kind makes no sense for it."""
 
 import io
+import re
 import tarfile
 
 import numpy as np
@@ -10,6 +11,7 @@ import gluon_reid as gr
 from gluon_reid import caffe
 from gluon_reid.cli.main import main
 from gluon_reid.opening.table import FORMATS
+from tests.cli.conftest import write_model
 from tests.formats.detection.sets import save_image, save_text, write_coco, write_voc, write_yolo
 from tests.formats.recordio.sets import write_records
 from tests.packing.sets import encode, pixels
@@ -100,12 +102,47 @@ def test_convert(root, kind, sizes, tmp_path, capsys):
         assert status == 1 and "boxes" in capsys.readouterr().err
 
 
-def test_embed(root, sizes):
-    model = gr.Model(lambda batch: batch.mean(axis=3), height=8, width=4)
-    assert np.shape(gr.embed(model, root, num_workers=0).features)[0] == sum(sizes.values())
+@pytest.fixture
+def model(tmp_path):
+    return str(write_model(tmp_path / "model.onnx"))
 
 
-def test_open_reid_which_serves_train_evaluate_and_calibrate(root, kind):
+def test_embed(root, sizes, model, tmp_path):
+    assert main(["embed", model, str(root), str(tmp_path / "out")]) == 0
+    assert len(gr.Embeddings.load(tmp_path / "out")) == sum(sizes.values())
+
+
+@pytest.mark.parametrize("command", ["evaluate", "calibrate"])
+def test_scoring(root, kind, model, command, capsys):
+    if kind == "mot":  # Queries need long tracks.
+        for n in range(1, 81):
+            (root / f"img1/{n:06}.png").write_bytes(encode(pixels(n, 40, 30)))
+        rows = [f"{n},{pid},{3 * pid},3,10,20,1,1,1" for n in range(1, 81) for pid in range(1, 5)]
+        save_text(root / "gt/gt.txt", "\n".join(rows))
+    elif kind == "reid":
+        (root / "gallery/d").mkdir()
+        for n, name in enumerate(["query/c/1", "gallery/c/2", "gallery/d/1"]):
+            (root / f"{name}.png").write_bytes(encode(pixels(n)))
+    status = main([command, model, "--data", str(root), "--kind", kind])
+    output, error = capsys.readouterr()
+    if kind in ("reid", "mot"):
+        assert status == 0 and " queries, " in output, error
+    else:
+        assert status == 1 and re.search(r"no identities|expected query\.arrow", error), error
+
+
+def test_cluster(root, kind, sizes, model, tmp_path, capsys):
+    status = main(["cluster", model, str(root), str(tmp_path / "out.csv")])
+    output, error = capsys.readouterr()
+    if kind in ("pack", "lmdb", "recordio", "shards"):
+        assert status == 1 and "a manifest cannot name it" in error
+    elif kind in ("coco", "yolo", "voc"):
+        assert status == 1 and "whole scenes" in error
+    else:
+        assert f"{sum(sizes.values())} crops" in output, error
+
+
+def test_open_reid_which_serves_train(root, kind):
     if kind in ("reid", "mot"):
         assert gr.open_reid(root, kind=kind, test_fraction=0).num_classes == 2
     else:

@@ -27,6 +27,11 @@ def cli(capsys, tmp_path, monkeypatch):
     return run
 
 
+def figures(scores):
+    """Without the names of the model, the data and the queries."""
+    return scores | {"model": "", "data": "", "queries": [q["AP"] for q in scores["queries"]]}
+
+
 @pytest.mark.parametrize("options", [[], ["--flip"], ["--ignore-cameras"]])
 def test_a_checkpoint_and_its_files_score_as_the_plain_versions(cli, checkpoint, market, options):
     for split in ("query", "gallery"):
@@ -38,7 +43,7 @@ def test_a_checkpoint_and_its_files_score_as_the_plain_versions(cli, checkpoint,
         cli("evaluate", checkpoint, "--data", market, "--rerank", "--json", *options)
     )
     files = ("--query", "query", "--gallery", "gallery", "--rerank")
-    assert scores == json.loads(cli("evaluate", *files, "--json"))
+    assert figures(scores) == figures(json.loads(cli("evaluate", *files, "--json")))
     features = query.features, gallery.features
     for found, distances in (
         (scores, plain.distance_matrix(*features, "cosine")),
@@ -67,7 +72,8 @@ def test_a_set_without_splits_is_split_as_in_training(cli, market, tmp_path):
 def test_packs_score_as_their_folder_and_keep_their_split(cli, checkpoint, market):
     cli("pack", market, "packs")
     command = ("evaluate", checkpoint, "--json", "--data")
-    assert cli(*command, "packs") == cli(*command, market)
+    packed, plain = (figures(json.loads(cli(*command, data))) for data in ("packs", market))
+    assert packed == plain
     assert "packs keep the split_seed" in cli(*command, "packs", "--split-seed", 1, fails=True)
 
 

@@ -1,11 +1,11 @@
 import shutil
 
-import mxnet as mx
 import numpy as np
 import pytest
 
 import gluon_reid as gr
 from gluon_reid import transforms
+from tests.helpers import mx
 
 
 def assert_close(found, expected, share=1e-4):

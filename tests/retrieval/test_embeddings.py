@@ -2,6 +2,7 @@ import base64
 import json
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -136,3 +137,21 @@ def test_other_files_are_named(tmp_path, checkpoint):
         Embeddings.load(checkpoint)
     with pytest.raises(DataError, match="no such file"):
         Embeddings.load(tmp_path)
+
+
+def test_embeddings_are_indexed_and_joined():
+    paths, numbers = Strings(["a", "b", "c\n"]), np.arange(3)
+    whole = Embeddings(
+        np.eye(3, dtype=np.float32), paths, "m", pids=numbers, tracklets=numbers // 2
+    )
+    for key in 2, -1, slice(2, None), [2], numbers == 2, "c\n", "c\\n":
+        assert (whole[key].paths, whole[key].pids.tolist()) == (["c\n"], [2])
+    joined = whole[1:] + whole
+    np.testing.assert_array_equal(joined.features, np.eye(3)[[1, 2, 0, 1, 2]])
+    assert joined.tracklets.tolist() == [0, 1, 2, 2, 3]
+    assert Embeddings.join([whole, replace(whole, pids=None)]).pids is None
+    for change, message in ({"model": "n"}, "another model"), ({"flip": True}, "flip"):
+        with pytest.raises(DataError, match=message):
+            whole + replace(whole, **change)
+    with pytest.raises(DataError, match="not among"):
+        whole["d"]

@@ -15,22 +15,21 @@ from tests.models.published.made_up import state_dict
 
 PAGE = Path(__file__).parents[2] / "docs" / "own-photos.md"
 SHORT = ["train.steps=2", "evaluate.before=false", "train.identities=2"]
-NAMES = ["Ana", "Bruno", "Zoë O'Neil", "007", "Li Wei", "Kofi", "Maya", "Ivan"]
 
 
 @pytest.mark.slow
-def test_the_page_leads_from_photos_to_a_search_and_an_onnx_file(tmp_path, monkeypatch, capsys):
+def test_the_page_leads_from_unlabelled_photos_to_a_tuned_model(tmp_path, monkeypatch, capsys):
     onnxruntime = pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
     safetensors.numpy.save_file(state_dict("osnet_x0_25"), weights := tmp_path / "made-up")
     monkeypatch.setattr(hub, "download", lambda repository, file: weights)
     drawn = gr.Market1501(
         gr.make_synthetic_market(
-            "drawn", train_identities=8, test_identities=1, images_per_identity=4
+            "drawn", train_identities=12, test_identities=1, images_per_identity=4
         )
     )
-    for number, (image, label, _) in enumerate(drawn):
-        path = Path("photos", NAMES[label], f"IMG_{number}.{('JPG', 'png')[number % 2]}")
+    for number, (image, *_) in enumerate(drawn):
+        path = Path("photos", "Zoë O'Neil", f"IMG_{number}.{('JPG', 'png')[number % 2]}")
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).resize((60 + 3 * number, 150 + 5 * number)).save(path)
     Image.open(path).save("who.jpg", quality=98, subsampling=0)
@@ -45,13 +44,15 @@ def test_the_page_leads_from_photos_to_a_search_and_an_onnx_file(tmp_path, monke
     assert list(outputs) == [
         "embed",
         "search",
+        "cluster",
         "inspect",
         "evaluate",
-        "calibrate",
         "train",
+        "calibrate",
         "export",
     ]
-    assert "2 queries, 6 gallery images; cameras ignored" in outputs["evaluate"]
+    assert "48 crops in" in outputs["cluster"] and "model-labelled" in outputs["cluster"]
+    assert "difference in mAP" in outputs["evaluate"]
     assert outputs["search"].splitlines()[2].endswith(str(path))
     assert gr.read_image("matches.png").size and gr.read_image("run/ranking.png").size
     (output,) = onnxruntime.InferenceSession("model.onnx").get_outputs()

@@ -24,7 +24,7 @@ def test_another_models_features_are_refused(other_checkpoint, gallery):
         gr.search(gr.load_model(other_checkpoint), gallery, gallery.paths[0])
 
 
-@pytest.mark.parametrize("query", [np.zeros((8, 4), np.uint8), np.zeros((8, 4, 3)), ["a.jpg"]])
+@pytest.mark.parametrize("query", [np.zeros((8, 4), np.uint8), np.zeros((8, 4, 3)), [None]])
 def test_a_query_that_is_no_image_is_refused(model, gallery, query):
     with pytest.raises(gr.DataError, match="query: expected a path, or RGB uint8"):
         gr.search(model, gallery, query)
