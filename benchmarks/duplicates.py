@@ -52,7 +52,10 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=10_000)
     parser.add_argument("--kilobytes", type=int, default=100)
     args = parser.parse_args()
-    finders = {"inspect --quick": find_duplicates, "hashing every file": by_hashing_all}
+    finders = {
+        "inspect --quick": lambda s: find_duplicates(s)[0],
+        "hashing every file": by_hashing_all,
+    }
     for count in (args.images // 10, args.images):
         with tempfile.TemporaryDirectory() as folder:
             splits = write_files(Path(folder), count, 1000 * args.kilobytes)

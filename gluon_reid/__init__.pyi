@@ -55,12 +55,14 @@ from .loader.samplers import BucketSampler as BucketSampler
 from .loader.samplers import IdentitySampler as IdentitySampler
 from .loader.samplers import ShuffleSampler as ShuffleSampler
 from .metrics import calibrate as calibrate
+from .metrics import cluster as cluster
 from .metrics import evaluate as evaluate
 from .metrics import evaluate_distances as evaluate_distances
 from .metrics import evaluate_single_shot as evaluate_single_shot
 from .metrics import pool_tracklets as pool_tracklets
 from .metrics import rank as rank
 from .metrics import rerank as rerank
+from .metrics import suspect_labels as suspect_labels
 from .metrics.detection import evaluate_detections as evaluate_detections
 from .metrics.text import ctc_decode as ctc_decode
 from .metrics.text import evaluate_texts as evaluate_texts
