@@ -35,7 +35,7 @@ def _recognise(source: Source) -> Evidence:
         return Evidence.NONE
     # A photo site's ids look just like captchas' answers, so the folder's name has to say which.
     is_named = "captcha" in "/".join([*source.path.parts[-2:], images[0]]).lower()
-    return Evidence.MARKED if is_named else Evidence.NONE
+    return Evidence.MARKED if is_named else Evidence.POSSIBLE
 
 
 def _are_codes(images: list[str]) -> bool:

@@ -199,6 +199,9 @@ def test_short_ids_of_photos_are_not_taken_for_texts(tmp_path):
     write(tmp_path, {f"captcha/{'ab'[n % 2]}/{each}.png": None for n, each in enumerate(ids)})
     with pytest.raises(gr.DataError, match="kind='classes'"):
         gr.open_any(tmp_path / "captcha")
+    write(tmp_path, {f"saved/photos/{each}.png": None for each in ids})
+    with pytest.raises(gr.DataError, match=r"kind='text'.* or kind='images'"):
+        gr.open_any(tmp_path / "saved/photos")
 
 
 def test_a_table_of_classes_and_captions_may_be_either(tmp_path):
