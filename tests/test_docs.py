@@ -71,6 +71,7 @@ def public_objects():
         for name in re.findall(r"`(\w+)`", section):
             if name not in WITHOUT_EXAMPLE and not re.search(r"^[A-Z_]+$|\w(Sample|Batch)$", name):
                 marks = [pytest.mark.mxnet] if name in NEED_MXNET else []
+                marks += [pytest.mark.torch] if module.endswith("torch") else []
                 yield pytest.param(module, name, id=name, marks=marks)
 
 

@@ -73,12 +73,18 @@ def shown_in(checkout):
     code += [
         file.read_text() for file in (checkout / "train_reid.py", *checkout.glob("examples/*.py"))
     ]
-    return set(re.findall(r"\w+", " ".join(code)))
+    return set(re.findall(r"\.?\w+", " ".join(code)))
+
+
+def is_shown(name, words):
+    """A member counts where it follows a dot, as bare words such as "place" mean anything."""
+    top, dot, member = name.partition(":")[2].partition(".")
+    return not words.isdisjoint({top, f".{top}"}) and (not member or dot + member in words)
 
 
 if __name__ == "__main__":
     shown = shown_in(Path(sys.argv[1]))
-    kept = {name: value for name, value in names().items() if re.split("[:.]", name)[-1] in shown}
+    kept = {name: value for name, value in names().items() if is_shown(name, shown)}
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(value)}" for name, value in kept.items())
     commands = importlib.import_module("gluon_reid.cli.main").COMMANDS
     rest = json.dumps({"flags": {each: flags(each) for each in commands}, "keys": config_keys()})
