@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import gluon_reid as gr
-from benchmarks.measure import summary
+from benchmarks.measure import record
 from gluon_reid import transforms
 
 EPOCHS = 10
@@ -26,11 +26,12 @@ def padding_percent(loader: gr.DataLoader) -> float:
     return 100 * (1 - real / total)
 
 
-def compare(name: str, dataset: Any, batch_size: int) -> None:
+def count(name: str, dataset: Any, batch_size: int) -> None:
     shuffled = gr.DataLoader(dataset, batch_size, shuffle=True, seed=0)
     bucketed = gr.DataLoader(dataset, batch_sampler=gr.BucketSampler(dataset.sizes, batch_size))
-    shares = [[padding_percent(loader) for _ in range(EPOCHS)] for loader in (shuffled, bucketed)]
-    print(f"| {name} | {batch_size} | {summary(shares[0])} | {summary(shares[1])} |")
+    for order, loader in ("shuffled", shuffled), ("bucketed", bucketed):
+        shares = [padding_percent(loader) for _ in range(EPOCHS)]
+        record(f"{name}, in batches of {batch_size}", order, shares, "% padding")
 
 
 def main() -> None:
@@ -38,16 +39,13 @@ def main() -> None:
     parser.add_argument("annotations")
     parser.add_argument("images")
     args = parser.parse_args()
-    print(
-        "| Images | Batch size | Padding, shuffled (%) | Padding, bucketed (%) |\n|---|---|---|---|"
-    )
     for name, transform in (
         ("as stored", None),
         ("short side 512", transforms.ResizeShort(short=512)),
     ):
         dataset = gr.CocoDetection(args.annotations, args.images, transform)
         for batch_size in 4, 8:
-            compare(name, dataset, batch_size)
+            count(name, dataset, batch_size)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import gc
 import io
-import statistics
 import tempfile
 import time
 from functools import partial
@@ -18,11 +17,12 @@ import numpy as np
 
 from benchmarks.measure import (
     alternate,
+    compare,
     in_fresh_process,
     peak_mb,
+    record,
     reset_peak,
     resident_mb,
-    summary,
 )
 
 IMAGES, BOXES = 118_000, 860_000
@@ -93,28 +93,19 @@ def main() -> None:
     parser.add_argument("--no-outlines", action="store_true", help="boxes only, as tools export")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        contestants = {}
-        for name, divisor, readers in (
-            ("tenth", 10, ["gluon_reid"]),
-            ("full", 1, ["gluon_reid", "pycocotools"]),
-        ):
-            path, boxes = Path(folder, f"{name}.json"), BOXES // divisor
+        for divisor in 10, 1:
+            path, boxes = Path(folder, f"{divisor}.json"), BOXES // divisor
             in_fresh_process(write_file, path, IMAGES // divisor, boxes, not options.no_outlines)
-            print(f"{name}: {boxes:,} boxes, {path.stat().st_size / 1e6:.0f} MB")
-            for reader in readers:
-                run = partial(in_fresh_process, open_once, reader, path, boxes)
-                contestants[f"{reader}, {name}"] = run
-        results = alternate(contestants, options.rounds)
-
-    medians = {}
-    for name, rounds in results.items():
-        times, held, peaks = zip(*rounds, strict=True)
-        print(f"{name}: {summary(times)} s, holds {summary(held)} MB, peak {summary(peaks)} MB")
-        medians[name] = np.array([statistics.median(times), statistics.median(held)])
-    speed, memory = medians["pycocotools, full"] / medians["gluon_reid, full"]
-    growth = medians["gluon_reid, full"][0] / medians["gluon_reid, tenth"][0]
-    print(f"{speed:.1f}x as fast as pycocotools, holding 1/{memory:.1f} of its memory")
-    print(f"ten times the size takes {growth:.1f}x the time")
+            turns = {
+                reader: partial(in_fresh_process, open_once, reader, path, boxes)
+                for reader in ("gluon_reid", "pycocotools")
+            }
+            job, times = f"opening {boxes:,} boxes, {path.stat().st_size / 1e6:.0f} MB", {}
+            for reader, rounds in alternate(turns, options.rounds).items():
+                times[reader], held, peaks = zip(*rounds, strict=True)
+                record(job, reader, held, "MB held")
+                record(job, reader, peaks, "MB at peak")
+            compare(job, times, "s")
 
 
 if __name__ == "__main__":

@@ -6,8 +6,6 @@ python -m benchmarks.duplicates [--images 10000] [--kilobytes 100]
 import argparse
 import hashlib
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import gluon_reid as gr
-from benchmarks.measure import alternate, summary
+from benchmarks.measure import race
 from gluon_reid.inspection.duplicates import find_duplicates
 
 COPIES = 5
@@ -33,6 +31,10 @@ def write_files(root: Path, count: int, typical: int) -> dict[str, Any]:
     return {name: gr.ImageFolder(root / name) for name in ("train", "val")}
 
 
+def by_inspect(splits: dict[str, Any]) -> Any:
+    return find_duplicates(splits)[0]
+
+
 def by_hashing_all(splits: dict[str, Any]) -> set[bytes]:
     train, val = (
         {hashlib.sha256(Path(path).read_bytes()).digest() for path in split.paths}
@@ -41,27 +43,21 @@ def by_hashing_all(splits: dict[str, Any]) -> set[bytes]:
     return train & val
 
 
-def cpu_seconds(find: Callable[[Any], Any], splits: dict[str, Any]) -> float:
-    start = time.process_time()
-    assert len(find(splits)) == COPIES
-    return time.process_time() - start
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=10_000)
     parser.add_argument("--kilobytes", type=int, default=100)
     args = parser.parse_args()
-    finders = {
-        "inspect --quick": lambda s: find_duplicates(s)[0],
-        "hashing every file": by_hashing_all,
-    }
     for count in (args.images // 10, args.images):
         with tempfile.TemporaryDirectory() as folder:
             splits = write_files(Path(folder), count, 1000 * args.kilobytes)
-            runs = {name: partial(cpu_seconds, find, splits) for name, find in finders.items()}
-            for name, seconds in alternate(runs, 3).items():
-                print(f"{count:,} files, {name}: {summary(seconds)} CPU seconds")
+            runs = {
+                "inspect --quick": partial(by_inspect, splits),
+                "hashing every file": partial(by_hashing_all, splits),
+            }
+            if any(len(run()) != COPIES for run in runs.values()):
+                raise SystemExit(f"expected to find {COPIES} copies")
+            race(f"duplicates among {count:,} files", runs, 3)
 
 
 if __name__ == "__main__":

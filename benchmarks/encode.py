@@ -10,9 +10,7 @@ Everything has one thread, and the times are CPU time.
 
 import argparse
 import runpy
-import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,7 +19,7 @@ import cv2
 import numpy as np
 
 import gluon_reid as gr
-from benchmarks.measure import alternate, summary
+from benchmarks.measure import race
 from gluon_reid.models.published.makers import NEGLIGIBLE
 
 HEIGHT, WIDTH, BOXES = 256, 128, 20
@@ -50,25 +48,6 @@ def normalised_blob(frame: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return batch
 
 
-def milliseconds(function: Callable[[], object], calls: int) -> float:
-    start = time.process_time()
-    for _ in range(calls):
-        function()
-    return 1000 * (time.process_time() - start) / calls
-
-
-def race(title: str, contestants: dict[str, Callable[[], object]], calls: int, rounds: int) -> None:
-    """Print each one's time, and how many times as fast as the first it is, round by round."""
-    for function in contestants.values():
-        function()
-    timers = {name: partial(milliseconds, each, calls) for name, each in contestants.items()}
-    times = alternate(timers, rounds)
-    print(title)
-    for name, own in times.items():
-        ratio = statistics.median(np.divide(next(iter(times.values())), own))
-        print(f"  {name:34} {summary(own):>24} ms  {ratio:4.1f}x")
-
-
 def race_batches(rounds: int) -> None:
     model = gr.Model(np.asarray, height=HEIGHT, width=WIDTH)
 
@@ -79,9 +58,9 @@ def race_batches(rounds: int) -> None:
         frame, boxes = scene(*heights)
         if np.abs(ours(frame, boxes) - normalised_blob(frame, boxes)).mean() > 0.02:
             raise SystemExit("the batches differ")
-        ways = {"crop, blobFromImages": blob, "the same, and the deviation": normalised_blob}
-        contestants = {n: partial(f, frame, boxes) for n, f in (ways | {"ours": ours}).items()}
-        race(f"The batch, for boxes {heights[0]} to {heights[1]} high", {**contestants}, 10, rounds)
+        ways = {"ours": ours, "crop, blobFromImages": blob, "and the deviation": normalised_blob}
+        contestants = {name: partial(way, frame, boxes) for name, way in ways.items()}
+        race(f"the batch, for boxes {heights[0]} to {heights[1]} high", contestants, 5 * rounds)
 
 
 def race_calls(weights: Path, definition: Path, width: str, rounds: int) -> None:
@@ -105,13 +84,13 @@ def race_calls(weights: Path, definition: Path, width: str, rounds: int) -> None
     model = gr.load_model(weights)
     with tempfile.TemporaryDirectory() as folder:
         portable = gr.load_model(gr.export(model, Path(folder, "model.onnx"))[0])
-    contestants: dict[str, Callable[[], object]] = {"OpenCV, torchreid in PyTorch": torchreid}
+    contestants: dict[str, Callable[[], object]] = {}
     expected = torchreid()
-    for name, each in ("encode", model), ("encode, from the ONNX export", portable):
+    for name, each in ("encode, from the ONNX export", portable), ("encode", model):
         contestants[name] = partial(each.encode, frame, boxes)
         if np.abs(each.encode(frame, boxes) - expected).mean() > 0.05 * np.abs(expected).mean():
             raise SystemExit(f"{name}: the features differ")
-    race("The whole call", contestants, 2, rounds)
+    race("the whole call", contestants | {"OpenCV, torchreid in PyTorch": torchreid}, rounds)
 
 
 def main() -> None:

@@ -4,7 +4,6 @@ python -m benchmarks.evaluate [--only market|large|rerank]
 """
 
 import argparse
-import statistics
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,12 +12,13 @@ import numpy as np
 
 from benchmarks.measure import (
     alternate,
+    compare,
     in_fresh_process,
     peak_mb,
+    record,
     reset_peak,
     resident_mb,
     seconds,
-    summary,
 )
 from gluon_reid.metrics import evaluate, evaluate_distances, rerank
 
@@ -83,40 +83,39 @@ def measure(
     return elapsed, peak_mb() - before, scores[0]
 
 
-def compare() -> None:
+def against_full_sort() -> None:
     for model, noise in NOISE.items():
         contestants = {
             name: partial(in_fresh_process, measure, function, GALLERY, noise)
             for name, function in (("evaluate", counted), ("full sort", full_sort))
         }
-        print(f"{QUERIES:,} x {GALLERY:,} x {WIDTH}, features of a {model} model")
-        medians = {}
+        job, times = f"{QUERIES:,} x {GALLERY:,} x {WIDTH}, features of a {model} model", {}
         for name, results in alternate(contestants, rounds=3).items():
-            times, memory, scores = zip(*results, strict=True)
-            medians[name] = statistics.median(times)
-            print(f"  {name:10} {summary(times)} s, {max(memory):,.0f} MB, mAP {scores[0]:.6f}")
-        print(f"  {medians['full sort'] / medians['evaluate']:.1f}x the full sort's speed")
+            times[name], memory, scores = zip(*results, strict=True)
+            record(job, name, memory, "MB at peak")
+            record(job, name, scores, "mAP")
+        compare(job, times, "s")
+
+
+def record_once(job: str, name: str, *arguments: Any) -> None:
+    figures = in_fresh_process(measure, *arguments)
+    for value, unit in zip(figures, ("s", "MB at peak", "mAP"), strict=True):
+        record(job, name, [value], unit)
 
 
 def scale() -> None:
     for gallery in (62_500, 125_000, 250_000, 500_000):
-        elapsed, memory, _ = in_fresh_process(measure, counted, gallery, NOISE["trained"])
-        rate = elapsed / gallery * 100_000
-        print(f"gallery {gallery:7,}: {elapsed:5.1f} s, {rate:.2f} s per 100,000, {memory:.0f} MB")
+        record_once(f"a gallery of {gallery:,}", "evaluate", counted, gallery, NOISE["trained"])
 
 
 def cost_of_reranking() -> None:
-    print(f"one dense float32 matrix of all images: {(QUERIES + GALLERY) ** 2 * 4 / 1e6:,.0f} MB")
     for width in (WIDTH, 2048):
-        noise = NOISE["trained"] * (width / WIDTH) ** 0.25  # As hard at either width.
-        elapsed, memory, score = in_fresh_process(measure, reranked, GALLERY, noise, width)
-        print(
-            f"re-rank and score, width {width}: {elapsed:.1f} s, {memory:.0f} MB, mAP {score:.3f}"
-        )
+        noise = NOISE["trained"] * (width / WIDTH) ** 0.25  # as hard at either width
+        record_once(f"features of width {width}", "rerank", reranked, GALLERY, noise, width)
 
 
 def main() -> None:
-    parts = {"market": compare, "large": scale, "rerank": cost_of_reranking}
+    parts = {"market": against_full_sort, "large": scale, "rerank": cost_of_reranking}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

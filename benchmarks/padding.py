@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 import gluon_reid as gr
-from benchmarks.measure import alternate, seconds, summary
+from benchmarks.measure import race
 
 REPEATS = 10
 
 
-def milliseconds(pad: Any, boxes: list[np.ndarray]) -> float:
-    return 1000 * seconds(lambda: [pad(boxes).wait_to_read() for _ in range(REPEATS)]) / REPEATS
+def repeat(pad: Any, boxes: list[np.ndarray]) -> None:
+    for _ in range(REPEATS):
+        pad(boxes).wait_to_read()
 
 
 def main() -> None:
@@ -20,11 +21,8 @@ def main() -> None:
     boxes = [rng.random((rng.integers(1, 40), 5), np.float32) for _ in range(64)]
     ours, theirs = gr.batchify.Pad(pad_val=-1), gr.import_gluoncv().data.batchify.Pad(pad_val=-1)
     np.testing.assert_array_equal(ours(boxes).asnumpy(), theirs(boxes).asnumpy())
-    pads = {"gluon_reid": ours, "GluonCV": theirs}
-    times = alternate({name: partial(milliseconds, pad, boxes) for name, pad in pads.items()}, 9)
-    for name, values in times.items():
-        print(f"{name}: {summary(values)} ms")
-    print(f"ratio: {summary(np.divide(times['GluonCV'], times['gluon_reid']).tolist())}")
+    pads = {"gluon_reid": partial(repeat, ours, boxes), "GluonCV": partial(repeat, theirs, boxes)}
+    race("padding 64 box lists", pads, 9, REPEATS)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import gluon_reid as gr
+from benchmarks.measure import compare
 from gluon_reid import batchify
 from gluon_reid.distributed.ray_bridge import from_ray, to_ray
 from gluon_reid.distributed.ray_session import ray_session
@@ -70,13 +71,13 @@ def main() -> None:
             "through Ray, batches of 1": unpadded(through_ray(dataset, 1)),
             "through Ray, one unpadded batch": in_one_batch(dataset),
         }
-        times = []
+        times = {}
         for name, images in routes.items():
             start = time.perf_counter()
             if list(map(fingerprint, images)) != expected:
                 raise SystemExit(f"{name}: the images changed")
-            times.append(time.perf_counter() - start)
-            print(f"{name:32} uint8 and intact, {times[-1]:.1f} s, {times[-1] / times[0]:.1f}x")
+            times[name] = [time.perf_counter() - start]
+    compare(f"{gibibytes:.1f} GiB of images, all intact", times, "s")
 
 
 if __name__ == "__main__":

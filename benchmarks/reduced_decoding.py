@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.measure import record
 from gluon_reid.core.columns import Strings
 from gluon_reid.images import ImageFiles, bulk
 
@@ -26,7 +27,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of JPEG files")
     images = ImageFiles(Strings(map(str, sorted(parser.parse_args().folder.glob("*.jpg")))))
-    print(f"{len(images)} images\n| Shrunk by | Decoded at | Mean | 99th percentile | Largest |")
     for factor in 4, 8, 16:
         errors = np.concatenate(
             [
@@ -34,8 +34,10 @@ def main() -> None:
                 for i in range(len(images))
             ]
         )
-        figures = f"{errors.mean():.2f} | {np.percentile(errors, 99):.0f} | {errors.max()}"
-        print(f"| {factor} | 1/{factor // 2} | {figures} |")
+        job = f"{len(images)} images shrunk by {factor}, decoded at 1/{factor // 2}"
+        record(job, "mean", [errors.mean()], "grey levels")
+        record(job, "99th percentile", [np.percentile(errors, 99)], "grey levels")
+        record(job, "largest", [errors.max()], "grey levels")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 python -m benchmarks.shards [--images 2000]
 
-The peer is a folder of the same files, at the larger size. Times are CPU time, in one thread.
+The peer is a folder of the same files. Times are CPU time, in one thread.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import time
 import warnings
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ import pyarrow.parquet as pq
 import simplejpeg
 
 import gluon_reid as gr
-from benchmarks.measure import in_fresh_process, peak_mb, reset_peak, resident_mb
+from benchmarks.measure import compare, in_fresh_process, peak_mb, record, reset_peak, resident_mb
 from gluon_reid.formats.shards import parquet
 
 SHARD_IMAGES, CLASSES, SMALL_CACHE_MB = 1000, 10, 16
@@ -65,7 +66,7 @@ def write(kind: str, folder: Path, count: int, images: list[bytes]) -> Path:
 def measure(
     folder: Path, warm_up: Path, cache_mb: int, shuffle: bool = True, batches: int | None = None
 ) -> tuple[float, float, float]:
-    """Seconds to open, images a second in a first epoch, and the most memory that they add."""
+    """Seconds to open, ms for each image of a first epoch, and the most memory that they add."""
     warnings.simplefilter("ignore", gr.DataWarning)
     parquet.CACHE_BYTES = cache_mb << 20
     steps = gr.transforms.classification_train(height=64, width=64)
@@ -79,12 +80,20 @@ def measure(
         opened = time.process_time()
         loader = gr.DataLoader(dataset, 64, shuffle=shuffle, seed=0, arrays="numpy")
         count = sum(len(labels) for _, labels in islice(loader, batches))
-    return opened - start, count / (time.process_time() - opened), peak_mb() - before
+    return opened - start, 1000 * (time.process_time() - opened) / count, peak_mb() - before
+
+
+def report(job: str, name: str, peer: float | None, *arguments: Any) -> float:
+    """Record one run, beside the folder's time for each image if that is given. Return its own."""
+    opening, cost, memory = in_fresh_process(measure, *arguments)
+    record(job, f"{name}, opening", [opening], "CPU s")
+    record(job, name, [memory], "MB at peak")
+    compare(job, {name: [cost]} | ({"folder": [peer]} if peer else {}), "CPU ms")
+    return cost
 
 
 def past_the_cache(folder: Path, warm_up: Path, peer: float) -> None:
     """A set that is many times the cache, and the remedy."""
-    print(f"  with a cache of {SMALL_CACHE_MB} MB:")
     packs = [path.with_suffix(".arrow") for path in (folder, warm_up)]
     for path in packs:
         gr.pack(gr.open_shards(path.with_suffix("")), path)
@@ -93,34 +102,27 @@ def past_the_cache(folder: Path, warm_up: Path, peer: float) -> None:
         "shuffled, 30 batches": (folder, warm_up, SMALL_CACHE_MB, True, 30),
         "shuffled, from its pack": (*packs, SMALL_CACHE_MB),
     }.items():
-        _, speed, memory = in_fresh_process(measure, *arguments)
-        print(f"    {name}: {speed / peer:.2f} of the folder's speed; {memory:.1f} MB")
+        report(f"Parquet with a cache of {SMALL_CACHE_MB} MB", name, peer, *arguments)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=2000, help="in the smaller set")
     smaller = parser.parse_args().images
     images, cache_mb = draw_images(), parquet.CACHE_BYTES >> 20
     print(f"JPEGs of 128 x 128 and {np.mean(list(map(len, images))) / 1e3:.1f} kB")
+    peers: dict[int, float] = {}
     for kind in ("folder", *KINDS):
         with tempfile.TemporaryDirectory() as scratch:
             warm_up = write(kind, Path(scratch, "warm"), 200, images)
             for count in (smaller, 10 * smaller):
                 folder = write(kind, Path(scratch, str(count)), count, images)
-                opening, speed, memory = in_fresh_process(measure, folder, warm_up, cache_mb)
-                print(
-                    f"{kind}, {count:,} images: opens in {opening:.3f} s; a shuffled epoch takes "
-                    f"{count / speed:.2f} s; {memory:.1f} MB"
-                )
-            if kind == "folder":
-                peer = speed
-            else:
-                print(f"  {speed / peer:.2f} of the folder's speed")
+                job = f"{count:,} shuffled images"
+                cost = report(job, kind, peers.get(count), folder, warm_up, cache_mb)
+                peers.setdefault(count, cost)
             if "snappy" in kind:
-                past_the_cache(folder, warm_up, peer)
-    return 0
+                past_the_cache(folder, warm_up, peers[count])
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()

@@ -1,27 +1,22 @@
-"""Boxes in frames: shuffled crops against OpenCV, embedding in order, packs, and a large set.
+"""Boxes in frames: shuffled crops against OpenCV, packs, and a large set.
 
-    python -m benchmarks.video [crops] [order] [pack] [open]
+    python -m benchmarks.video [crops] [pack] [open]
     python -m benchmarks.video --mot MOT17/train/MOT17-02-FRCNN --market Market-1501-v15.09.15
 
-Without `--mot` and `--market`, their stand-ins are drawn. It needs OpenCV and the video extra.
+Without `--mot` and `--market`, their stand-ins are drawn. It needs OpenCV.
 Everything has one thread, and the times are CPU time, but for opening.
 """
 
 import argparse
 import gc
 import os
-import shutil
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-import av
 import cv2
 import numpy as np
 from PIL import Image
@@ -31,14 +26,14 @@ from benchmarks.measure import (
     alternate,
     in_fresh_process,
     peak_mb,
+    race,
+    record,
     reset_peak,
     resident_mb,
-    summary,
 )
 from gluon_reid import transforms
-from gluon_reid.images import ImageFiles, video
 
-PARTS = ("crops", "order", "pack", "open")
+PARTS = ("crops", "pack", "open")
 FRAMES, BATCH = 100, 64
 SIZE = {"height": 256, "width": 128}
 MARKET_SIZE = {"height": 128, "width": 64}
@@ -85,33 +80,6 @@ def write_sequence(folder: Path, scene: Scene) -> Path:
     return folder
 
 
-def write_video(path: Path, sequence: Path) -> Path:
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", 30, options={"preset": "ultrafast"})
-        stream.width, stream.height = Image.open(sequence / "img1/000001.jpg").size
-        for file in sorted((sequence / "img1").iterdir()):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(cv2.imread(str(file)), "bgr24")))
-        container.mux(stream.encode())
-    shutil.copy(sequence / "gt/gt.txt", path.with_suffix(".txt"))
-    return path
-
-
-def race(title: str, contestants: dict[str, Callable[[], int]], rounds: int) -> None:
-    """Each contestant tells how many images it made. Ratios are to the first, round by round."""
-
-    def rate(run: Callable[[], int]) -> float:
-        start = time.process_time()
-        return run() / (time.process_time() - start)
-
-    for run in contestants.values():
-        run()
-    rates = alternate({name: partial(rate, run) for name, run in contestants.items()}, rounds)
-    print(title)
-    for name, own in rates.items():
-        ratios = np.divide(own, next(iter(rates.values()))).tolist()
-        print(f"  {name:36} {summary(own):>26} images/s, ratio {summary(ratios)}")
-
-
 def shuffled_batches(length: int, count: int) -> list[list[int]]:
     order = np.random.default_rng(0).permutation(length)[: count * BATCH].tolist()
     return [order[start : start + BATCH] for start in range(0, len(order), BATCH)]
@@ -140,57 +108,15 @@ def race_crops(sequence: Path, rounds: int) -> None:
     if np.abs(blob(some) - np.stack([people[index].image for index in some])).mean() > 0.03:
         raise SystemExit("the batches differ")
     contestants = {
-        "OpenCV: decode and crop, no more": lambda: sum(
-            len([crop(index).shape for index in batch]) for batch in batches
-        ),
-        "OpenCV: the whole batch": lambda: sum(len(blob(batch)) for batch in batches),
         "ours: the whole batch": partial(load, people, batches),
+        "OpenCV: decode and crop, no more": lambda: [
+            crop(index).shape for batch in batches for index in batch
+        ],
+        "OpenCV: the whole batch": lambda: [len(blob(batch)) for batch in batches],
     }
     kilobytes = statistics.mean(map(os.path.getsize, store.frames.paths)) / 1000
-    race(f"Shuffled crops from frames of {kilobytes:.0f} kB", contestants, rounds)
-
-
-@contextmanager
-def counted_decodings() -> Iterator[list[int]]:
-    """Gains an item whenever a frame is decoded, whole or in part."""
-    decodings: list[int] = []
-    read, refs, decode_from = ImageFiles.read, ImageFiles.refs, video._decode_from
-
-    def count_whole(store: ImageFiles, index: int) -> Any:
-        decodings.append(index)
-        return read(store, index)
-
-    def count_parts(store: ImageFiles, indices: np.ndarray) -> Any:
-        decodings.extend(indices.tolist())
-        return refs(store, indices)
-
-    def count_pictures(*arguments: Any) -> Iterator[Any]:
-        for position, frame in decode_from(*arguments):
-            decodings.append(position)
-            yield position, frame
-
-    with (
-        patch.multiple(ImageFiles, read=count_whole, refs=count_parts),
-        patch.object(video, "_decode_from", count_pictures),
-    ):
-        yield decodings
-
-
-def count_decodings(sequence: Path) -> None:
-    """The network costs next to nothing, so the rate is that of reading."""
-    model = gr.Model(lambda batch: batch[:, :, 0, :8].reshape(len(batch), -1), **SIZE)
-    clip = write_video(sequence.with_suffix(".mp4"), sequence)
-    gr.embed(model, gr.open_reid(sequence, test_fraction=0).take(BATCH))
-    print("Embedding in order")
-    for name, source in ("JPEG frames", sequence), ("H.264", clip):
-        for workers in 0, 2:
-            start = time.process_time()
-            with counted_decodings() as decodings:
-                count = len(gr.embed(model, source, num_workers=workers))
-            print(
-                f"  {name}, {workers} workers: {len(decodings)} decodings of {FRAMES} frames, "
-                f"{count / (time.process_time() - start):,.0f} images/s"
-            )
+    job = f"shuffled crops from frames of {kilobytes:.0f} kB"
+    race(job, contestants, rounds, sum(map(len, batches)))
 
 
 def race_packs(sequence: Path, market: Path | None, folder: Path, rounds: int) -> None:
@@ -202,12 +128,13 @@ def race_packs(sequence: Path, market: Path | None, folder: Path, rounds: int) -
     gr.pack(gr.Market1501(root, "train").take(length), folder / "market.arrow", images="decoded")
     name = "Market-1501" if market else "drawn Market"
     sets = {
+        "a pack of crops, 128 x 64": gr.PackedDataset(folder / "crops.arrow", chain),
         f"{name}: its files": gr.Market1501(root, "train", chain),
         f"{name}: a decoded pack": gr.PackedDataset(folder / "market.arrow", chain),
-        "a pack of crops, 128 x 64": gr.PackedDataset(folder / "crops.arrow", chain),
     }
     batches = shuffled_batches(length, count) * 3
-    race("Training batches", {n: partial(load, own, batches) for n, own in sets.items()}, rounds)
+    turns = {name: partial(load, dataset, batches) for name, dataset in sets.items()}
+    race("training batches", turns, rounds, len(batches) * BATCH)
 
 
 def write_large_set(root: Path, sequences: int, frames: int, people: int) -> None:
@@ -252,17 +179,10 @@ def time_opening(folder: Path, rounds: int) -> None:
         root, boxes = folder / f"large-{divisor}", int(np.prod(list(sizes.values())))
         write_large_set(root, **sizes)
         contestants[f"{boxes:,} boxes"] = partial(in_fresh_process, open_once, root, boxes)
-    print("Opening")
-    medians = []
     for name, results in alternate(contestants, rounds).items():
-        times, peaks, totals = zip(*results, strict=True)
-        print(
-            f"  {name}: {summary(times)} s, peak {summary(peaks)} MB, "
-            f"with imports {summary(totals)} MB"
-        )
-        medians.append(np.median(results, axis=0))
-    duration, memory, _ = medians[1] / medians[0]
-    print(f"  a tenth takes {duration:.2f} of the time and {memory:.2f} of the memory")
+        units = "s", "MB at peak", "MB at peak, with imports"
+        for unit, values in zip(units, zip(*results, strict=True), strict=True):
+            record("opening", name, values, unit)
 
 
 def main() -> None:
@@ -282,8 +202,6 @@ def main() -> None:
         sequence = write_sequence(folder / "walk", scene)
         if "crops" in parts:
             race_crops(sequence, args.rounds)
-        if "order" in parts:
-            count_decodings(sequence)
         if "pack" in parts:
             race_packs(sequence, args.market, folder, args.rounds)
         if "open" in parts:

@@ -26,7 +26,19 @@ _PAGE_BYTES = 4096
 # Those that leave normalising to the device.
 _UINT8 = ("ours:uint8", "our_chains:mosaic", "ultralytics_chains:")
 # A contestant that lacks one of these is left out. Any other failure ends the run.
-_OPTIONAL = ("cv2", "ffcv", "gluoncv", "mxnet", "nvidia", "torch", "torchvision", "ultralytics")
+_OPTIONAL = (
+    "_turboloader",
+    "cv2",
+    "ffcv",
+    "gluoncv",
+    "kornia_rs",
+    "mxnet",
+    "nvidia",
+    "nvidia.dali",
+    "torch",
+    "torchvision",
+    "ultralytics",
+)
 
 
 def _touch(batch: np.ndarray, dtype: str) -> int:
@@ -122,7 +134,7 @@ def main() -> None:
         for reply in _serve(options):
             print(json.dumps(reply), file=replies)
     except ModuleNotFoundError as error:
-        if error.name not in (*_OPTIONAL, "nvidia.dali"):
+        if error.name not in _OPTIONAL:
             raise
         print(json.dumps({"missing": error.name}), file=replies)
 

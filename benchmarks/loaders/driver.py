@@ -14,8 +14,10 @@ from benchmarks.loaders.inputs import Inputs
 
 
 class Round(NamedTuple):
-    images_per_second: float
-    cpu_ms_per_image: float
+    """The time for each image."""
+
+    ms: float
+    cpu_ms: float
 
 
 class NotInstalledError(Exception):
@@ -32,7 +34,7 @@ class Contestant:
         self._one_thread = one_thread
         if checkout:  # which is left as it is
             self._command += ["--checkout", str(checkout.absolute())]
-            self._environment["NUMBA_CACHE_DIR"] = str(inputs.folder / "kernels")
+            self._environment.setdefault("NUMBA_CACHE_DIR", str(inputs.folder / "kernels"))
             self._environment["PYTHONDONTWRITEBYTECODE"] = "1"
         self._start(*["--one-thread"] * one_thread)
         self.label = self._reply()["label"]
@@ -84,7 +86,7 @@ class Contestant:
         print(seconds, file=self._process.stdin, flush=True)
         result = self._reply()
         cpu_ms = 1000 * (result["seconds"] if self._one_thread else self._cpu_seconds() - before)
-        return Round(result["images"] / result["seconds"], cpu_ms / result["images"])
+        return Round(1000 * result["seconds"] / result["images"], cpu_ms / result["images"])
 
     def close(self) -> None:
         family = self._family()

@@ -1,37 +1,44 @@
-"""Who takes part in each job, and the ratios that are aimed at."""
+"""Who takes part in each job. The first contestant is compared with each of the others."""
 
 from typing import NamedTuple
 
-# Stands for whichever of a job's peers has the highest median.
-FASTEST = "the fastest peer"
 BASELINE = "gluon_reid, baseline"
-
-
-class Target(NamedTuple):
-    """`ours` is at least `ratio` times as fast as `other`, or `within` that factor of its time."""
-
-    ours: str
-    other: str
-    ratio: float | None = None
-    within: bool = False
 
 
 class Job(NamedTuple):
     title: str
     images: str  # "market", "coco" or "photos"
-    contestants: dict[str, str]
-    targets: list[Target]
-    # Then the figure is CPU time, and a round ends with any batch. Otherwise it is the rate on
+    contestants: dict[str, str]  # each as MODULE:FUNCTION
+    # Then the figure is CPU time, and a round ends with any batch. Otherwise it is wall time on
     # two cores, over whole epochs.
     one_thread: bool = True
     rounds: int = 5
-    # The cores on which the floor is measured. One core shows what this machine's second is worth.
-    floor_cores: tuple[int, ...] = ()
 
 
 JOBS = {
+    "preset": Job(
+        "The re-ID preset",
+        "market",
+        {
+            "gluon_reid": "ours:no_worker",
+            BASELINE: "ours:no_worker",
+            "OpenCV": "opencv_chains:preset",
+            "kornia-rs": "kornia_chains:preset",
+            "TurboLoader": "turboloader_chains:preset",
+            "torchvision": "torch_peers:preset",
+            "GluonCV": "mxnet_peers:gluoncv_preset",
+            "DALI": "dali_chains:preset",
+        },
+        rounds=7,
+    ),
+    "boxes": Job(
+        "The detection preset",
+        "coco",
+        {"gluon_reid": "ours:detection_preset", BASELINE: "ours:detection_preset"},
+        rounds=7,
+    ),
     "reid": Job(
-        "Re-ID",
+        "Re-ID on two cores",
         "market",
         {
             "gluon_reid": "ours:jpeg",
@@ -48,50 +55,29 @@ JOBS = {
             "FFCV, JPEG": "torch_peers:ffcv_jpeg",
             "FFCV, raw": "torch_peers:ffcv_raw",
         },
-        [
-            Target("gluon_reid", "DALI", 4),
-            Target("gluon_reid", "FFCV, JPEG", 3),
-            Target("gluon_reid", "GluonCV", 12),
-            Target("gluon_reid", "floor", 0.5),
-            Target("gluon_reid", BASELINE, 0.95),
-            Target("gluon_reid, NumPy", "gluon_reid", 0.95),
-            Target("gluon_reid, PyTorch", "gluon_reid", 0.95),
-            Target("gluon_reid, PyTorch", "torchvision"),
-            Target("gluon_reid, decoded pack", "FFCV, raw", 5),
-            Target("gluon_reid, stock loader", "GluonCV", 5),
-            Target("gluon_reid, uint8", "gluon_reid"),
-        ],
         one_thread=False,
         rounds=7,
-        floor_cores=(2,),
     ),
     "scaling": Job(
         "A second worker",
         "market",
         {
             "gluon_reid, one thread": "ours:one_worker",
-            "gluon_reid, two threads": "ours:jpeg",
+            "gluon_reid, two threads": "ours:threads",
             "gluon_reid, one process": "ours:one_process",
             "gluon_reid, two processes": "ours:processes",
         },
-        [
-            Target("gluon_reid, two threads", "gluon_reid, one thread", 1.8),
-            Target("gluon_reid, two processes", "gluon_reid, one process", 1.8),
-            Target("floor", "floor, one core"),
-        ],
         one_thread=False,
-        rounds=31,  # its ratios lie closer to their target than noisy rounds do to each other
-        floor_cores=(1, 2),
+        rounds=7,
     ),
     "detection": Job(
-        "Detection",
+        "Detection on two cores",
         "coco",
         {
             "gluon_reid": "ours:detection",
             "GluonCV": "mxnet_peers:gluoncv_detection",
             "DALI": "dali_peers:detection",
         },
-        [Target("gluon_reid", "GluonCV", 3), Target("gluon_reid", "DALI", 1)],
         one_thread=False,
         rounds=7,
     ),
@@ -100,22 +86,11 @@ JOBS = {
         "market",
         {
             "gluon_reid": "ours:no_worker",
-            BASELINE: "ours:no_worker",
             "gluon_reid, slowest order": "our_chains:any_order",
             "gluon_reid, own step first": "our_chains:own_step_first",
             "gluon_reid, own step in the middle": "our_chains:own_step_in_the_middle",
             "gluon_reid, own step last": "our_chains:own_step_last",
-            "DALI": "dali_chains:preset",
-            "OpenCV": "opencv_chains:preset",
         },
-        [
-            Target("gluon_reid", BASELINE, 1),
-            Target("gluon_reid", FASTEST),
-            Target("gluon_reid, slowest order", "gluon_reid", 1.5, within=True),
-            Target("gluon_reid, own step first", "gluon_reid", 2.5, within=True),
-            Target("gluon_reid, own step in the middle", "gluon_reid", 2.5, within=True),
-            Target("gluon_reid, own step last", "gluon_reid", 2.5, within=True),
-        ],
         rounds=7,
     ),
     "rotation": Job(
@@ -126,7 +101,6 @@ JOBS = {
             "DALI": "dali_chains:rotation",
             "OpenCV": "opencv_chains:rotation",
         },
-        [Target("gluon_reid", "DALI", 8), Target("gluon_reid", FASTEST)],
     ),
     "crop": Job(
         "Random resized crop to 224",
@@ -138,7 +112,6 @@ JOBS = {
             "Pillow": "pillow_chains:crop",
             "torchvision": "torch_peers:crop",
         },
-        [Target("gluon_reid", "DALI", 1.4), Target("gluon_reid", FASTEST)],
     ),
     "photos": Job(
         "12 megapixels with EXIF to 256x128",
@@ -149,7 +122,6 @@ JOBS = {
             "OpenCV": "opencv_chains:photos",
             "Pillow": "pillow_chains:photos",
         },
-        [Target("gluon_reid", FASTEST, 1)],
     ),
     "short": Job(
         "Short side to 800",
@@ -159,7 +131,6 @@ JOBS = {
             "DALI": "dali_chains:short_side",
             "OpenCV": "opencv_chains:short_side",
         },
-        [Target("gluon_reid", "OpenCV", 1), Target("gluon_reid", FASTEST)],
     ),
     "letterbox": Job(
         "Letterbox to 640 with jitter",
@@ -170,10 +141,6 @@ JOBS = {
             "DALI": "dali_chains:letterbox_with_jitter",
             "OpenCV": "opencv_chains:letterbox_with_jitter",
         },
-        [
-            Target("gluon_reid", "gluon_reid, no jitter", 1.2, within=True),
-            Target("gluon_reid", FASTEST),
-        ],
     ),
     "mosaic": Job(
         "Mosaic, affine and HSV at 640",
@@ -184,9 +151,5 @@ JOBS = {
             "Ultralytics": "ultralytics_chains:from_files",
             "Ultralytics, RAM cache": "ultralytics_chains:from_ram",
         },
-        [
-            Target("gluon_reid", "Ultralytics", 1),
-            Target("gluon_reid, decoded pack", "Ultralytics, RAM cache", 3),
-        ],
     ),
 }

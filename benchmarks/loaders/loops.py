@@ -1,6 +1,7 @@
-"""What the loops that are written by hand, around OpenCV and Pillow, have in common."""
+"""What the loops that are written by hand, around OpenCV and others, have in common."""
 
 import math
+import os
 import random
 from collections.abc import Callable, Iterator
 
@@ -10,6 +11,21 @@ from benchmarks.loaders import inputs as job
 
 GAIN = [1 / level for level in job.STD_255]
 BIAS = [-mean / std for mean, std in zip(job.MEAN, job.STD, strict=True)]
+
+
+def read_bytes(path: str) -> bytes:
+    """A file of up to 64 kB, in the fewest system calls."""
+    descriptor = os.open(path, os.O_RDONLY)
+    data = os.read(descriptor, 1 << 16)
+    os.close(descriptor)
+    return data
+
+
+def erase(planes: np.ndarray) -> None:
+    """Random erasing of a normalised image, in which the mean colour is 0."""
+    if random.getrandbits(1):
+        top, left, bottom, right = random_box(*planes.shape[1:], (0.02, 0.4), 1 / 0.3)
+        planes[:, top:bottom, left:right] = 0
 
 
 def epoch(

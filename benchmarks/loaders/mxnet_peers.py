@@ -35,7 +35,7 @@ def _stock_loaders(dataset: Any, batch_size: int, batchify_fn: Any = None) -> Co
     yield "2 threads", epoch(threads=True)
 
 
-def gluoncv(inputs: job.Inputs) -> Configurations:
+def _people(inputs: job.Inputs) -> Any:
     blocks = import_gluoncv().data.transforms.block
     vision = mx.gluon.data.vision.transforms
     transform = vision.Compose(
@@ -49,8 +49,16 @@ def gluoncv(inputs: job.Inputs) -> Configurations:
         ]
     )
     files = mx.gluon.data.ArrayDataset(*inputs.reid_files())
-    dataset = files.transform_first(mx.image.imread).transform_first(transform)
-    return _stock_loaders(dataset, job.REID_BATCH)
+    return files.transform_first(mx.image.imread).transform_first(transform)
+
+
+def gluoncv(inputs: job.Inputs) -> Configurations:
+    return _stock_loaders(_people(inputs), job.REID_BATCH)
+
+
+def gluoncv_preset(inputs: job.Inputs) -> Configurations:
+    loader = mx.gluon.data.DataLoader(_people(inputs), job.REID_BATCH, True, None, "discard")
+    yield "no workers", partial(images_of, loader)
 
 
 def _letterbox(gcv: Any, path: str, boxes: np.ndarray) -> tuple[Any, np.ndarray]:

@@ -68,13 +68,18 @@ def _erased(image: np.ndarray) -> np.ndarray:
 
 
 def preset(inputs: job.Inputs) -> Configurations:
-    def load(path: str) -> np.ndarray:
-        image = cv2.resize(_flipped(cv2.imread(path)), _SIZE)
+    def decode(path: str) -> np.ndarray:
+        return cv2.imdecode(np.frombuffer(loops.read_bytes(path), np.uint8), cv2.IMREAD_COLOR)
+
+    def load(read: Callable[[str], np.ndarray], path: str) -> np.ndarray:
+        image = cv2.resize(_flipped(read(path)), _SIZE)
         image = cv2.copyMakeBorder(image, *[job.PADDING] * 4, cv2.BORDER_CONSTANT)
         top, left = (random.randint(0, 2 * job.PADDING) for _ in range(2))
         return _erased(image[top : top + job.HEIGHT, left : left + job.WIDTH])
 
-    return _configurations(inputs.reid_files()[0], job.REID_BATCH, load)
+    paths = inputs.reid_files()[0]
+    for label, read in ("imread, ", cv2.imread), ("imdecode, ", decode):
+        yield from _configurations(paths, job.REID_BATCH, partial(load, read), label)
 
 
 def rotation(inputs: job.Inputs) -> Configurations:

@@ -32,30 +32,34 @@ def _market(inputs: Inputs) -> gr.Dataset:
 
 
 def jpeg(inputs: Inputs) -> Configurations:
-    return _reid(_market(inputs), "2 threads", num_workers=2)
+    return _reid(_market(inputs), "2 workers", num_workers=2)
+
+
+def threads(inputs: Inputs) -> Configurations:
+    return _reid(_market(inputs), "2 threads", num_workers=2, thread_pool=True)
 
 
 def numpy_arrays(inputs: Inputs) -> Configurations:
-    return _reid(_market(inputs), "2 threads", num_workers=2, arrays="numpy")
+    return _reid(_market(inputs), "2 workers", num_workers=2, arrays="numpy")
 
 
 def torch_arrays(inputs: Inputs) -> Configurations:
     import_module("torch")
-    return _reid(_market(inputs), "2 threads", num_workers=2, arrays="torch")
+    return _reid(_market(inputs), "2 workers", num_workers=2, arrays="torch")
 
 
 def uint8(inputs: Inputs) -> Configurations:
     """Not the same job: it leaves normalising to the device."""
     transform = transforms.reid_train(height=HEIGHT, width=WIDTH, normalize=False)
-    return _reid(gr.Market1501(inputs.market, transform=transform), "2 threads", num_workers=2)
+    return _reid(gr.Market1501(inputs.market, transform=transform), "2 workers", num_workers=2)
 
 
 def no_worker(inputs: Inputs) -> Configurations:
-    return _reid(_market(inputs), "reid_train")
+    return _reid(_market(inputs), "reid_train", num_workers=0)
 
 
 def one_worker(inputs: Inputs) -> Configurations:
-    return _reid(_market(inputs), "1 thread", num_workers=1)
+    return _reid(_market(inputs), "1 thread", num_workers=1, thread_pool=True)
 
 
 def processes(inputs: Inputs) -> Configurations:
@@ -70,7 +74,7 @@ def decoded_pack(inputs: Inputs) -> Configurations:
     path = inputs.folder / "decoded.arrow"
     if not path.exists():
         gr.pack(gr.Market1501(inputs.market), path, images="decoded")
-    return _reid(gr.PackedDataset(path, _REID), "2 threads", num_workers=2)
+    return _reid(gr.PackedDataset(path, _REID), "2 workers", num_workers=2)
 
 
 def stock_loader(inputs: Inputs) -> Configurations:
@@ -86,8 +90,12 @@ def stock_loader(inputs: Inputs) -> Configurations:
     yield "2 processes", partial(images_of, loader)
 
 
-def detection(inputs: Inputs) -> Configurations:
+def _detection(workers: int, inputs: Inputs) -> Configurations:
     transform = transforms.detection_train(height=SIDE, width=SIDE)
     dataset = gr.CocoDetection(inputs.coco_json, inputs.coco_images, transform)
-    loader = gr.DataLoader(dataset, DETECTION_BATCH, shuffle=True, num_workers=2)
-    yield "2 threads", partial(images_of, loader)
+    loader = gr.DataLoader(dataset, DETECTION_BATCH, shuffle=True, num_workers=workers)
+    yield f"{workers} workers", partial(images_of, loader)
+
+
+detection = partial(_detection, 2)
+detection_preset = partial(_detection, 0)

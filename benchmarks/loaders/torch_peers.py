@@ -32,7 +32,7 @@ class _Files(torch.utils.data.Dataset):
         return self.read(self.paths[index]), self.pids[index]
 
 
-def torchvision(inputs: job.Inputs) -> Configurations:
+def _people(workers: int, inputs: job.Inputs) -> Configurations:
     size = (job.HEIGHT, job.WIDTH)
     geometry = [v2.Resize(size), v2.RandomHorizontalFlip(), v2.RandomCrop(size, job.PADDING)]
     values = [
@@ -46,10 +46,13 @@ def torchvision(inputs: job.Inputs) -> Configurations:
     }
     for label, (read, transform) in readers.items():
         dataset = _Files(inputs, lambda path, read=read, then=transform: then(read(path)))
-        loader = torch.utils.data.DataLoader(
-            dataset, job.REID_BATCH, True, num_workers=2, drop_last=True, persistent_workers=True
-        )
-        yield f"2 processes, {label}", partial(_images_of, loader)
+        options = {"num_workers": workers, "drop_last": True, "persistent_workers": workers > 0}
+        loader = torch.utils.data.DataLoader(dataset, job.REID_BATCH, True, **options)
+        yield f"{workers} processes, {label}", partial(_images_of, loader)
+
+
+torchvision = partial(_people, 2)
+preset = partial(_people, 0)
 
 
 def crop(inputs: job.Inputs) -> Configurations:
