@@ -47,7 +47,7 @@ def by_label(table: Table, class_count: int) -> Iterator[Table]:
     labels = table.labels.astype(np.min_scalar_type(class_count))  # which NumPy sorts by radix
     ends = np.bincount(table.labels, minlength=class_count).cumsum()
     for rows in np.split(np.argsort(labels, kind="stable"), ends[:-1]):
-        yield table._make(column.take(rows, axis=0) for column in table)
+        yield type(table)(*(column.take(rows, axis=0) for column in table))
 
 
 def areas_of(dataset: Any) -> Any:
@@ -83,8 +83,11 @@ def detections_of(
         report.repaired(kind, f"predictions[{inverted[0]}]", len(inverted))
     for index, rows in enumerate(rows_of if restore else ()):
         corners[rows] = dataset.restore_boxes(index, corners[rows])
-    found = given._replace(boxes=_sized(corners))
-    return _off_distractors(dataset, found, rows_of) if hasattr(dataset, "distractors") else found
+    if not hasattr(dataset, "distractors"):
+        return given._replace(boxes=_sized(corners))
+    # MOT's boxes, and so its detectors', go on past the frame. Ours were clipped to it.
+    limits = np.where(dataset.sizes, dataset.sizes, np.inf)[given.images][:, [1, 0, 1, 0]]
+    return _off_distractors(dataset, given._replace(boxes=_sized(corners.clip(0, limits))), rows_of)
 
 
 def _corners(boxes: np.ndarray, box_format: str) -> np.ndarray:

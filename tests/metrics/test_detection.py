@@ -267,6 +267,13 @@ def test_a_detection_on_one_of_mot_s_distractors_does_not_count(tmp_path):
     assert score(frames, 50, 51) == 0.5  # one distractor excuses one detection
 
 
+def test_mot_s_boxes_past_the_frame_are_found_as_they_are_written(tmp_path):
+    save_image(tmp_path / "img1/000001.jpg", (60, 200))
+    save_text(tmp_path / "gt/gt.txt", "1,1,-29,1,40,50,1,1,1\n1,2,191,1,40,50,0,7,1")
+    found = [(190, 0, 230, 50), (-30, 0, 10, 50)], [0, 0], [2, 1]
+    assert gr.evaluate_detections(gr.MotDetection(tmp_path), [found]).mean_ap == 1
+
+
 def test_what_would_quietly_lower_a_score_is_refused_or_reported(pets):
     with pytest.raises(gr.DataError, match="fractions"):
         gr.evaluate_detections(pets, [([(0, 0, 0.5, 0.5)], [0], [1])] * 3)

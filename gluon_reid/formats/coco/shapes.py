@@ -53,7 +53,7 @@ def read_shapes(
     report: Report,
 ) -> Shapes:
     """The objects' areas, and the outlines and keypoints that ``options`` ask for."""
-    own = list(map(records.__getitem__, objects.sources))
+    own = [records[source] for source in objects.sources.tolist()]
     outlines = points = None
     names, pairs = set(), set()
     if options.masks:
