@@ -11,6 +11,7 @@ from benchmarks.loaders import inputs as job
 
 GAIN = [1 / level for level in job.STD_255]
 BIAS = [-mean / std for mean, std in zip(job.MEAN, job.STD, strict=True)]
+_BLACK = np.float32(BIAS).reshape(3, 1, 1)
 
 
 def read_bytes(path: str) -> bytes:
@@ -21,11 +22,23 @@ def read_bytes(path: str) -> bytes:
     return data
 
 
-def erase(planes: np.ndarray) -> None:
-    """Random erasing of a normalised image, in which the mean colour is 0."""
+def _shifted(length: int) -> tuple[slice, slice, slice]:
+    """Pad and crop along one axis: where the pixels go, where they come from, and the margin."""
+    shift = random.randint(-job.PADDING, job.PADDING)
+    if shift < 0:
+        return slice(0, shift), slice(-shift, length), slice(shift, length)
+    return slice(shift, length), slice(0, length - shift), slice(0, shift)
+
+
+def pad_crop_erase(source: np.ndarray, planes: np.ndarray) -> None:
+    """The preset's last steps, done while a normalised image is copied into its batch."""
+    rows, from_rows, black_rows = _shifted(job.HEIGHT)
+    columns, from_columns, black_columns = _shifted(job.WIDTH)
+    planes[:, rows, columns] = source[:, from_rows, from_columns]
+    planes[:, black_rows] = planes[:, :, black_columns] = _BLACK
     if random.getrandbits(1):
-        top, left, bottom, right = random_box(*planes.shape[1:], (0.02, 0.4), 1 / 0.3)
-        planes[:, top:bottom, left:right] = 0
+        top, left, bottom, right = random_box(job.HEIGHT, job.WIDTH, (0.02, 0.4), 1 / 0.3)
+        planes[:, top:bottom, left:right] = 0  # the mean colour
 
 
 def epoch(

@@ -23,24 +23,32 @@ _READS = {
     4: cv2.IMREAD_REDUCED_COLOR_4,
     8: cv2.IMREAD_REDUCED_COLOR_8,
 }
+RGB, BGR = np.s_[:], np.s_[::-1]
 _SIZE = job.WIDTH, job.HEIGHT
 
 
-def _by_table(image: np.ndarray, planes: np.ndarray) -> None:
-    for plane, table, out in zip(cv2.split(image)[::-1], _TABLES, planes, strict=True):
+def _by_table(order: slice, image: np.ndarray, planes: np.ndarray) -> None:
+    for plane, table, out in zip(cv2.split(image)[order], _TABLES, planes, strict=True):
         cv2.LUT(plane, table, out)
 
 
-def _by_arithmetic(image: np.ndarray, planes: np.ndarray) -> None:
-    for c, plane in enumerate(cv2.split(image)[::-1]):
+def _by_arithmetic(order: slice, image: np.ndarray, planes: np.ndarray) -> None:
+    for c, plane in enumerate(cv2.split(image)[order]):
         cv2.addWeighted(plane, loops.GAIN[c], plane, 0, loops.BIAS[c], planes[c], cv2.CV_32F)
 
 
 def _configurations(
-    paths: list[str], batch_size: int, load: Callable[[str], np.ndarray], label: str = ""
+    paths: list[str],
+    batch_size: int,
+    load: Callable[[str], np.ndarray],
+    label: str = "",
+    order: slice = BGR,
 ) -> Configurations:
     for ending, normalize in ("LUT", _by_table), ("addWeighted", _by_arithmetic):
-        yield label + ending, partial(loops.epoch, paths, batch_size, load, normalize)
+        yield (
+            label + ending,
+            partial(loops.epoch, paths, batch_size, load, partial(normalize, order)),
+        )
 
 
 def _reduction(shrinking: float) -> int:
@@ -60,26 +68,33 @@ def _jittered(image: np.ndarray) -> np.ndarray:
     return cv2.transform(image, matrix)
 
 
-def _erased(image: np.ndarray) -> np.ndarray:
+def _erased(image: np.ndarray, order: slice = BGR) -> np.ndarray:
     if random.getrandbits(1):
         top, left, bottom, right = loops.random_box(*image.shape[:2], (0.02, 0.4), 1 / 0.3)
-        cv2.rectangle(image, (left, top), (right - 1, bottom - 1), job.MEAN_255[::-1], cv2.FILLED)
+        cv2.rectangle(image, (left, top), (right - 1, bottom - 1), job.MEAN_255[order], cv2.FILLED)
     return image
+
+
+def preset_with(
+    inputs: job.Inputs, label: str, read: Callable[[str], np.ndarray], order: slice
+) -> Configurations:
+    """The re-ID preset on any decoder, whose channels are in `order`."""
+
+    def load(path: str) -> np.ndarray:
+        image = cv2.resize(_flipped(read(path)), _SIZE)
+        image = cv2.copyMakeBorder(image, *[job.PADDING] * 4, cv2.BORDER_CONSTANT)
+        top, left = (random.randint(0, 2 * job.PADDING) for _ in range(2))
+        return _erased(image[top : top + job.HEIGHT, left : left + job.WIDTH], order)
+
+    return _configurations(inputs.reid_files()[0], job.REID_BATCH, load, f"{label}, ", order)
 
 
 def preset(inputs: job.Inputs) -> Configurations:
     def decode(path: str) -> np.ndarray:
         return cv2.imdecode(np.frombuffer(loops.read_bytes(path), np.uint8), cv2.IMREAD_COLOR)
 
-    def load(read: Callable[[str], np.ndarray], path: str) -> np.ndarray:
-        image = cv2.resize(_flipped(read(path)), _SIZE)
-        image = cv2.copyMakeBorder(image, *[job.PADDING] * 4, cv2.BORDER_CONSTANT)
-        top, left = (random.randint(0, 2 * job.PADDING) for _ in range(2))
-        return _erased(image[top : top + job.HEIGHT, left : left + job.WIDTH])
-
-    paths = inputs.reid_files()[0]
-    for label, read in ("imread, ", cv2.imread), ("imdecode, ", decode):
-        yield from _configurations(paths, job.REID_BATCH, partial(load, read), label)
+    yield from preset_with(inputs, "imread", cv2.imread, BGR)
+    yield from preset_with(inputs, "imdecode", decode, BGR)
 
 
 def rotation(inputs: job.Inputs) -> Configurations:
