@@ -25,6 +25,7 @@ COMMANDS = {
     "inspect": "describe a dataset and list every problem in it",
     "pack": "write a dataset into a checked, memory-mapped file",
     "convert": "write a detection set as COCO, YOLO or VOC",
+    "warm": "compile the kernels now, as when building a container image",
     "doctor": "check the installation and the machine",
 }
 

@@ -62,7 +62,12 @@ def find_duplicates(
         for name, dataset in sorted(datasets.items(), key=lambda item: _order(item[0]))
         if isinstance(getattr(dataset, "images", None), ImageStore)
     }
-    labels = {name: own for name in stores if (own := labels_of(datasets[name]))}
+    labels = {  # Folders of classes may be people. A large store of classes is spared the reading.
+        name: own
+        for name, store in stores.items()
+        if isinstance(store, ImageFiles) or hasattr(datasets[name], "pids")
+        if (own := labels_of(datasets[name]))
+    }
     pairs = combinations([name for name in stores if name != EVERYTHING], 2)
     rivals = [(a, b) for a, b in pairs if not roles_of(a) & roles_of(b)]
     names = [name for name in stores if name in labels or any(name in pair for pair in rivals)]

@@ -54,7 +54,7 @@ def draw_ranking(query: Side, gallery: Side, path: PathLike, metric: str = "cosi
     return draw_cards(rows, path)
 
 
-def draw_cards(rows: Sequence[Sequence[Card | Tile]], path: PathLike) -> Path:
+def draw_cards(rows: Sequence[Sequence[Card | Tile]], path: PathLike, noun: str = "images") -> Path:
     """Draw rows of images. One that cannot be read leaves a captioned gap, and a warning."""
     failures: list[DataError] = []
 
@@ -69,7 +69,7 @@ def draw_cards(rows: Sequence[Sequence[Card | Tile]], path: PathLike) -> Path:
     cells = (cell for row in rows for cell in (*row, *[Tile(None)] * (width - len(row))))
     tiles = [tile(cell) if isinstance(cell, Card) else cell for cell in cells]
     if failures:
-        warn(f"{path}: {len(failures)} images are not drawn (first: {failures[0]})")
+        warn(f"{path}: {len(failures)} {noun} are not drawn (first: {failures[0]})")
     return contact_sheet(tiles, path, width)
 
 

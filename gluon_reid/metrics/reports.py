@@ -22,7 +22,7 @@ _HEAD = """<meta charset="utf-8"><meta name="viewport" content="width=device-wid
  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
 body { font: 15px/1.4 system-ui, sans-serif; margin: 1.5em; color: #222; overflow-wrap: anywhere }
-p { margin: .3em 0 }
+p { margin: .3em 0; white-space: pre-wrap }
 h3 { font-size: 1em; margin: .5em 0 }
 table { border-collapse: collapse; margin: 1em 0 }
 th, td { padding: .2em 1.5em .2em 0; text-align: left; border-bottom: 1px solid #ddd }

@@ -196,7 +196,7 @@ def draw_matches(
         for start in range(0, len(cards) or 1, _MATCHES_A_ROW):
             shown = cards[start : start + _MATCHES_A_ROW] or [Tile(None, "nobody\nmatches")]
             rows.append([Tile(None) if start else first, *shown])
-    return draw_cards(rows, path)
+    return draw_cards(rows, path, "matches")
 
 
 def _card(name: PathLike, caption: str = "", frame: str = "") -> Card:

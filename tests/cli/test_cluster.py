@@ -77,6 +77,15 @@ def people(photo):
         photo(n // 8, f"people/p{n // 8}/cam{n % 2 + 1}/{n}.png")
 
 
+@pytest.mark.mxnet
+def test_a_manifest_trains_as_it_is_written(cli, people):
+    from tests.training.helpers import train
+
+    cli("cluster", "model.onnx", "people", "labels.csv")
+    assert train("run", "--data", "labels.csv", "train.steps=2") == 0
+    assert 0 < json.loads(Path("run/metrics.json").read_text())["mAP"] <= 1
+
+
 @pytest.mark.parametrize("kind", ["classes", "reid"])
 def test_inspect_lists_suspects_and_one_file_under_two_identities(cli, people, kind):
     os.rename("people/p0/cam1/0.png", "people/p1/cam1/0.png")

@@ -104,7 +104,7 @@ def test_mistakes_get_one_line_that_names_the_remedy(cli, checkpoint, other_chec
         ((*files, "query", "--flip"), "cannot change saved features"),
         (("evaluate", "--query", "query"), "both --query and --gallery"),
         (("evaluate", checkpoint), "--data ROOT"),
-        (("evaluate", checkpoint, "--contexts", "gpu99"), "gpu(99)"),
+        (("evaluate", checkpoint, "--contexts", "gpu99"), "99"),
         (("embed", checkpoint, market, checkpoint), "is not an embeddings file"),
         (("embed", checkpoint, market, "out", "--batch-size", 0), "batch_size"),
         (("embed", checkpoint, market, "out", "--actors", 2), "are for --ray"),

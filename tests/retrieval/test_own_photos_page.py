@@ -40,6 +40,13 @@ def test_the_page_leads_from_unlabelled_photos_to_a_tuned_model(tmp_path, monkey
         status = main([command, *arguments, *(SHORT if command == "train" else [])])
         outputs[command], errors = capsys.readouterr()
         assert (program, status) == ("gluon-reid", 0), f"{line}\n{errors}"
+        if command == "cluster":  # Made-up weights group badly, so correct them as the page says.
+            table = re.sub(
+                r"(IMG_(\d+)\.\w+),-?\d+",
+                lambda row: f"{row[1]},{drawn.pids[int(row[2])]}",
+                Path("labels.csv").read_text("utf-8"),
+            )
+            Path("labels.csv").write_text(table, "utf-8")
 
     assert list(outputs) == [
         "embed",

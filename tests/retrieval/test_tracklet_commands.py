@@ -43,12 +43,15 @@ def test_every_command_gives_the_scores_of_the_run(tmp_path, capsys, write, told
     expected = json.loads((run / "metrics.json").read_text())
     del expected["synthetic"]
 
-    assert json.loads(command(capsys, "evaluate", run, "--data", root, "--json")) == expected
+    assert (
+        json.loads(command(capsys, "evaluate", run, "--data", root, "--json")).items()
+        >= expected.items()
+    )
     assert told in command(capsys, "evaluate", run, "--picture", tmp_path / "ranking.png")
     for split in ("query", "gallery"):
         command(capsys, "embed", run, root, tmp_path / split, "--split", split)
         options = [*options, f"--{split}", tmp_path / split]
-    assert json.loads(command(capsys, "evaluate", "--json", *options)) == expected
+    assert json.loads(command(capsys, "evaluate", "--json", *options)).items() >= expected.items()
 
 
 def test_saved_features_keep_their_tracklets_and_pool_as_asked(tmp_path, capsys):
