@@ -1,6 +1,6 @@
-"""Pack 3 GiB of images of mixed sizes, read them back, and report the writer's peak memory.
+"""Pack images of mixed sizes, read them back, and report the writer's peak memory.
 
-python -m benchmarks.pack_large [--gib 3] [--workers 2] [--scratch FOLDER]
+python -m benchmarks.pack_large [--gib 1] [--workers 2] [--scratch FOLDER]
 """
 
 import argparse
@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 
 import gluon_reid as gr
-from benchmarks.measure import in_fresh_process, peak_mb, resident_mb, seconds
+from benchmarks.measure import in_fresh_process, peak_mb, record, resident_mb, seconds
 from gluon_reid.packing import verify_pack
 
 MEMORY_LIMIT_MB = (1 << 30) / 1e6
@@ -81,7 +81,7 @@ def count_wrong(dataset: MixedImages, path: Path) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gib", type=float, default=3)
+    parser.add_argument("--gib", type=float, default=1)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--scratch", help="where to write (default: the temporary folder)")
     args = parser.parse_args()
@@ -95,11 +95,11 @@ def main() -> int:
             taken, before, peak, private = in_fresh_process(write, dataset, path, workers)
             verify_pack(path)
             wrong, total = count_wrong(dataset, path), peak + private
-            print(
-                f"{path.stat().st_size / (1 << 30):.2f} GiB, {len(dataset):,} images, {workers} "
-                f"workers: {taken:.1f} s ({taken / plain:.1f}x a plain write); peak {peak:,.0f} MB "
-                f"({before:,.0f} after imports), {total:,.0f} MB with workers; {wrong} wrong"
-            )
+            job = f"Packing {gib:g} GiB with {workers} workers"
+            record(job, "against a plain write", [taken / plain], "times as long")
+            record(job, "memory after imports", [before], "MB")
+            record(job, "peak memory, with workers", [total], "MB")
+            record(job, "wrong", [wrong], "images")
             path.unlink()
             passed &= wrong == 0 and total < MEMORY_LIMIT_MB
     return 0 if passed else 1

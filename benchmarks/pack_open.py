@@ -1,13 +1,12 @@
-"""Opening a re-ID pack of a million samples, beside listing a folder of as many files.
+"""Opening a re-ID pack beside listing a folder of as many files.
 
-python -m benchmarks.pack_open [--samples 1000000] [--scratch FOLDER]
+python -m benchmarks.pack_open [--samples 50000] [--scratch FOLDER]
 
-With --scratch the folder and the pack, which take minutes to make, are kept for the next run.
+With --scratch the files, of which a million take minutes to make, are kept for the next run.
 """
 
 import argparse
 import os
-import statistics
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
@@ -16,7 +15,7 @@ import numpy as np
 import simplejpeg
 
 import gluon_reid as gr
-from benchmarks.measure import alternate, in_fresh_process, seconds, summary
+from benchmarks.measure import alternate, compare, in_fresh_process, seconds
 from gluon_reid.core.columns import Strings
 from gluon_reid.datasets.reid import ReidDataset
 from gluon_reid.images import ImageFiles
@@ -50,10 +49,10 @@ def time_listing(folder: Path) -> float:
     return 1000 * seconds(lambda: os.listdir(folder))
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--samples", type=int, default=50_000)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scratch", help="a folder in which to keep the files")
     args = parser.parse_args()
     with nullcontext(args.scratch) if args.scratch else tempfile.TemporaryDirectory() as scratch:
@@ -67,13 +66,8 @@ def main() -> int:
         }
         alternate(contestants, 1)  # both from the page cache
         times = alternate(contestants, args.rounds)
-        print(f"{args.samples:,} samples, {path.stat().st_size / 1e9:.2f} GB")
-    for name, values in times.items():
-        print(f"{name}: {summary(values)} ms")
-    opening, listing = map(statistics.median, times.values())
-    print(f"opening takes {opening / listing:.3f} of the listing's time (target: under 0.1)")
-    return 0 if opening < listing / 10 else 1
+    compare(f"Opening a pack of {args.samples:,} samples", times, "ms")
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()

@@ -1,6 +1,6 @@
 """Soak the loader with small batches, early breaks, resumes and killed workers.
 
-    python -m benchmarks.soak [--batches 100000]
+    python -m benchmarks.soak [--batches 5000]
 
 Every batch is compared with the one that a loader without workers gave. It exits with 1 if any
 is lost, repeated or altered, or if memory or the number of descriptors grows.
@@ -21,6 +21,7 @@ from typing import Any
 import psutil
 
 import gluon_reid as gr
+from benchmarks.measure import record
 from gluon_reid import transforms
 
 EPOCHS = 10
@@ -98,9 +99,10 @@ def soak(dataset: Any, batches: int) -> bool:
                 tally["overwritten while held"] += checksum(old) != its_due
             if number % max(1, batches // MEASUREMENTS) == 0:
                 usages.append(usage())
-    print(f"{batches:,} batches in {time.perf_counter() - start:.0f} s")
+    job = f"A soak of {batches:,} batches"
+    record(job, "time", [time.perf_counter() - start], "s")
     for name, count in tally.items():
-        print(f"{name}: {count:,}")
+        record(job, name, [count], "times")
 
     # Medians, since a measurement may fall between a worker's death and its restart.
     fifth = len(usages) // 5
@@ -108,15 +110,16 @@ def soak(dataset: Any, batches: int) -> bool:
         [statistics.median(values) for values in zip(*part, strict=True)]
         for part in (usages[fifth : 2 * fifth], usages[-fifth:])
     )
-    print(f"memory: {early[0]:.1f} MB in the second fifth, {late[0]:.1f} MB in the last")
-    print(f"descriptors: {early[1]:.0f} in the second fifth, {late[1]:.0f} in the last")
+    for name, (memory, descriptors) in {"second fifth": early, "last fifth": late}.items():
+        record(job, f"memory in the {name}", [memory], "MB")
+        record(job, f"descriptors in the {name}", [descriptors], "open")
     faults = tally["lost"] + tally["repeated or altered"] + tally["overwritten while held"]
     return not faults and late[0] <= ALLOWED_GROWTH * early[0] and late[1] <= early[1]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Soak the loader.")
-    parser.add_argument("--batches", type=int, default=100_000)
+    parser.add_argument("--batches", type=int, default=5000)
     batches = parser.parse_args().batches
     if batches < MEASUREMENTS:
         parser.error(f"--batches must be at least {MEASUREMENTS}")

@@ -11,6 +11,7 @@ import numpy as np
 from gluon_reid.backend.base import Backend
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.frameworks import is_loaded, mxnet_is_installed, require_mxnet
+from gluon_reid.core.public import public
 
 _FRAMEWORKS = ("mxnet", "torch")
 _CLASSIC = (False, False)
@@ -64,6 +65,7 @@ def enter_numpy_mode(mode: tuple[bool, bool]) -> None:
         import_module("mxnet.util").set_np(*mode)
 
 
+@public()
 def import_gluoncv() -> ModuleType:
     """Import GluonCV, which by itself refuses to load beside PyTorch 2.
 

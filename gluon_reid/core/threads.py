@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from gluon_reid.core.public import public
+
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
@@ -28,6 +30,7 @@ def _core_of(cpu: int) -> str:
         return str(cpu)
 
 
+@public()
 def use_threads(count: int | None = None) -> None:
     """Have MXNet compute with `count` threads. Call it before anything imports MXNet.
 

@@ -33,7 +33,7 @@ _SLICE_SECONDS = 0.1
 _PROBE_SECONDS = 1.0
 # The least share of its time for which a thread holds the GIL. Threads start to queue for it once
 # their shares add up to `_BUSY_GIL`.
-_LEAST_GIL_SHARE, _BUSY_GIL = 0.05, 0.5
+_LEAST_GIL_SHARE, _BUSY_GIL = 0.05, 2 / 3
 
 
 def default_start_method() -> str:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, expand, is_litter
+from gluon_reid.core.public import public
 from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.packing.dataset import PackedDataset
 from gluon_reid.packing.header import HEADER_KEY, MAGIC
@@ -17,6 +18,7 @@ from gluon_reid.packing.splittings import require_one_splitting
 SUFFIX = ".arrow"
 
 
+@public("gluon_reid.packing")
 def is_pack(path: PathLike) -> bool:
     """Whether `path` is meant as a pack, by its suffix or its first bytes. It may be damaged.
 
@@ -40,6 +42,7 @@ def has_pack_header(file: Path) -> bool:
     return False
 
 
+@public("gluon_reid.packing")
 def pack_splits(path: PathLike) -> dict[str, Path]:
     """The packs in a folder, or the one at `path`, by the names of their splits.
 
@@ -54,6 +57,7 @@ def pack_splits(path: PathLike) -> dict[str, Path]:
     return {}
 
 
+@public("gluon_reid.packing")
 def open_packed_reid(
     root: PathLike,
     split: str = "train",
