@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-if __name__ == "__main__":  # Lightning and Accelerate would spend seconds on importing these.
-    sys.modules.update(dict.fromkeys(["mxnet", "transformers", "torchvision", "matplotlib"]))
+if __name__ == "__main__":
+    sys.modules["mxnet"] = None  # It would only take time to import.
 
 import numpy as np
 import torch

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,8 @@ def on_two_ranks(framework, folder):
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 @pytest.mark.parametrize("framework", ["lightning", "accelerate"])
 def test_two_ranks_share_each_epoch(framework, tmp_path):
-    pytest.importorskip(framework)
+    if not find_spec(framework):  # Importing it here too would take seconds.
+        pytest.skip(f"needs {framework}")
     first, second = on_two_ranks(framework, tmp_path)
     for name in ranks.LOADERS:
         rows = np.array([first[name]["trained"], second[name]["trained"]])[..., 0]
