@@ -12,11 +12,13 @@ from gluon_reid.batchify.base import Batchify, Stacked
 from gluon_reid.batchify.containers import Dict, List, Tuple
 from gluon_reid.batchify.images import PadClips, PadDetections, PadTexts
 from gluon_reid.batchify.stack import Stack
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import ClipSample, TextSample, is_detection
 
 _STACK = Stack()
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False)
 class Auto(Batchify[Any]):
     """Stacks numbers and arrays, lists other values, and keeps tuples and dicts around them.

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -22,6 +23,17 @@ BatchifyFn = Callable[[Sequence[Any]], Any]
 Batch = TypeVar("Batch", covariant=True)
 
 
+class _OpenBatch(threading.local):
+    """The rows that were indexed one by one since the last batch: see `datasets.mixing_pool`."""
+
+    def __init__(self) -> None:
+        self.seeds: object = None
+        self.rows: dict[int, tuple[object, list[int]]] = {}  # by the dataset's id
+
+
+open_batch = _OpenBatch()
+
+
 @dataclass(frozen=True, repr=False)
 class Batchify(Component, ABC, Generic[Batch]):
     """The base of batchify functions: a list of samples in, a `Batch` out."""
@@ -30,6 +42,7 @@ class Batchify(Component, ABC, Generic[Batch]):
     default_arrays: ClassVar[Arrays | None] = None
 
     def __call__(self, samples: Sequence[Any]) -> Batch:
+        open_batch.rows.clear()
         if not len(samples):
             raise DataError("the batch has no samples; check the sampler and the batch size")
         if self.default_arrays and _backend.get() is None:
@@ -76,7 +89,7 @@ class FieldBatchify(Batchify[Batch]):
     """For tuple samples, which are combined field by field."""
 
     def _combine(self, samples: Sequence[Any]) -> Batch:
-        count = self.field_count_for(samples[0])
+        count = self.field_count(samples[0])
         for index, sample in enumerate(samples):
             if not isinstance(sample, tuple | list) or len(sample) != count:
                 found = len(sample) if isinstance(sample, tuple | list) else type(sample).__name__
@@ -87,11 +100,8 @@ class FieldBatchify(Batchify[Batch]):
         return self.from_fields([list(values) for values in zip(*samples, strict=True)], samples[0])
 
     @abstractmethod
-    def field_count(self) -> int: ...
-
-    def field_count_for(self, example: Any) -> int:
+    def field_count(self, example: Any) -> int:
         """How many fields it takes of samples like this one."""
-        return self.field_count()
 
     @abstractmethod
     def from_fields(self, columns: Sequence[Any], example: Any) -> Batch:
@@ -131,10 +141,8 @@ class BatchRow(np.ndarray):
 def stacked_batch(samples: Sequence[Any]) -> Any | None:
     """The batch that these samples already are, in order, if it is of the arrays wanted here."""
     if isinstance(first := samples[0], BatchRow) and first.place:
-        whole = first.place[0]
-        if [getattr(row, "place", None) for row in samples] == [
-            (whole, n) for n in range(len(whole))
-        ]:
+        whole, places = first.place[0], [getattr(row, "place", None) for row in samples]
+        if places == [(whole, number) for number in range(len(whole))]:
             samples = whole
     if not isinstance(samples, Stacked):
         return None

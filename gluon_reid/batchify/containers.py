@@ -8,6 +8,7 @@ from gluon_reid.backend.nesting import PerSample, like
 from gluon_reid.batchify.base import Batchify, BatchifyFn, FieldBatchify, in_field
 from gluon_reid.core.dtypes import refuse_datasets
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.public import public
 
 
 def _check_functions(functions: Mapping[Any, Any]) -> None:
@@ -22,6 +23,7 @@ def _check_functions(functions: Mapping[Any, Any]) -> None:
             )
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False)
 class List(Batchify[list[Any]]):
     """The values as they are, in a list: for names and other things that are not numbers.
@@ -38,6 +40,7 @@ class List(Batchify[list[Any]]):
         return PerSample(samples)
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False, init=False)
 class Tuple(FieldBatchify[Any]):
     """Applies one function to each field. A named tuple comes back as the same type.
@@ -61,7 +64,7 @@ class Tuple(FieldBatchify[Any]):
     def _callees(self) -> Sequence[BatchifyFn]:
         return self.functions
 
-    def field_count(self) -> int:
+    def field_count(self, example: Any) -> int:
         return len(self.functions)
 
     def from_fields(self, columns: Sequence[Any], example: Any) -> tuple[Any, ...]:
@@ -73,6 +76,7 @@ class Tuple(FieldBatchify[Any]):
         return f"Tuple({', '.join(map(repr, self.functions))})"
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False, init=False)
 class Dict(Batchify[Mapping[Any, Any]]):
     """One function for each key of dict samples: `Dict({"ids": Pad()})` or `Dict(ids=Pad())`.

@@ -11,11 +11,13 @@ from gluon_reid.backend.nesting import PerSample
 from gluon_reid.batchify.base import Batchify
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import spatial_axes
 
 _DTYPES = {"boxes": "float32", "labels": "int64", "masks": "uint8", "keypoints": "float32"}
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False)
 class DetectionTargets(Batchify[tuple[list[Any], list[dict[str, Any]]]]):
     """Detection samples as `(images, targets)` for torchvision's detectors, in tensors by default.

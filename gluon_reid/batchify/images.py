@@ -13,6 +13,7 @@ from gluon_reid.batchify.pad import Pad
 from gluon_reid.batchify.stack import Stack
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import (
     DetectionSample,
     KeypointSample,
@@ -22,6 +23,7 @@ from gluon_reid.core.samples import (
 )
 
 
+@public("gluon_reid.batchify")
 class ImageBatch(NamedTuple):
     """`sizes` holds each image's height and width before padding, as int32 (N, 2)."""
 
@@ -29,6 +31,7 @@ class ImageBatch(NamedTuple):
     sizes: Any
 
 
+@public("gluon_reid.batchify")
 class DetectionBatch(NamedTuple):
     """`lengths` counts each image's boxes. Padding is -1 in `boxes` and `labels`, and ignored."""
 
@@ -40,6 +43,7 @@ class DetectionBatch(NamedTuple):
     lengths: Any
 
 
+@public("gluon_reid.batchify")
 class MaskBatch(NamedTuple):
     """A `DetectionBatch` with `masks`, as high and wide as the padded images. Padding is 0."""
 
@@ -52,6 +56,7 @@ class MaskBatch(NamedTuple):
     masks: Any
 
 
+@public("gluon_reid.batchify")
 class KeypointBatch(NamedTuple):
     """A `DetectionBatch` with `keypoints`. Padding is 0, which is an unlabelled point."""
 
@@ -64,6 +69,7 @@ class KeypointBatch(NamedTuple):
     keypoints: Any
 
 
+@public("gluon_reid.batchify")
 class MaskKeypointBatch(NamedTuple):
     """A `DetectionBatch` with both."""
 
@@ -83,6 +89,7 @@ _DETECTION_BATCHES: dict[tuple[str, ...], Any] = {
 }
 
 
+@public("gluon_reid.batchify")
 class TextBatch(NamedTuple):
     """`lengths` counts each target's characters."""
 
@@ -92,6 +99,7 @@ class TextBatch(NamedTuple):
     lengths: Any
 
 
+@public("gluon_reid.batchify")
 class SegmentationBatch(NamedTuple):
     """Named as a sample's fields are. `mask` is int64, and its padding is the class `ignore`."""
 
@@ -116,6 +124,7 @@ class PaddedImages(Sequence[np.ndarray]):
         return self.view[(index, *self._channels, *map(slice, self.sizes[index]))]
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False)
 class PadImages(Batchify[ImageBatch]):
     """Pads images below and to the right, to the largest of them.
@@ -152,6 +161,7 @@ class PadImages(Batchify[ImageBatch]):
         return ImageBatch(*pad(samples))
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False)
 class PadDetections(FieldBatchify[Any]):
     """`DetectionSample`s to a `DetectionBatch`, with padded images and boxes.
@@ -188,11 +198,8 @@ class PadDetections(FieldBatchify[Any]):
         def __call__(self, samples: Sequence[Any]) -> Any: ...
         def __call__(self, samples: Sequence[Any]) -> Any: ...
 
-    def field_count(self) -> int:
-        return 4
-
-    def field_count_for(self, example: Any) -> int:
-        return self.field_count() + len(_further_fields(example))
+    def field_count(self, example: Any) -> int:
+        return 4 + len(_further_fields(example))
 
     def from_fields(self, columns: Sequence[Any], example: Any) -> Any:
         images, boxes, labels, ignore, *others = columns
@@ -255,6 +262,7 @@ def _size_of(image: np.ndarray) -> tuple[int, ...]:
     return tuple(image.shape[axis] for axis in spatial_axes(image))
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False)
 class PadTexts(FieldBatchify[TextBatch]):
     """`TextSample`s to a `TextBatch`, with padded images and targets.
@@ -276,7 +284,7 @@ class PadTexts(FieldBatchify[TextBatch]):
     def __post_init__(self) -> None:
         Pad(pad_val=self.pad_val, round_to=self.round_to)  # checks the arguments
 
-    def field_count(self) -> int:
+    def field_count(self, example: Any) -> int:
         return 2
 
     def from_fields(self, columns: Sequence[Any], example: Any) -> TextBatch:
@@ -286,6 +294,7 @@ class PadTexts(FieldBatchify[TextBatch]):
         return TextBatch(padded.images, targets, padded.sizes, lengths)
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False)
 class PadSegmentations(FieldBatchify[SegmentationBatch]):
     """`SegmentationSample`s to a `SegmentationBatch`, padded below and to the right.
@@ -303,7 +312,7 @@ class PadSegmentations(FieldBatchify[SegmentationBatch]):
     def __post_init__(self) -> None:
         Pad(pad_val=self.ignore, round_to=self.round_to)  # checks the arguments
 
-    def field_count(self) -> int:
+    def field_count(self, example: Any) -> int:
         return 2
 
     def from_fields(self, columns: Sequence[Any], example: Any) -> SegmentationBatch:
@@ -312,6 +321,7 @@ class PadSegmentations(FieldBatchify[SegmentationBatch]):
         return SegmentationBatch(images, in_field("mask", pad, columns[1]))
 
 
+@public("gluon_reid.batchify")
 class ClipBatch(NamedTuple):
     """`frames` has the axes clip and time, then an image's. `lengths` counts each one's frames."""
 
@@ -321,6 +331,7 @@ class ClipBatch(NamedTuple):
     lengths: Any
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False)
 class PadClips(FieldBatchify[ClipBatch]):
     """`ClipSample`s to a `ClipBatch`, with frames of zeros up to the longest, or to `length`.
@@ -340,21 +351,16 @@ class PadClips(FieldBatchify[ClipBatch]):
     def __post_init__(self) -> None:
         Pad(max_length=self.length)  # checks the argument
 
-    def field_count(self) -> int:
+    def field_count(self, example: Any) -> int:
         return 3
 
     def from_fields(self, columns: Sequence[Any], example: Any) -> ClipBatch:
         pad = Pad(ret_length=True, max_length=self.length)
         frames, lengths = in_field("frames", pad, columns[0])
-        return _clip_batch(frames, columns[1], columns[2], lengths)
+        return clip_batch(frames, columns[1], columns[2], lengths)
 
 
-def clip_batch(frames: Any, labels: Any, cameras: Any, lengths: np.ndarray) -> ClipBatch:
-    """The batch around frames that were written straight into their padded array."""
-    return _clip_batch(frames, labels, cameras, to_batch_array(lengths.astype(np.int32)))
-
-
-def _clip_batch(frames: Any, labels: Any, cameras: Any, lengths: Any) -> ClipBatch:
-    return ClipBatch(
-        frames, in_field("label", Stack(), labels), in_field("camera", Stack(), cameras), lengths
-    )
+def clip_batch(frames: Any, labels: Any, cameras: Any, lengths: Any) -> ClipBatch:
+    """The batch around finished `frames` and `lengths`."""
+    labels, cameras = in_field("label", Stack(), labels), in_field("camera", Stack(), cameras)
+    return ClipBatch(frames, labels, cameras, lengths)

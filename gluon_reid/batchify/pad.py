@@ -12,11 +12,13 @@ from gluon_reid.backend.contexts import shard_bounds
 from gluon_reid.batchify.base import Batchify, arrays_of, check_batch_size, dtype_name, write
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.public import public
 
 # Below this, filling the whole batch first is quicker than filling each sample's margins.
 _SMALL_BATCH_BYTES = 1 << 18
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False)
 class Pad(Batchify[Any]):
     """Pads samples at the end of one or several axes, and stacks them.

@@ -18,8 +18,10 @@ from gluon_reid.batchify.base import (
 )
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError
+from gluon_reid.core.public import public
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False)
 class Stack(Batchify[Any]):
     """Stacks samples of one shape along a new first axis.
@@ -58,6 +60,7 @@ class Stack(Batchify[Any]):
         return batch
 
 
+@public("gluon_reid.batchify")
 @dataclass(frozen=True, repr=False)
 class Append(Batchify[list[Any]]):
     """A list with one array for each sample.

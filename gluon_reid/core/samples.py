@@ -4,7 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gluon_reid.core.public import public
 
+
+@public()
 class ReidSample(NamedTuple):
     """`label` is a class index on the training split, and the person id on the others."""
 
@@ -13,6 +16,7 @@ class ReidSample(NamedTuple):
     camera: int
 
 
+@public()
 class ClipSample(NamedTuple):
     """`frames` are a tracklet's images along a first axis of time. The rest is as `ReidSample`."""
 
@@ -21,6 +25,7 @@ class ClipSample(NamedTuple):
     camera: int
 
 
+@public()
 class DetectionSample(NamedTuple):
     """`boxes` are float32 (N, 4) corners in pixels; `ignore` flags crowd and difficult boxes."""
 
@@ -30,6 +35,7 @@ class DetectionSample(NamedTuple):
     ignore: np.ndarray
 
 
+@public()
 class MaskSample(NamedTuple):
     """A `DetectionSample` with `masks`: uint8 (N, height, width), 1 on each object."""
 
@@ -40,6 +46,7 @@ class MaskSample(NamedTuple):
     masks: np.ndarray
 
 
+@public()
 class KeypointSample(NamedTuple):
     """A `DetectionSample` with `keypoints`: float32 (N, K, 3), as x, y and COCO's visibility."""
 
@@ -50,6 +57,7 @@ class KeypointSample(NamedTuple):
     keypoints: np.ndarray
 
 
+@public()
 class MaskKeypointSample(NamedTuple):
     """A `DetectionSample` with both."""
 
@@ -73,6 +81,7 @@ def is_detection(sample: Any) -> bool:
     return isinstance(sample, tuple(DETECTION_SAMPLES.values()))
 
 
+@public()
 class TextSample(NamedTuple):
     """`target` holds indices into the alphabet, from 1: index 0 is the CTC blank."""
 
@@ -80,6 +89,7 @@ class TextSample(NamedTuple):
     target: np.ndarray
 
 
+@public()
 class LabelledSample(NamedTuple):
     """An image with a number or an array as its label."""
 
@@ -87,6 +97,7 @@ class LabelledSample(NamedTuple):
     label: Any
 
 
+@public()
 class SegmentationSample(NamedTuple):
     """`mask` holds each pixel's class, as integers of shape (height, width)."""
 

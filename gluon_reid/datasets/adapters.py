@@ -112,7 +112,7 @@ class Concatenated(Dataset[Sample]):
         number, index = self._find(key)
         if not self._mixes:
             return self._parts[number][rekey(key, index)]
-        pool = self._part_pool(number, pool_of(self, [key]))
+        pool = self._part_pool(number, pool_of(self, key))
         return self._parts[number][PoolKey.of(index, seed_of(key), pool)]
 
     def load(self, index: int) -> Any:

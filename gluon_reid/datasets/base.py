@@ -18,6 +18,7 @@ from gluon_reid.core.columns import frozen
 from gluon_reid.core.declarations import Component, declares, inherits, suits_threads
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike
+from gluon_reid.core.public import public
 from gluon_reid.core.seeding import (
     BATCH_BITS,
     KeyArray,
@@ -30,7 +31,7 @@ from gluon_reid.core.seeding import (
     tied,
 )
 from gluon_reid.datasets.loading import before_load, decoded, load_groups
-from gluon_reid.datasets.mixing_pool import Pool, PoolKey, pool_of
+from gluon_reid.datasets.mixing_pool import Pool, PoolKey, pool_of, pool_of_batch
 from gluon_reid.datasets.shadowing import GuardedTransform, check_transform_name
 from gluon_reid.datasets.steps import OnNDArray, as_gluon_input, pipeline_of, refuse_stranding_boxes
 from gluon_reid.datasets.writer import BatchWriter
@@ -52,6 +53,7 @@ Sample = TypeVar("Sample", covariant=True)
 _HELD_SAMPLES = {PYTHON: 16, MIX: 16}
 
 
+@public()
 class Dataset(_GluonDataset, Component, Generic[Sample]):
     """A Gluon and PyTorch dataset whose samples stay in NumPy, generic in their type.
 
@@ -136,7 +138,7 @@ class Dataset(_GluonDataset, Component, Generic[Sample]):
         arrays = key_array(keys, len(self))
         if arrays is None:
             return [self[key] for key in keys]
-        pool = pool_of(self, keys) if self._mixes else None
+        pool = pool_of_batch(keys) if self._mixes else None
         if ties_batches(self) and not isinstance(keys[0], SampleKey):
             arrays = KeyArray(
                 arrays.indices, np.array([key.seed for key in tied(arrays)], np.int64)
@@ -306,7 +308,7 @@ class Dataset(_GluonDataset, Component, Generic[Sample]):
         )
         try:
             with self._chain.using_schema():
-                (group,) = groups(keys, pool_of(self, [key]) if self._mixes else None)
+                (group,) = groups(keys, pool_of(self, key) if self._mixes else None)
                 return group.finished()[0]
         except DataError as error:
             if str(error).startswith(f"{(name := self.describe(index))}:"):
@@ -387,7 +389,7 @@ class Delegate(Dataset[Sample]):
         index = self._inner_index(key)
         if not self._mixes:
             return rekey(key, index)
-        return PoolKey.of(index, seed_of(key), self._inner_pool(pool_of(self, [key])))
+        return PoolKey.of(index, seed_of(key), self._inner_pool(pool_of(self, key)))
 
     @property
     def _chains(self) -> list[Compose]:

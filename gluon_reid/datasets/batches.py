@@ -24,7 +24,7 @@ from gluon_reid.datasets.base import Dataset, Delegate
 from gluon_reid.datasets.clips import Clips
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.loading import SampleColumns
-from gluon_reid.datasets.mixing_pool import pool_of
+from gluon_reid.datasets.mixing_pool import pool_of_batch
 from gluon_reid.datasets.writer import BatchWriter, by_row
 from gluon_reid.transforms.engine.groups import Columns, Group
 from gluon_reid.transforms.targets import image_position
@@ -119,7 +119,7 @@ def _write_images(
 ) -> Any:
     """The batch around images that are computed straight into their array."""
     groups: Iterable[Group]
-    rows, groups = dataset._batch_groups(arrays, pool_of(dataset, keys) if dataset._mixes else None)
+    rows, groups = dataset._batch_groups(arrays, pool_of_batch(keys) if dataset._mixes else None)
     chain, writer = dataset._chains[-1], BatchWriter(len(rows))
     with chain.using_schema():
         if dataset._samples_at_once is None and chain.at_size(0).output_size is None:
@@ -150,7 +150,7 @@ def _by_field(batchify_fn: BatchifyFn, sample: Any) -> FieldBatchify[Any] | None
     """The function as one that takes columns, if it does so for tuples like this one."""
     function = _for_sample(batchify_fn, sample)
     if isinstance(function, FieldBatchify) and isinstance(sample, tuple):
-        return function if function.field_count_for(sample) == len(sample) else None
+        return function if function.field_count(sample) == len(sample) else None
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from gluon_reid.backend import allocate
+from gluon_reid.backend import allocate, to_batch_array
 from gluon_reid.batchify import Auto
 from gluon_reid.batchify.base import BatchifyFn
 from gluon_reid.batchify.images import ClipBatch, PadClips, clip_batch
@@ -15,6 +15,7 @@ from gluon_reid.core.columns import Ragged, frozen, offsets_of
 from gluon_reid.core.declarations import inherits
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import ClipSample
 from gluon_reid.core.seeding import BATCH_BITS, KeyArray, key_array, seed_of
 from gluon_reid.datasets.base import Dataset, Subset, ties_batches
@@ -30,6 +31,7 @@ Sampling = Literal["random", "even", "consecutive"]
 _CHOICE_OF_FRAMES = 1 << 32  # a position that no step has, so its draws are its own
 
 
+@public()
 class Clips(Dataset[ClipSample]):
     """Yields `ClipSample(frames, label, camera)`, one for each tracklet of a re-ID `dataset`.
 
@@ -197,7 +199,8 @@ class Clips(Dataset[ClipSample]):
             longest = int(self.lengths[rows].max())
             if longest <= (length := pad.length or longest):
                 frames = self._write(arrays, length, allocate)
-                return clip_batch(frames, self.labels[rows], self.cameras[rows], self.lengths[rows])
+                lengths = to_batch_array(self.lengths[rows].astype(np.int32))
+                return clip_batch(frames, self.labels[rows], self.cameras[rows], lengths)
         return pad([self[key] for key in keys])
 
     @property

@@ -13,6 +13,7 @@ import numpy as np
 
 from gluon_reid.batchify import Pad, Tuple
 from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.public import public
 from gluon_reid.datasets.base import Dataset, Delegate
 from gluon_reid.datasets.steps import as_gluon_input
 
@@ -28,6 +29,7 @@ def _is_thin(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2:] - 1 <= boxes[:, :2]).any(axis=1)
 
 
+@public()
 class GluonCVView(Delegate[tuple[Any, np.ndarray]]):
     """Yields ``(image, label)``: an NDArray, and float32 rows of ``x1, y1, x2, y2, class``.
 

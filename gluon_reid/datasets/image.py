@@ -10,6 +10,7 @@ from gluon_reid.core.columns import Ragged, Strings, frozen
 from gluon_reid.core.declarations import inherits
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import LabelledSample, TextSample
 from gluon_reid.core.seeding import KeyArray
 from gluon_reid.datasets.base import Dataset, Sample
@@ -106,6 +107,7 @@ class ImageDataset(Dataset[Sample]):
             )
 
 
+@public()
 class ImageList(ImageDataset[Any]):
     """A dataset of images that you list, with any further columns.
 

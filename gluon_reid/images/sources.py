@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from gluon_reid.core.columns import Strings, frozen, offsets_of
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, read_bytes
+from gluon_reid.core.public import public
 from gluon_reid.images import bulk
 from gluon_reid.images.alpha import without_alpha
 from gluon_reid.images.decoding import decode_image
@@ -18,6 +19,7 @@ from gluon_reid.images.limits import MAX_IMAGE_BYTES
 from gluon_reid.images.stores import ImageFiles, ImageRefs, ImageStore
 
 
+@public()
 class LazyImage:
     """An image that is not decoded yet, for a dataset's `load` to return in place of pixels.
 

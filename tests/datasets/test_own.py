@@ -233,11 +233,18 @@ def test_mosaic_in_pytorchs_loader_stays_within_its_rows():
     dataset, collate = numbered_boxes(), batchify.PadDetections().to("torch")
     for rows in ([4, 5, 6, 7], [0, 1, 2, 3]):
         for loader in (
-            DataLoader(dataset, 1, sampler=rows, collate_fn=collate),
+            DataLoader(dataset, 2, sampler=rows, collate_fn=collate),
             DataLoader(Subset(dataset.take(8), rows), 2, collate_fn=collate),
             DataLoader(ConcatDataset([Subset(dataset, rows)]), 2, collate_fn=collate),
         ):
             assert mixed_rows(loader) == set(rows)
+
+
+def test_one_function_may_collect_training_and_held_out_batches_by_hand():
+    dataset, combine = numbered_boxes(), batchify.PadDetections()
+    for rows in ([4, 5, 6, 7], [0, 1, 2, 3]):
+        batches = [combine([dataset[row] for row in rows]) for _ in range(3)]
+        assert mixed_rows(batches) == set(rows)
 
 
 @pytest.mark.mxnet

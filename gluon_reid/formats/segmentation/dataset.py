@@ -14,6 +14,7 @@ from gluon_reid.batchify import PadSegmentations
 from gluon_reid.core.columns import path_column
 from gluon_reid.core.errors import DataError, Report, require_int
 from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.public import public
 from gluon_reid.core.samples import SegmentationSample
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.formats.common.image_listing import list_photos
@@ -28,6 +29,7 @@ from gluon_reid.formats.segmentation.masks import (
 from gluon_reid.images import ImageFiles
 
 
+@public()
 class SegmentationFolders(ImageDataset[SegmentationSample]):
     """Images with a mask of each pixel's class, as `SegmentationSample(image, mask)`.
 
