@@ -1,15 +1,13 @@
 """Users' own datasets and other libraries' loaders, each beside its peer.
 
-python -m benchmarks.own_datasets [--market ROOT] [--images 1024] [--rounds 5]
-
-Speeds are samples for each second of CPU time, on one thread. Without --market, the people are
-synthetic. It needs PyTorch and OpenCV; the rows of Gluon need MXNet too.
+Costs are CPU time for each sample, on one thread. People are Market-1501's if MARKET1501_ROOT is
+set, and else generated. It needs PyTorch and OpenCV; the rows of Gluon need MXNet too.
 """
 
-import argparse
+import os
 import random
 import tempfile
-import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -21,7 +19,7 @@ import torch
 from torch.utils import data as torch_data
 
 import gluon_reid as gr
-from benchmarks.measure import alternate, summary
+from benchmarks.measure import race
 from gluon_reid import transforms
 from gluon_reid.core.frameworks import mxnet_works
 
@@ -37,8 +35,8 @@ SMALL_CHAIN = transforms.Compose(
     transforms.PadCrop(SMALL_PADDING), transforms.RandomFlip(), transforms.Normalize()
 )
 
-# A name, the target for the ratio if there is one, the samples in an epoch, ours and its peer.
-Row = tuple[str, float | None, int, Iterable[Any], Iterable[Any]]
+# A name, the samples in an epoch, ours and its peer.
+Row = tuple[str, int, Iterable[Any], Iterable[Any]]
 
 
 class Own(gr.Dataset[Any]):
@@ -99,66 +97,51 @@ def rows(market: Path, count: int, folder: Path) -> Iterator[Row]:
     whole = gr.Market1501(market, transform=CHAIN)
     built_in = whole.sample(np.arange(count) % len(whole))
     paths, best = list(built_in.paths), ours(built_in)
-    yield "own load, LazyImage : built-in", 0.8, count, ours(Own(paths, gr.LazyImage)), best
+    yield "own load, LazyImage : built-in", count, ours(Own(paths, gr.LazyImage)), best
     pixels, peer = ours(Own(paths, gr.read_image)), torchs(WithOpenCV(paths))
-    yield "own load, pixels : OpenCV in PyTorch's loader", 1.5, count, pixels, peer
-    yield "ours in PyTorch's loader : in ours", 0.7, count, torchs(built_in), best
+    yield "own load, pixels : OpenCV in PyTorch's loader", count, pixels, peer
+    yield "ours in PyTorch's loader : in ours", count, torchs(built_in), best
     collating = torchs(built_in, collate_fn=built_in.batchify().to("torch"))
-    yield "the same, with our collate_fn", 0.7, count, collating, best
+    yield "ours in PyTorch's loader, with our collate_fn : in ours", count, collating, best
     halves: Any = [built_in.shard(2, 0), built_in.shard(2, 1)]
-    yield "ConcatDataset : one dataset", 0.8, count, ours(torch_data.ConcatDataset(halves)), best
+    yield "ConcatDataset : one dataset", count, ours(torch_data.ConcatDataset(halves)), best
 
     many, rng = 16 * count // BATCH * BATCH, np.random.default_rng(0)
     small, labels = rng.integers(0, 256, (many, 32, 32, 3), np.uint8), rng.integers(0, 10, many)
     listed = ours(gr.ImageList(small, labels, transform=SMALL_CHAIN))
-    yield "32x32 in memory : an OpenCV loop", 2, many, listed, OpenCVLoop(small, labels)
+    yield "32x32 in memory : an OpenCV loop", many, listed, OpenCVLoop(small, labels)
     table = rng.random((many, 32), np.float32)
     tensors = torch_data.TensorDataset(torch.from_numpy(table), torch.from_numpy(labels))
-    yield "TensorDataset : PyTorch's loader", 5, many, ours(tensors), torchs(tensors)
+    yield "TensorDataset : PyTorch's loader", many, ours(tensors), torchs(tensors)
     larger = ours(tensors, batch_size=4 * BATCH), torchs(tensors, batch_size=4 * BATCH)
-    yield f"the same, in batches of {4 * BATCH}", 5, many, *larger
+    yield "TensorDataset : PyTorch's loader, in batches of 256", many, *larger
     pack = gr.PackedDataset(gr.pack(list(zip(table, labels, strict=True)), folder / "rows.arrow"))
-    yield "a pack's columns : TensorDataset in PyTorch's", None, many, ours(pack), torchs(tensors)
+    yield "a pack's columns : TensorDataset in PyTorch's", many, ours(pack), torchs(tensors)
     if mxnet_works():
         from mxnet.gluon import data as gluon_data
 
         gluons = partial(gluon_data.DataLoader, batch_size=BATCH, shuffle=True)
         arrays = gluon_data.ArrayDataset(table, labels)
         gathered = ours(arrays, arrays="mxnet")
-        yield "ArrayDataset : Gluon's loader", None, many, gathered, gluons(arrays)
+        yield "ArrayDataset : Gluon's loader", many, gathered, gluons(arrays)
         stock, own = (
             gluons(built_in, batchify_fn=built_in.batchify()),
             ours(built_in, arrays="mxnet"),
         )
-        yield "ours in Gluon's loader : in ours", None, count, stock, own
-    yield "dataset[i] : a sample in our loader", None, count, built_in, best  # type: ignore[misc]
-
-
-def speed(loader: Iterable[Any], count: int) -> float:
-    start = time.process_time()
-    for _ in loader:
-        pass
-    return count / (time.process_time() - start)
+        yield "ours in Gluon's loader : in ours", count, stock, own
+    yield "dataset[i] : a sample in our loader", count, built_in, best  # type: ignore[misc]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--market", type=Path)
-    parser.add_argument("--images", type=int, default=1024)
-    parser.add_argument("--rounds", type=int, default=5)
-    args = parser.parse_args()
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
-    print("| Ours : peer | Ours | Peer | Ratio | Target |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        market = args.market or gr.make_synthetic_market(Path(folder) / "market")
-        for name, target, count, ours, peer in rows(market, args.images, Path(folder)):
-            both = {"ours": partial(speed, ours, count), "peer": partial(speed, peer, count)}
-            alternate(both, 3)  # compiles, and fills the caches
-            found = alternate(both, args.rounds)
-            ratios = [a / b for a, b in zip(found["ours"], found["peer"], strict=True)]
-            speeds = " | ".join(f"{np.median(each):,.0f}" for each in found.values())
-            print(f"| {name} | {speeds} | {summary(ratios)} | {target or ''} |", flush=True)
+        market = os.environ.get("MARKET1501_ROOT") or gr.make_synthetic_market(f"{folder}/market")
+        for name, count, ours, peer in rows(Path(market), 512, Path(folder)):
+            turns = {"ours": partial(deque, ours, 0), "peer": partial(deque, peer, 0)}
+            for turn in [*turns.values()] * 2:  # until the memory for batches is reused
+                turn()
+            race(name, turns, items=count)
 
 
 if __name__ == "__main__":

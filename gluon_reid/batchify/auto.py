@@ -30,8 +30,6 @@ class Auto(Batchify[Any]):
     (2, 1, 4)
     """
 
-    suits_threads = True
-
     def _combine(self, samples: Sequence[Any]) -> Any:
         first = samples[0]
         if isinstance(samples, Stacked | np.ndarray) and _is_numeric(first):

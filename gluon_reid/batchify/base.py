@@ -38,6 +38,7 @@ open_batch = _OpenBatch()
 class Batchify(Component, ABC, Generic[Batch]):
     """The base of batchify functions: a list of samples in, a `Batch` out."""
 
+    suits_threads = True
     # The kind of arrays that it gives if nobody has chosen one. None is the package's default.
     default_arrays: ClassVar[Arrays | None] = None
 
@@ -68,8 +69,6 @@ class WithArrays(Batchify[Batch]):
 
     function: Batchify[Batch]
     arrays: str
-
-    suits_threads = True
 
     def _callees(self) -> Sequence[BatchifyFn]:
         return [self.function]

@@ -32,8 +32,6 @@ class List(Batchify[list[Any]]):
     ['a.jpg', 'b.jpg']
     """
 
-    suits_threads = True
-
     def _combine(self, samples: Sequence[Any]) -> list[Any]:
         for index, sample in enumerate(samples):
             refuse_datasets(sample, f"sample {index}")
@@ -53,8 +51,6 @@ class Tuple(FieldBatchify[Any]):
     """
 
     functions: tuple[BatchifyFn, ...]
-
-    suits_threads = True
 
     def __init__(self, fn: BatchifyFn | Sequence[BatchifyFn], *args: BatchifyFn) -> None:
         functions = tuple(fn) if isinstance(fn, list | tuple) and not args else (fn, *args)
@@ -90,8 +86,6 @@ class Dict(Batchify[Mapping[Any, Any]]):
     """
 
     functions: dict[Any, BatchifyFn]
-
-    suits_threads = True
 
     def __init__(
         self, functions: Mapping[Any, BatchifyFn] | None = None, /, **named: BatchifyFn

@@ -32,7 +32,6 @@ class DetectionTargets(Batchify[tuple[list[Any], list[dict[str, Any]]]]):
     [1]
     """
 
-    suits_threads = True
     default_arrays = "torch"
 
     def _combine(self, samples: Sequence[Any]) -> tuple[list[Any], list[dict[str, Any]]]:

@@ -140,8 +140,6 @@ class PadImages(Batchify[ImageBatch]):
     round_to: int | None = None
     pad_val: float = 0
 
-    suits_threads = True
-
     def __post_init__(self) -> None:
         Pad(pad_val=self.pad_val, round_to=self.round_to)  # checks the arguments
 
@@ -178,8 +176,6 @@ class PadDetections(FieldBatchify[Any]):
 
     round_to: int | None = None
     max_boxes: int | None = None
-
-    suits_threads = True
 
     def __post_init__(self) -> None:
         Pad(round_to=self.round_to, max_length=self.max_boxes)  # checks the arguments
@@ -279,8 +275,6 @@ class PadTexts(FieldBatchify[TextBatch]):
     round_to: int | None = None
     pad_val: int = 0
 
-    suits_threads = True
-
     def __post_init__(self) -> None:
         Pad(pad_val=self.pad_val, round_to=self.round_to)  # checks the arguments
 
@@ -306,8 +300,6 @@ class PadSegmentations(FieldBatchify[SegmentationBatch]):
 
     round_to: int | None = None
     ignore: int = 255
-
-    suits_threads = True
 
     def __post_init__(self) -> None:
         Pad(pad_val=self.ignore, round_to=self.round_to)  # checks the arguments
@@ -345,8 +337,6 @@ class PadClips(FieldBatchify[ClipBatch]):
     """
 
     length: int | None = None
-
-    suits_threads = True
 
     def __post_init__(self) -> None:
         Pad(max_length=self.length)  # checks the argument

@@ -49,8 +49,6 @@ class Pad(Batchify[Any]):
     round_to: int | None = None
     max_length: int | tuple[int, ...] | None = None
 
-    suits_threads = True
-
     def __post_init__(self) -> None:
         for name in ("axis", "max_length"):
             if isinstance(getattr(self, name), list):

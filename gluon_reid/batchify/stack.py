@@ -35,8 +35,6 @@ class Stack(Batchify[Any]):
 
     dtype: Any = None
 
-    suits_threads = True
-
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", dtype_name(self.dtype))
 
@@ -75,8 +73,6 @@ class Append(Batchify[list[Any]]):
 
     expand: bool = True
     batch_axis: int = 0
-
-    suits_threads = True
 
     def _combine(self, samples: Sequence[Any]) -> list[Any]:
         arrays, dtype = arrays_of(samples, None)

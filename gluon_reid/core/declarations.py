@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-# The methods through which those three do their work.
+# The methods that a user's subclass may replace with code of its own.
 _WORKING_METHODS = frozenset(
     {"__getitem__", "load", "load_batch", "annotate", "apply_transform"}
     | {"__call__", "apply", "apply_sample"}
-    | {"_combine", "from_fields"}
 )
 
 

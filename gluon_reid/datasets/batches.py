@@ -159,7 +159,8 @@ def _columns_of(parts: list[Sequence[Any]], rows: np.ndarray, example: Any) -> l
     tables = [part.columns for part in parts if isinstance(part, Columns)]
     dtypes = {tuple(column.dtype for column in table) for table in tables}
     if len(tables) == len(parts) and len(dtypes) == 1:
-        columns = (np.concatenate(pieces)[rows.argsort()] for pieces in zip(*tables, strict=True))
+        order = rows.argsort()
+        columns = (np.concatenate(pieces)[order] for pieces in zip(*tables, strict=True))
         return [None, *(list(column) if column.dtype == object else column for column in columns)]
     samples = by_row(parts, rows)
     if all(type(sample) is type(example) and len(sample) == len(example) for sample in samples):

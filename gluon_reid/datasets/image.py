@@ -1,6 +1,7 @@
 """Datasets of images with annotations, which decode only what their transform needs."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,11 @@ class ImageDataset(Dataset[Sample]):
         return self.annotate(index, self.images.read(index))
 
     def load_batch(self, keys: KeyArray) -> Iterator[Group]:
-        return self.stored_groups(keys) if self.follows_columns else super().load_batch(keys)
+        return self.stored_groups(keys) if self._reads_columns else super().load_batch(keys)
+
+    @cached_property
+    def _reads_columns(self) -> bool:
+        return self.follows_columns
 
     def stored_groups(self, keys: KeyArray) -> Iterator[Group]:
         """The samples straight from `images` and the columns, with no call of `load`."""

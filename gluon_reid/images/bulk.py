@@ -293,7 +293,7 @@ class _Encoded(Chunk):
         """Decode flawless JPEGs from `first` on into the scratch, and count them."""
         if scratch.decoder is None:
             return 0
-        headers = self._headers[first:].copy()
+        headers = self._headers[first:]
         headers[0, scanning.CHANNELS] = channels
         arguments = scratch.decoder, self._data, headers, plans[first:], spans[first:]
         libjpeg.speed_up(scratch.decoder)
