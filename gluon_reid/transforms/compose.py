@@ -12,25 +12,18 @@ from numpy.typing import ArrayLike
 from gluon_reid.core.dtypes import as_array
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.public import public
-from gluon_reid.transforms.base import (
-    BareFunction,
-    OnImage,
-    OnSample,
-    RandomSource,
-    Seed,
-    Transform,
-    name_of,
-)
+from gluon_reid.transforms import base
+from gluon_reid.transforms.arguments import checked_pairs
+from gluon_reid.transforms.base import OnImage, OnSample, RandomSource, Seed, Transform, name_of
 from gluon_reid.transforms.engine import stages
 from gluon_reid.transforms.engine.groups import Context, Group, Partners
-from gluon_reid.transforms.engine.moves import Move
+from gluon_reid.transforms.engine.moves import ImageMove
 from gluon_reid.transforms.engine.stages import Stage, is_compiled, parts_of
-from gluon_reid.transforms.engine.step import Composite, Effect, Geometric, Step, seeds_of
+from gluon_reid.transforms.engine.step import Effect, Geometric, Step, seeds_of
 from gluon_reid.transforms.engine.tables import Seeds, Size
 from gluon_reid.transforms.generators import kept_generators, random_chains, state_of
 from gluon_reid.transforms.libraries import LibraryStep, library_step
 from gluon_reid.transforms.steps.crops import RandomIoUCrop
-from gluon_reid.transforms.steps.geometry import checked_pairs
 from gluon_reid.transforms.steps.sizing import RandomSize
 from gluon_reid.transforms.targets import NO_SCHEMA, Schema, current_schema
 
@@ -64,7 +57,7 @@ def _flattened(steps: Iterable[Any], chains: list["Compose"]) -> Iterator[Transf
         elif isinstance(step, Transform):
             yield step
         elif callable(step):
-            yield library_step(step) or BareFunction(step)
+            yield library_step(step) or base.BareFunction(step)
         else:
             raise DataError(f"a transform must be callable, as reid_train() is; found {step!r:.60}")
 
@@ -72,27 +65,23 @@ def _flattened(steps: Iterable[Any], chains: list["Compose"]) -> Iterator[Transf
 def _handing_on_types(steps: Sequence[Transform]) -> Iterator[Transform]:
     """Let another library's step give its tensor to a function or library step after it."""
     for step, after in zip(steps, (*steps[1:], None), strict=False):
-        keeps_type = isinstance(after, LibraryStep | BareFunction)
+        keeps_type = isinstance(after, LibraryStep | base.BareFunction)
         yield replace(step, keeps_type=keeps_type) if isinstance(step, LibraryStep) else step
 
 
 def all_steps(step: Transform) -> Iterator[Transform]:
     """`step` and the transforms within it, at any depth."""
     yield step
-    for inner in parts_of(step) if isinstance(step, Composite) else _callees_of(step):
-        if isinstance(inner, Transform) and inner is not step:
+    for inner in step._callees() if hasattr(step, "_callees") else ():
+        if isinstance(inner, Transform):
             yield from all_steps(inner)
-
-
-def _callees_of(step: Any) -> Iterable[Any]:
-    return step._callees() if hasattr(step, "_callees") else ()
 
 
 def moves_pixels(step: Transform) -> bool:
     """Whether it is one of ours, or of another library, that moves pixels by itself."""
     if isinstance(step, LibraryStep):
         return step.moves_pixels
-    return isinstance(step, Geometric) or (isinstance(step, Step) and step.effect is Effect.MIX)
+    return isinstance(step, Step) and step.effect.moves
 
 
 def _roles(fields: Any) -> tuple[tuple[int | str, str | None], ...]:
@@ -124,6 +113,7 @@ class Compose(Transform):
         fields: Names the fields of a plain tuple, or gives named ones other names, so that boxes,
             masks and keypoints move.
         per_box: The fields that have a row for each box, where their lengths might mislead.
+        pairs: The keypoints that change places in a mirror. None takes the dataset's.
         ignore: What the field `mask` gets in margins. None takes the dataset's `ignore`, or 0.
         channels_first: The layout of a float image whose shape allows both.
         reduced_decoding: False decodes a JPEG at its full scale, even if it is then shrunk a lot.
@@ -143,6 +133,7 @@ class Compose(Transform):
         *steps: AnyStep | Iterable[AnyStep],
         fields: Sequence[str | None] | Mapping[str, str | None] | None = None,
         per_box: Sequence[str] | None = None,
+        pairs: Iterable[Iterable[int]] | None = None,
         ignore: int | None = None,
         channels_first: bool | None = None,
         reduced_decoding: bool = True,
@@ -155,6 +146,7 @@ class Compose(Transform):
         schema = Schema(
             roles=None if fields is None else _roles(fields),
             per_box=None if named is None else tuple(named),
+            keypoint_pairs=None if pairs is None else checked_pairs(pairs),
             ignore=ignore,
             channels_first=channels_first,
         )
@@ -223,6 +215,11 @@ class Compose(Transform):
     def mixes(self) -> bool:
         """Whether it draws other samples from the dataset."""
         return any(stage.kind == stages.MIX for stage in self.stages)
+
+    @property
+    def gil_share(self) -> float:
+        """Roughly the share of loading time that holds the GIL, as `benchmarks.gil` finds it."""
+        return max((stage.gil_share for stage in self.stages), default=0.0)
 
     @cached_property
     def is_random(self) -> bool:
@@ -314,7 +311,7 @@ class Compose(Transform):
             restored = move.restore_boxes(restored)
         return restored.astype(np.float32)
 
-    def _moves(self, size: Size, rng: Seed) -> Iterator[Move]:
+    def _moves(self, size: Size, rng: Seed) -> Iterator[ImageMove]:
         source = RandomSource.of(rng)
         for position, step in enumerate(self.at_size(source.seed).steps):
             for part in parts_of(step):

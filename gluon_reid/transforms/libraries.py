@@ -4,9 +4,11 @@ None of those libraries is imported before the user has handed over one of its o
 """
 
 import copy
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -17,7 +19,9 @@ from PIL import Image
 from gluon_reid.core.errors import DataError
 from gluon_reid.transforms import targets
 from gluon_reid.transforms.base import RandomSource, Transform, apply_to_image, size_of
-from gluon_reid.transforms.engine.annotations import margin_of, take_rows
+from gluon_reid.transforms.engine.annotations import moved
+from gluon_reid.transforms.engine.moves import Move, MovedBoxes
+from gluon_reid.transforms.engine.tables import Size
 from gluon_reid.transforms.generators import borrowing_globals, kept_generators, packages_of, seeded
 
 # torchvision's and timm's steps, by class name.
@@ -33,6 +37,7 @@ _MOVE_NOTHING = {
     *("RandomPosterize", "RandomSolarize", "RandomAdjustSharpness", "RandomAutocontrast"),
     *("RandomEqualize", "RandomPhotometricDistort", "RandomChannelPermutation", "ToPureTensor"),
 }
+_TAKE_ARRAYS = {"ToTensor", "ToImage", "ToPILImage", "Lambda"}
 # They may move the image alone, or return boxes that are no longer corners.
 _UNTRACEABLE = {"Lambda", "ConvertBoundingBoxFormat"}
 
@@ -60,12 +65,51 @@ def library_step(function: Callable[..., Any], image_only: bool = False) -> "Lib
 
 
 class _Annotated(NamedTuple):
-    """An image, with the corners of its boxes, their rows in the sample, and stacks of masks."""
+    """An image, the corners of its boxes and their rows in the sample, masks, and points."""
 
     image: Any
-    boxes: np.ndarray | None
-    rows: np.ndarray
-    masks: list[np.ndarray]
+    boxes: np.ndarray | None = None
+    rows: np.ndarray = np.arange(0)
+    masks: tuple[np.ndarray, ...] = ()  # each a stack
+    points: np.ndarray | None = None  # float32 (n, 2), from the centre of the first pixel
+
+
+@dataclass
+class _TheirMove(Move):
+    """What a library has made of a sample's fields, for `moved` to treat as it does our moves."""
+
+    source: Size
+    canvas: Size
+    boxes: np.ndarray  # zeros where an object was dropped
+    shapes: dict[Any, np.ndarray]  # masks and points, by the key of their field
+    margins: np.ndarray | None
+    matrix: np.ndarray
+    key: Any = None
+    rows: np.ndarray | slice | None = None
+
+    def __post_init__(self) -> None:
+        self.pairs = None if self.area_scale < 0 else ()
+
+    @property
+    def linear(self) -> np.ndarray:
+        return self.matrix
+
+    def for_field(self, key: object, rows: np.ndarray | slice) -> Move:
+        return replace(self, key=key, rows=rows)
+
+    def move_points(self, points: np.ndarray) -> np.ndarray:
+        return self.shapes[self.key][self.rows]
+
+    def move_masks(self, masks: np.ndarray, fill: int) -> np.ndarray:
+        result = self.shapes[self.key][self.rows].copy()
+        if fill:
+            result[..., self.margins] = fill
+        return result
+
+    def move_boxes(self, boxes: np.ndarray) -> MovedBoxes:
+        low, high = self.boxes[:, :2], self.boxes[:, 2:]
+        is_at_edge = ((low <= 0) | (high >= self.canvas[::-1])).any(axis=1)
+        return MovedBoxes(self.boxes, (high > low).all(axis=1), is_at_edge)
 
 
 @dataclass(frozen=True)
@@ -131,52 +175,63 @@ class LibraryStep(Transform):
             yield
 
     def _move(self, sample: Any, seed: int) -> tuple[Any, Any]:
-        """The sample with its boxes and masks moved, and the new image."""
-        fields = [field for field in targets.annotations_of(sample) if field.role in targets.MOVING]
-        self._require_traceable(fields)
+        """The sample with its boxes, masks and keypoints moved, and the new image."""
+        self._require_traceable()
         image, corners = targets.image_of(sample), targets.boxes_of(sample)
         size, count = size_of(image), 0 if corners is None else len(corners)
-        stacks = {f.key: _as_stack(f, size) for f in fields if f.role != "boxes"}
-        fills = {f.key: margin_of(f, stacks[f.key], sample) for f in fields if f.key in stacks}
+        fields = list(targets.annotations_of(sample))
+        masks = [field for field in fields if field.role in ("mask", "masks")]
+        keypoints = [field for field in fields if field.role == "keypoints" and len(field.value)]
         # Where a mask of ones is no longer 1, the library has added a margin.
-        marker = [np.ones((1, *size), np.uint8)] if any(fills.values()) else []
-        given = _Annotated(image, corners, np.arange(count), [*stacks.values(), *marker])
+        marker = [np.ones((1, *size), np.uint8) for field in masks if field.role == "mask"][:1]
+        stacks = (*(_as_stack(field, size) for field in masks), *marker)
+        points = _points_of(keypoints, size) if keypoints else None
+        given = _Annotated(image, corners, np.arange(count), stacks, points)
         result = self._on_annotated(given, seed)
-        masks, canvas = dict(zip(stacks, result.masks, strict=False)), size_of(result.image)
-        boxes = np.empty((0, 4)) if result.boxes is None else result.boxes
-        has_area = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-        rows = result.rows[has_area]
 
-        def new_value(field: targets.Target) -> Any:
-            value = field.value
-            if field.role == "boxes":
-                value = targets.as_corners(value).astype(np.float32)[rows]
-                value[:, :4] = boxes[has_area]
-                return targets.like_original(field.value, value, canvas)
-            if field.role in targets.MOVING:
-                value = masks[field.key].copy()
-                if fills[field.key]:
-                    value[:, result.masks[-1][0] != 1] = fills[field.key]
-                value = value[0] if np.ndim(field.value) == 2 else value
-            if corners is not None and targets.is_per_box(field, count):
-                value = take_rows(value, rows)
-            is_mask = field.role in targets.MOVING
-            return targets.like_original(field.value, value, canvas) if is_mask else value
+        height, width = size_of(result.image)
+        boxes, matrix, shapes = np.zeros((count, 4)), np.eye(2), {}
+        if result.boxes is not None:
+            boxes[result.rows] = result.boxes
+        for field, stack in zip(masks, result.masks, strict=False):
+            shapes[field.key] = stack[0] if np.ndim(field.value) == 2 else stack
+        repeats = len(set(result.rows.tolist())) < len(result.rows)
+        if repeats or np.size(points) != np.size(result.points):
+            raise DataError(
+                "Albumentations has repeated objects in a reflected border; give its steps "
+                "border_mode=cv2.BORDER_CONSTANT"
+            )
+        if points is not None and result.points is not None:
+            before, after = (each[-2:] - each[-3] for each in (points, result.points))
+            matrix, rest = np.linalg.solve(before, after).T.round(3), result.points + 0.5
+            for field in keypoints:
+                shape = np.shape(field.value)[:-1]
+                own, rest = np.split(rest, [np.prod(shape)])
+                shapes[field.key] = own.reshape(*shape, 2)
+        margins = result.masks[-1][0] != 1 if marker else None
+        move = _TheirMove((size[0], size[1]), (height, width), boxes, shapes, margins, matrix)
+        return moved(sample, move), result.image
 
-        return _with_annotations(sample, new_value), result.image
-
-    def _require_traceable(self, fields: list[targets.Target]) -> None:
-        has_keypoints = any(field.role == "keypoints" for field in fields)
+    def _require_traceable(self) -> None:
         for leaf in self._leaves:
             name = getattr(leaf, "__name__", type(leaf).__name__)
             is_traceable = self._moves_boxes(leaf) and name not in _UNTRACEABLE
-            if not self._moves_nothing(leaf) and (has_keypoints or not is_traceable):
-                what = "keypoints, whose left and right it never swaps" * has_keypoints
+            if not is_traceable and not self._moves_nothing(leaf):
                 raise DataError(
-                    f"{name} cannot be trusted to move the sample's {what or 'boxes or masks'} "
+                    f"{name} cannot be trusted to move the sample's keypoints, boxes or masks "
                     "with the image; use our steps, as transforms.from_torchvision(chain) gives "
                     "them, or call it on the whole sample in transforms.OnSample"
                 )
+
+
+def _points_of(fields: list[targets.Target], size: tuple[int, ...]) -> np.ndarray:
+    """All keypoints as one list, and then three points that show how the image was turned."""
+    given = [targets.as_numpy(field.value)[..., :2].reshape(-1, 2) for field in fields]
+    limits = np.array(size[::-1])
+    points = np.vstack([*given, limits * np.array([(0.5, 0.5), (0.75, 0.5), (0.5, 0.75)])])
+    is_inside = (points >= 0) & (points <= limits)  # and must stay so, in pixels' centres too
+    inside = (points - 0.5).clip(0, np.maximum(limits - 1, 1))
+    return np.where(is_inside, inside, points - 0.5).astype(np.float32)
 
 
 def _as_stack(field: targets.Target, size: tuple[int, ...]) -> np.ndarray:
@@ -187,18 +242,6 @@ def _as_stack(field: targets.Target, size: tuple[int, ...]) -> np.ndarray:
             f"{size}, or several of those; resize them, or pass fields={{{field.key!r}: None}}"
         )
     return masks.reshape(-1, *size)
-
-
-def _with_annotations(
-    sample: Any, new_value: Callable[[targets.Target], Any], nested: bool = False
-) -> Any:
-    image, values = -1 if nested else targets.image_position(sample), []
-    for at, field in enumerate(targets.fields_of(sample)):
-        if targets.is_record(field.value):
-            values.append(_with_annotations(field.value, new_value, nested=True))
-        else:
-            values.append(field.value if at == image or field.value is None else new_value(field))
-    return targets.rebuilt(sample, values)
 
 
 def _in_numpy(result: Any) -> Any:
@@ -243,11 +286,7 @@ class _Torchvision(LibraryStep):
         if target and not isinstance(given, Image.Image | np.ndarray):
             given = import_module("torchvision.tv_tensors").Image(given)
         result, *rest = self.function((given, *target)) if target else (self.function(given),)
-        if (
-            isinstance(result, Image.Image)
-            and isinstance(given, Image.Image)
-            and given is not image
-        ):
+        if given is not image and all(isinstance(each, Image.Image) for each in (given, result)):
             result = np.array(result)
         return result, *rest
 
@@ -261,6 +300,10 @@ class _Torchvision(LibraryStep):
         if given.boxes is not None:
             corners, size = given.boxes.astype(np.float32), size_of(given.image)
             target["boxes"] = kinds.BoundingBoxes(corners, format="XYXY", canvas_size=size)
+        if given.points is not None:
+            if not hasattr(kinds, "KeyPoints"):
+                raise DataError("this torchvision cannot move keypoints; upgrade it to 0.23")
+            target["points"] = kinds.KeyPoints(given.points, canvas_size=size_of(given.image))
         image, target = self._call(given.image, target)
         kept, masks = target["labels"].numpy(), []
         for before, after in zip(given.masks, target["masks"], strict=True):
@@ -269,15 +312,53 @@ class _Torchvision(LibraryStep):
                 stack, left = np.zeros((len(before), *stack.shape[1:]), stack.dtype), stack
                 stack[kept] = left
             masks.append(stack)
-        return _Annotated(
-            image, target["boxes"].numpy() if "boxes" in target else None, kept, masks
-        )
+        boxes, points = (_in_numpy(target.get(name)) for name in ("boxes", "points"))
+        return _Annotated(image, boxes, kept, tuple(masks), points)
+
+
+@contextmanager
+def converting_for_torchvision() -> Iterator[None]:
+    """Within this, a v2 transform that this thread calls on NumPy gets what it takes instead.
+
+    A user's function may call one, and v2 would hand the array back untouched.
+    """
+    if "torchvision.transforms.v2" not in sys.modules:
+        yield
+        return
+    thread = threading.get_ident()
+
+    def convert(module: Any, arguments: tuple[Any, ...]) -> Any:
+        if threading.get_ident() != thread or not _is_v2(module):
+            return None
+        step = _Torchvision(module)
+        if not step._leaves or type(step._leaves[0]).__name__ in _TAKE_ARRAYS:
+            return None
+        if len(arguments) == 1 and _is_array(arguments[0]):
+            return (step._input(targets.as_numpy(arguments[0])),)
+        if _holds_arrays(arguments):
+            raise DataError(
+                f"torchvision's {type(module).__name__} would skip the NumPy arrays in this "
+                "sample; give the chain itself as a step, or wrap the arrays in tv_tensors"
+            )
+        return None
+
+    with sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook(convert):
+        yield
+
+
+def _is_array(value: Any) -> bool:
+    return (isinstance(value, np.ndarray) or hasattr(value, "asnumpy")) and value.ndim > 1
+
+
+def _holds_arrays(value: Any) -> bool:
+    if isinstance(value, dict | tuple | list):
+        return any(map(_holds_arrays, value.values() if isinstance(value, dict) else value))
+    return _is_array(value)
 
 
 def _is_v2(step: Any) -> bool:
-    return any(
-        kind.__module__.startswith("torchvision.transforms.v2") for kind in type(step).__mro__
-    )
+    modules = (str(kind.__module__) for kind in type(step).__mro__)
+    return any(module.startswith("torchvision.transforms.v2") for module in modules)
 
 
 class _Albumentations(LibraryStep):
@@ -289,40 +370,48 @@ class _Albumentations(LibraryStep):
         return any(kind.__name__ == "DualTransform" for kind in type(leaf).__mro__)
 
     @cached_property
-    def _with_boxes(self) -> Any:
-        """A copy of the chain that takes corners in pixels, whatever format it was set up for."""
-        library = import_module("albumentations")
-        chain: Any = copy.deepcopy(self.function)
-        processor = getattr(chain, "processors", {}).get("bboxes")
-        names = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio")
-        stated = vars(processor.params) if processor else {}
-        limits = {name: stated[name] for name in names if name in stated}
-        params = library.BboxParams("pascal_voc", clip=True, **limits)
-        if type(chain) is library.Compose:
-            return library.Compose(chain.transforms, params, p=chain.p)
-        return library.Compose([chain], params)
+    def _copies(self) -> dict[bool, tuple[Any, list[Any]]]:
+        return {}
+
+    def _in_pixels(self, has_points: bool) -> tuple[Any, list[Any]]:
+        """A copy of the chain that takes pixels, whatever it was set up for, and its generators."""
+        if has_points not in self._copies:
+            library = import_module("albumentations")
+            chain: Any = copy.deepcopy(self.function)
+            processor = getattr(chain, "processors", {}).get("bboxes")
+            names = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio")
+            stated = vars(processor.params) if processor else {}
+            limits = {name: stated[name] for name in names if name in stated}
+            boxes = library.BboxParams("pascal_voc", clip=True, **limits)
+            points = library.KeypointParams("xy", remove_invisible=False) if has_points else None
+            chain = chain if type(chain) is library.Compose else library.Compose([chain])
+            chain = library.Compose(chain.transforms, boxes, points, p=chain.p)
+            self._copies[has_points] = chain, kept_generators(chain)
+        return self._copies[has_points]
 
     def _on_image(self, image: Any) -> Any:
         needs_more = any(getattr(self.function, "processors", ()))  # set up for boxes or keypoints
         if not needs_more:
             return self.function(image=np.array(image))["image"]
         seed = int(np.random.randint(1 << 31))  # the global generator follows the sample here
-        return self._on_annotated(_Annotated(image, None, np.arange(0), []), seed).image
+        return self._on_annotated(_Annotated(image), seed).image
 
     def _on_annotated(self, given: _Annotated, seed: int) -> _Annotated:
         corners = np.empty((0, 4)) if given.boxes is None else given.boxes
         boxes = np.column_stack([corners, given.rows]).astype(np.float32)
-        data = {
-            "image": np.array(given.image),
-            "bboxes": boxes[(boxes[:, 2:4] > boxes[:, :2]).all(1)],
-        }
+        has_area = (boxes[:, 2:4] > boxes[:, :2]).all(axis=1)
+        data = {"image": np.array(given.image), "bboxes": boxes[has_area]}
         if any(map(len, given.masks)):
             planes = np.concatenate(given.masks)  # OpenCV takes neither bool nor int64
             data["masks"] = planes if planes.dtype == np.uint8 else planes.astype(np.float32)
-        with seeded(kept_generators(self._with_boxes), seed):
-            result = self._with_boxes(**data)
+        if given.points is not None:
+            data["keypoints"] = given.points
+        chain, generators = self._in_pixels(given.points is not None)
+        with seeded(generators, seed):
+            result = chain(**data)
         boxes, image = np.reshape(result["bboxes"], (-1, 5)), result["image"]
         planes = _in_numpy(result.get("masks", np.empty((0, *size_of(image)))))
         stacks = np.split(planes, np.cumsum(list(map(len, given.masks)), dtype=np.int64))
-        masks = [new.astype(old.dtype) for new, old in zip(stacks, given.masks, strict=False)]
-        return _Annotated(image, boxes[:, :4], boxes[:, 4].astype(np.int64), masks)
+        masks = tuple(new.astype(old.dtype) for new, old in zip(stacks, given.masks, strict=False))
+        rows = boxes[:, 4].astype(np.int64)
+        return _Annotated(image, boxes[:, :4], rows, masks, result.get("keypoints"))

@@ -182,6 +182,19 @@ def test_an_object_is_dropped_with_its_last_keypoint():
     assert T.CenterCrop(height=10, width=10)(sample)["n"] == [1, 2]
 
 
+def test_an_object_without_a_mask_is_boxed_by_its_keypoints():
+    def box_after(step, points):
+        image, keypoints = np.zeros((60, 60, 3), np.uint8), np.float32([points])
+        sample = {"image": image, "boxes": [[10, 12, 50, 50]], "keypoints": keypoints}
+        return step(sample)["boxes"][0]
+
+    diagonal = [[12, 14, 2], [28, 28, 2], [48, 48, 1], [0, 0, 0]]
+    assert np.allclose(box_after(T.RandomAffine((90, 90)), diagonal), [10, 10, 48, 50])
+    left, _, right, _ = box_after(T.RandomAffine((45, 45)), diagonal)
+    assert 4 <= right - left < 6  # upright now, where its corners are 55 apart
+    assert box_after(T.CenterCrop(height=60, width=16), diagonal).tolist() == [0, 26, 16, 30]
+
+
 def test_masks_are_refused_before_they_exhaust_memory():
     with pytest.raises(DataError, match="GiB"):
         T.Compose(T.Resize(height=5000, width=5000))(

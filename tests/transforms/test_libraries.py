@@ -114,7 +114,7 @@ def test_what_they_would_leave_behind_is_refused():
         with pytest.raises(gr.DataError, match="boxes or masks"):
             T.Compose(step)(objects())
     with pytest.raises(gr.DataError, match="left and right"):
-        T.Compose(v2.RandomHorizontalFlip())({"image": IMAGE, "keypoints": np.ones((2, 3))})
+        T.Compose(v2.RandomHorizontalFlip(1))({"image": IMAGE, "keypoints": np.ones((2, 3))})
     assert T.Compose(v1.ColorJitter(0.5), v1.ToTensor())(objects()).image.shape == (3, 60, 80)
 
 
@@ -162,3 +162,41 @@ def test_random_steps_are_converted_with_their_ranges(v):
     for step in (v.RandomPerspective(), v.Resize(8, v1.InterpolationMode.BICUBIC)):
         with pytest.raises(gr.DataError, match=f"no twin for {type(step).__name__}"):
             T.from_torchvision(step)
+
+
+class Calls:
+    def __init__(self, chain):
+        self.chain = chain
+
+    def __call__(self, image):
+        return self.chain(image)
+
+
+def test_a_v2_chain_inside_a_function_is_not_skipped():
+    chain = v2.Compose([v2.Resize((5, 6)), *FLOATS])
+    expected = chain(Image.fromarray(IMAGE))
+    for function in (Calls(chain), lambda image: chain(image), lambda i: chain(Image.fromarray(i))):
+        assert np.array_equal(T.Compose(function)(IMAGE), expected)
+        assert np.array_equal(gr.ImageList([IMAGE], [0]).transform_first(function)[0][0], expected)
+    assert np.shape(T.Compose(lambda image: v2.CenterCrop(4)(image))(IMAGE)) == (4, 4, 3)
+    with pytest.raises(gr.DataError, match="would skip"):
+        T.Compose(T.OnSample(lambda sample: chain(sample)))(objects())
+    assert v2.CenterCrop(4)(IMAGE) is IMAGE  # outside a chain, torchvision is left alone
+
+
+def test_keypoints_move_and_swap_as_under_our_steps(albumentations):
+    points = np.float32([[[2, 2, 2], [0, 0, 0]], [[33, 25.5, 2], [41, 30, 1]]])
+    sample = {**objects()._asdict(), "keypoints": points}
+    A, pairs = albumentations, {"pairs": [(0, 1)]}
+    for ours, *chains in (
+        (T.RandomFlip(1), v2.RandomHorizontalFlip(1), A.HorizontalFlip(p=1)),
+        (T.RandomVerticalFlip(1), v2.RandomVerticalFlip(1), A.VerticalFlip(p=1)),
+        (T.CenterCrop(height=40, width=16), v2.CenterCrop((40, 16)), A.CenterCrop(40, 16)),
+        (T.RandomAffine((-30, -30)), v2.RandomRotation((30, 30)), A.Rotate((30, 30), p=1)),
+    ):
+        expected = T.Compose(ours, **pairs)(sample)
+        for chain in chains:
+            found = T.Compose(chain, **pairs)(sample)
+            for name in ("keypoints", "boxes", "labels"):
+                assert found[name].shape == expected[name].shape
+                assert np.allclose(found[name], expected[name], atol=1), (chain, name)

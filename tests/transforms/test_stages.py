@@ -174,6 +174,18 @@ def test_the_test_preset_matches_pillow_and_numpy_written_out(size):
     assert grey_levels(T.reid_test()(image), expected.transpose(2, 0, 1)) <= 1.05
 
 
+@settings(max_examples=100)
+@given(st.lists(STEPS, min_size=1, max_size=3), ENDS, SIDES, SIDES, SEEDS)
+def test_a_grey_source_gives_what_three_equal_channels_do(steps, end, rows, columns, seed):
+    grey = np.random.default_rng(seed).integers(0, 256, (rows, columns, 1), np.uint8)
+    chain, seeds = T.Compose(steps, end), np.array([seed])
+    narrow, wide = (
+        chain.run(Group([None], ArrayImages([image])), seeds).finished()[0]
+        for image in (grey, grey.repeat(3, axis=2))
+    )
+    assert np.array_equal(narrow, wide)
+
+
 def test_the_classification_test_preset_cuts_where_torchvision_does():
     image = texture(150, 201)
     expected = np.array(Image.fromarray(image).resize((97, 73), Image.BILINEAR))[4:68, 16:80]

@@ -2,59 +2,46 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.samples import SegmentationSample
+from gluon_reid.transforms import targets
 from gluon_reid.transforms.engine.moves import Move
-from gluon_reid.transforms.targets import (
-    MOVING,
-    Target,
-    as_corners,
-    as_numpy,
-    current_schema,
-    fields_of,
-    image_position,
-    is_per_box,
-    is_record,
-    like_original,
-    rebuilt,
-)
+from gluon_reid.transforms.targets import Target, as_corners, as_numpy, current_schema, is_per_box
 
 MAX_MASK_BYTES = (1 << 31) - 1  # of one image's masks together
+_ALL = slice(None)
+_OUTWARDS = np.array([-1, -1, 1, 1])  # for the corners of a box
 
 
 def moved(sample: Any, move: Move, nested: bool = False) -> Any:
     """`sample` with all but its image moved. A dropped object takes its row of every field."""
-    fields = fields_of(sample)
+    fields = targets.fields_of(sample)
     values = [field.value for field in fields]
-    image = -1 if nested else image_position(sample)
+    image = -1 if nested else targets.image_position(sample)
     done: dict[int, np.ndarray] = {}
     rows, count = None, 0
     for at, field in enumerate(fields):
         if field.role == "boxes" and field.value is not None:
             if done:
                 raise DataError(f"field {field.key!r} is a second set of boxes; join the two")
-            boxes = as_corners(field.value)
-            count = len(boxes)
+            count = len(boxes := as_corners(field.value))
             rows, done = _moved_objects(fields, at, boxes, move)
     for at, field in enumerate(fields):
-        value = field.value
-        if at == image or value is None:
+        if at == image or field.value is None:
             continue
-        if at in done:
-            value = done[at]
-        elif rows is not None and is_per_box(field, count):
-            value = take_rows(value, rows)
-        if field.role in MOVING:
-            value = value if at in done else _moved_shapes(field, value, move, sample)
-            value = like_original(field.value, value, move.canvas)
-        elif is_record(value):
-            value = moved(value, move, nested=True)
-        values[at] = value
-    return rebuilt(sample, values)
+        taken = rows if rows is not None and is_per_box(field, count) else _ALL
+        if field.role in targets.MOVING:
+            value = done[at] if at in done else _moved_shapes(field, taken, move, sample)
+            values[at] = targets.like_original(field.value, value, move.canvas)
+        elif isinstance(taken, np.ndarray):
+            values[at] = take_rows(field.value, taken)
+        elif targets.is_record(field.value):
+            values[at] = moved(field.value, move, nested=True)
+    return targets.rebuilt(sample, values)
 
 
 def take_rows(value: Any, rows: np.ndarray) -> Any:
@@ -69,45 +56,74 @@ def _moved_objects(
     A box is exact under scaling and flips. Where it is cut or rotated, the object's mask says what
     is left of it, or else its keypoints do.
     """
-    corners, kept, whole = move.move_boxes(given[:, :4])
+    corners, kept, cut = move.move_boxes(given[:, :4])
     boxes = given.astype(np.float32)
     boxes[:, :4] = corners
-    if whole is None and not (move.rotates and len(boxes)):
+    if cut is None and not (move.rotates and len(boxes)):
         return None, {place: boxes}
-    shapes = {
-        at: as_numpy(field.value)
-        for role in ("keypoints", "masks")  # in this order, so that a mask has the last word
-        for at, field in enumerate(fields)
-        if field.role == role and is_per_box(field, len(boxes))
-    }
-    kept = np.ones(len(boxes), bool) if kept is None else kept
-    is_centred: Any = True
-    if move.by_centre and whole is not None:
-        centres = (whole[:, :2] + whole[:, 2:]) / 2
-        is_centred = ((centres > 0) & (centres < move.canvas[::-1])).all(axis=1)
-    if not shapes:
-        rows = np.flatnonzero(kept & is_centred)
-        return (None, {place: boxes}) if len(rows) == len(boxes) else (rows, {place: boxes[rows]})
-    is_cut = np.zeros(len(boxes), bool) if whole is None else (whole != corners).any(axis=1)
-    rows = np.flatnonzero((kept | (corners[:, 2:] > corners[:, :2]).all(axis=1)) & is_centred)
-    done, kept, is_cut = {place: boxes[rows]}, kept[rows], is_cut[rows]
-    for at, shape in shapes.items():
-        before = shape if len(rows) == len(shape) else shape[rows]
-        done[at] = after = _moved_shapes(fields[at], before, move, None)
-        if fields[at].role == "keypoints":
-            had, has = _visible_keypoints(before, after, move)
-            judged = is_cut & (had > 0)
-            kept[judged] = ((has > 0) & (has >= move.min_visible * had))[judged]
-        elif before.shape[1:] == move.source:
-            for row in np.flatnonzero(is_cut | move.rotates):
-                if (box := _box_around(after[row])) is not None:
-                    done[place][row, :4] = box
-                    kept[row] = not is_cut[row] or _shows_enough(before[row], after[row], move)
-                elif is_cut[row] and before[row].any():
-                    kept[row] = False
+    if kept is None or cut is None:
+        kept, cut = np.ones(len(boxes), bool), np.zeros(len(boxes), bool)
+    rows = np.flatnonzero(kept | (corners[:, 2:] > corners[:, :2]).all(axis=1))
+    done, kept, cut = {place: boxes[rows]}, kept[rows], cut[rows]
+    for role in ("keypoints", "masks"):  # in this order, so that a mask has the last word
+        for at, field in enumerate(fields):
+            if field.role == role and is_per_box(field, len(boxes)):
+                done[at] = after = _moved_shapes(field, rows, move, None)
+                objects = _Objects(done[place][:, :4], kept, cut, move)
+                if role == "keypoints":
+                    objects.follow_keypoints(given[rows, :4], as_numpy(field.value)[rows], after)
+                elif np.shape(field.value)[1:] == move.source:
+                    objects.follow_masks(as_numpy(field.value), rows, after)
     if not kept.all():
         rows, done = rows[kept], {at: value[kept] for at, value in done.items()}
     return None if len(rows) == len(boxes) else rows, done
+
+
+class _Objects(NamedTuple):
+    """Moved boxes, and which of them are kept. Both are corrected in place."""
+
+    boxes: np.ndarray
+    kept: np.ndarray
+    cut: np.ndarray
+    move: Move
+
+    def follow_masks(self, before: np.ndarray, rows: np.ndarray, after: np.ndarray) -> None:
+        boxes, kept, cut, move = self
+        least = move.min_visible * abs(move.area_scale)
+        for row in np.flatnonzero(cut | move.rotates):
+            if (box := _box_around(after[row])) is not None:
+                wanted = least * np.count_nonzero(before[rows[row]]) if least and cut[row] else 0
+                boxes[row], kept[row] = box, not wanted or np.count_nonzero(after[row]) >= wanted
+            elif cut[row] and before[rows[row]].any():
+                kept[row] = False
+
+    def follow_keypoints(self, given: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
+        """A box shrinks to the keypoints that are left, and the margins that it had around all."""
+        boxes, kept, cut, move = self
+        had, has = _labelled(before), _labelled(after) & ~_outside(after[..., :2], move)
+        count, left = had.sum(axis=1), has.sum(axis=1)
+        judged = cut & (count > 0)
+        kept[judged] = ((left > 0) & (left >= move.min_visible * count))[judged]
+        for row in np.flatnonzero((cut | move.rotates) & (left > 0)):
+            margins = np.maximum((given[row] - _hull(before[row, had[row]])) * _OUTWARDS, 0)
+            # Each margin is an arrow along x or y. They turn, and span an oval around a keypoint.
+            arrows = np.vstack([-move.linear.T, move.linear.T]) * margins[:, None]
+            reach = np.linalg.norm(np.maximum(np.hstack([-arrows, arrows]), 0), axis=0)
+            fitted = _hull(after[row, has[row]]) * _OUTWARDS + reach
+            fitted = np.minimum(fitted, boxes[row] * _OUTWARDS) * _OUTWARDS
+            # The object goes on where the canvas has cut it.
+            may_shrink = (boxes[row] != (0, 0, *move.canvas[::-1])) | (left[row] == count[row])
+            box = np.where(may_shrink, fitted, boxes[row])
+            if (box[2:] > box[:2]).all():
+                boxes[row] = box
+
+
+def _hull(points: np.ndarray) -> np.ndarray:
+    return np.append(points[:, :2].min(axis=0), points[:, :2].max(axis=0))
+
+
+def _labelled(points: np.ndarray) -> np.ndarray:
+    return points[..., 2] > 0 if points.shape[-1] == 3 else np.ones(points.shape[:-1], bool)
 
 
 def _box_around(mask: np.ndarray) -> tuple[int, int, int, int] | None:
@@ -118,31 +134,17 @@ def _box_around(mask: np.ndarray) -> tuple[int, int, int, int] | None:
     return columns[0], rows[0], columns[-1] + 1, rows[-1] + 1
 
 
-def _shows_enough(before: np.ndarray, after: np.ndarray, move: Move) -> bool:
-    """Whether `min_visible` of a mask is left."""
-    if not move.min_visible:
-        return True
-    return np.count_nonzero(after) >= move.min_visible * move.area_scale * np.count_nonzero(before)
-
-
-def _visible_keypoints(
-    before: np.ndarray, after: np.ndarray, move: Move
-) -> tuple[np.ndarray, np.ndarray]:
-    """How many labelled keypoints each object had, and how many are on the canvas."""
-    if before.shape[-1] == 3:
-        return (before[..., 2] > 0).sum(axis=1), (after[..., 2] > 0).sum(axis=1)
-    return np.full(len(before), before.shape[1]), (~_outside(after, move)).sum(axis=1)
-
-
 def _outside(points: np.ndarray, move: Move) -> np.ndarray:
     return ((points < 0) | (points > move.canvas[::-1])).any(axis=-1)
 
 
-def _moved_shapes(field: Target, value: Any, move: Move, sample: Any) -> np.ndarray:
+def _moved_shapes(field: Target, rows: np.ndarray | slice, move: Move, sample: Any) -> np.ndarray:
+    given, move = as_numpy(field.value), move.for_field(field.key, rows)
+    if isinstance(rows, np.ndarray) and len(rows) < len(given):
+        given = given[rows]
     if field.role == "keypoints":
-        return _moved_keypoints(as_numpy(value), move, field.key)
-    masks = as_numpy(value)
-    return _moved_masks(masks, move, field.key, margin_of(field, masks, sample))
+        return _moved_keypoints(given, move, field.key)
+    return _moved_masks(given, move, field.key, margin_of(field, given, sample))
 
 
 def margin_of(field: Target, masks: np.ndarray, sample: Any) -> int:
@@ -204,10 +206,10 @@ def _moved_keypoints(given: np.ndarray, move: Move, key: Any) -> np.ndarray:
         usual = "transforms.COCO_KEYPOINT_PAIRS" if count == 17 else "((0, 1),)"
         raise DataError(
             f"a flip must swap the left and right keypoints of field {key!r}, but nothing says "
-            f"which of the {count} they are; give the flip or the preset pairs={usual} or the "
-            "like, or pairs=() if none has a mirror image"
+            f"which of the {count} they are; give the flip, the preset or Compose pairs={usual} "
+            "or the like, or pairs=() if none has a mirror image"
         )
-    for left, right in pairs if pairs and move.mirrors else ():
+    for left, right in pairs if pairs and move.area_scale < 0 else ():
         if max(left, right) >= count:
             raise DataError(
                 f"pairs names keypoint {max(left, right)}, but field {key!r} has only {count}; "
@@ -221,27 +223,27 @@ def joined(
     samples: Sequence[Any], merge: Callable[[Target, list[Any]], Any], nested: bool = False
 ) -> Any:
     """The first sample, with the objects of all. `merge` gives each field that is not per box."""
-    columns = list(zip(*map(fields_of, samples), strict=True))
+    columns = list(zip(*map(targets.fields_of, samples), strict=True))
     if not columns:
         return samples[0]
     counts = [len(as_corners(f.value)) for column in columns for f in column if f.role == "boxes"]
-    image = -1 if nested else image_position(samples[0])
+    image = -1 if nested else targets.image_position(samples[0])
     results = []
     for at, column in enumerate(columns):
         first, values = column[0], [field.value for field in column]
         if at == image or first.value is None:
             results.append(first.value)
-        elif is_record(first.value):
+        elif targets.is_record(first.value):
             results.append(joined(values, merge, nested=True))
         elif first.role == "boxes" or _are_instances(column):
             parts = list(map(as_corners, values)) if first.role == "boxes" else values
             canvas = getattr(first.value, "canvas_size", ())
-            results.append(like_original(first.value, _concatenated(first, parts), canvas))
+            results.append(targets.like_original(first.value, _concatenated(first, parts), canvas))
         elif counts and all(map(is_per_box, column, counts)):
             results.append(_concatenated(first, values))
         else:
             results.append(merge(first, values))
-    return rebuilt(samples[0], results)
+    return targets.rebuilt(samples[0], results)
 
 
 def _are_instances(column: Sequence[Target]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from gluon_reid.transforms.engine.pixels import ArrayImages, Chained, Images, borrow
 from gluon_reid.transforms.engine.resampled import PLAIN, Form, Resampled
 from gluon_reid.transforms.engine.tables import Seeds
-from gluon_reid.transforms.targets import image_of, is_annotated, with_image
+from gluon_reid.transforms.targets import as_numpy, image_of, is_annotated, with_image
 
 
 class Columns(Sequence[Any]):
@@ -112,20 +112,22 @@ class Group:
         """The samples, with images that belong to the caller."""
         return self.samples if self.images is None else self.with_arrays(self.arrays())
 
+    def rows(self, rows: np.ndarray) -> Sequence[Any]:
+        """Some of the samples, with placeholders for any `images`."""
+        if isinstance(self.samples, Columns) and self.images is not None:
+            return Columns(self.samples.kind, *(column[rows] for column in self.samples.columns))
+        return [self.samples[row] for row in rows]
+
     def for_kernels(self) -> "Group":
         """The same samples with `images`, if all are RGB uint8 or all grey, and else without."""
         if self.images is not None and not self.form.channels_first:
             return self
         done = self if self.images is None else Group(self.finished())
-        arrays = list(map(as_pixels, done.arrays()))
+        arrays = list(map(as_numpy, done.arrays()))
         kinds = {array.dtype == np.uint8 and array.size > 0 and array.shape[2:] for array in arrays}
-        if kinds == {(1,)}:
-            return Group(
-                done.samples, ArrayImages([array.repeat(3, axis=2) for array in arrays]), Form(1)
-            )
-        return Group(done.samples, ArrayImages(arrays) if kinds == {(3,)} else None)
+        if kinds not in ({(1,)}, {(3,)}):
+            return Group(done.samples)
+        return Group(done.samples, ArrayImages(arrays), PLAIN if kinds == {(3,)} else Form(1))
 
 
-def as_pixels(image: Any) -> np.ndarray:
-    """A Pillow image, or any framework's array, in NumPy."""
-    return image.asnumpy() if hasattr(image, "asnumpy") else np.asarray(image)
+as_pixels = as_numpy

@@ -8,44 +8,44 @@ import numpy as np
 
 from gluon_reid.core.columns import frozen
 from gluon_reid.transforms.engine.tables import Colour, Pairs, Size
-from gluon_reid.transforms.kernels.folding import clip_boxes
+from gluon_reid.transforms.kernels.objects import clip_boxes
 
 
 class MovedBoxes(NamedTuple):
-    """`boxes` are clipped to the canvas. `whole` are the same before that, or None if none was cut.
-
-    `kept` marks those of which enough is left, and is None if all are.
-    """
+    """Boxes clipped to the canvas. If any was `cut`, `kept` marks those of which enough is left."""
 
     boxes: np.ndarray
     kept: np.ndarray | None = None
-    whole: np.ndarray | None = None
+    cut: np.ndarray | None = None
 
 
 class Move(ABC):
-    """From an image of size `source` to one of size `canvas`. Sizes are (height, width)."""
+    """Takes boxes, masks and keypoints from an image of size `source` to one of size `canvas`."""
 
     source: Size
     canvas: Size
-    fill: Colour
-    min_visible: float
-    pairs: Pairs | None = ()  # None leaves them to the dataset
-    by_centre = False  # whether an object is dropped with the centre of its box
+    min_visible: float = 0.0
+    pairs: Pairs | None = ()  # None leaves them to the chain or the dataset
 
     @property
-    def mirrors(self) -> bool:
-        """Whether left and right change places."""
-        return False
+    @abstractmethod
+    def linear(self) -> np.ndarray:
+        """The 2 x 2 matrix by which a step in x and y changes."""
+
+    @property
+    def area_scale(self) -> float:
+        """The factor by which areas grow. It is negative if left and right change places."""
+        (a, b), (c, d) = self.linear.tolist()
+        return a * d - b * c
 
     @property
     def rotates(self) -> bool:
         """Whether it rotates or shears, after which the box around a moved box is too wide."""
-        return False
+        return bool(self.linear[0, 1] or self.linear[1, 0])
 
-    @property
-    @abstractmethod
-    def area_scale(self) -> float:
-        """The factor by which areas grow."""
+    def for_field(self, key: object, rows: np.ndarray | slice) -> "Move":
+        """The move for these rows of one field of masks or keypoints."""
+        return self
 
     @abstractmethod
     def move_points(self, points: np.ndarray) -> np.ndarray:
@@ -56,12 +56,18 @@ class Move(ABC):
         """Boxes of shape (N, 4), as corners."""
 
     @abstractmethod
-    def restore_boxes(self, boxes: np.ndarray) -> np.ndarray:
-        """Boxes on the canvas, of shape (..., 4), as boxes on the source."""
-
-    @abstractmethod
     def move_masks(self, masks: np.ndarray, fill: int) -> np.ndarray:
         """Masks of shape (..., height, width), by the nearest pixel, with `fill` around them."""
+
+
+class ImageMove(Move):
+    """A move of our own steps, which can also be undone, and applied to any image."""
+
+    fill: Colour
+
+    @abstractmethod
+    def restore_boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """Boxes on the canvas, of shape (..., 4), as boxes on the source."""
 
     @abstractmethod
     def move_plane(self, plane: np.ndarray, fill: float) -> np.ndarray:
@@ -77,9 +83,9 @@ class Move(ABC):
         return np.stack(moved, axis)
 
     def _clipped(self, moved: np.ndarray) -> MovedBoxes:
-        boxes, kept = np.array(moved, np.float64, order="C"), np.empty(len(moved), bool)
-        is_cut = clip_boxes(boxes, per_corner(self.canvas), float(self.min_visible), kept)
-        return MovedBoxes(boxes, kept, moved) if is_cut else MovedBoxes(boxes)
+        boxes, marks = np.array(moved, np.float64, order="C"), np.empty((2, len(moved)), bool)
+        is_cut = clip_boxes(boxes, per_corner(self.canvas), float(self.min_visible), marks)
+        return MovedBoxes(boxes, *marks) if is_cut else MovedBoxes(boxes)
 
 
 def like(values: np.ndarray, plane: np.ndarray) -> np.ndarray:

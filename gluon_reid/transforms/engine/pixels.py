@@ -6,6 +6,7 @@ travels back through the others, and no stage computes pixels that a later crop 
 
 import weakref
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
@@ -16,9 +17,11 @@ from gluon_reid.core.columns import frozen
 from gluon_reid.images import bulk
 from gluon_reid.images.bulk import Patches
 from gluon_reid.transforms.engine.tables import Needs, Sizes, Spans
+from gluon_reid.transforms.kernels.folding import fill_spans
 
-# Pixels are handed to the next stage once there are this many bytes, while they are in the cache.
-_GOAL = 1 << 20
+# Pixels are handed to the next stage in runs of this many bytes. Smaller ones would stay in a
+# faster cache, but each run waits for the GIL anew.
+_GOAL = 8 << 20
 # The allocator itself reuses what is smaller, and what is larger is not worth holding on to.
 _LEAST, _MOST = 256 << 10, 32 << 20
 # Lets a kernel read a whole word where the last pixel starts.
@@ -56,7 +59,11 @@ def _take(length: int) -> np.ndarray:
 
 
 class Images(Protocol):
-    """RGB uint8 images. A patch may hold more than was needed."""
+    """RGB uint8 images. A patch may hold more than was needed.
+
+    A source with grey images may also offer `stored_patches(needs)`, which gives each run with its
+    channels, 1 or 3. A resampling stage prefers that.
+    """
 
     sizes: Sizes
 
@@ -70,18 +77,10 @@ def whole(sizes: Sizes) -> Needs:
     return needs
 
 
-def spans_for(needs: Needs, sizes: Sizes) -> Spans:
+def spans_for(needs: Needs, sizes: Sizes, channels: int = 3) -> Spans:
     """Spans that lie end to end from 0, for windows cut to their images but never empty."""
-    spans = np.ones((len(sizes), 7), np.int64)
-    corners = spans[:, bulk.TOP : bulk.LEFT + 1] = np.minimum(
-        np.maximum(needs[:, :2], 0), sizes - 1
-    )
-    spans[:, bulk.HEIGHT : bulk.WIDTH + 1] = np.maximum(
-        np.minimum(needs[:, 2:4], sizes) - corners, 1
-    )
-    spans[:, bulk.STRIDE] = 3 * spans[:, bulk.WIDTH]
-    lengths = spans[:, bulk.STRIDE] * spans[:, bulk.HEIGHT]
-    spans[:, bulk.START] = lengths.cumsum() - lengths
+    spans = np.empty((len(sizes), 7), np.int64)
+    fill_spans(needs.copy(), sizes.copy(), channels, spans)  # copies all have one layout
     return spans
 
 
@@ -94,22 +93,36 @@ def as_patches(rows: slice, pixels: np.ndarray, spans: Spans) -> Patches:
     return Patches(rows, frozen(pixels), spans)
 
 
-class ArrayImages:
-    """Images that are in memory."""
+class StoredImages:
+    """Whole images that lie at `spans` in flat `pixels`."""
 
-    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
-        if len(arrays) == 1:  # without the dozen NumPy calls of `spans_for`
-            height, width = arrays[0].shape[:2]
-            self._spans = np.array([(0, 3 * width, height, width, 0, 0, 1)], np.int64)
-            self.sizes, self._pixels = np.array([(height, width)], np.int64), arrays[0].ravel()
-            return
-        self.sizes = np.array([array.shape[:2] for array in arrays], np.int64)
-        self._spans = spans_for(whole(self.sizes), self.sizes)
-        self._pixels = room_for(self._spans)
-        np.concatenate(arrays, axis=None, out=self._pixels[: 3 * self.sizes.prod(axis=1).sum()])
+    def __init__(self, pixels: np.ndarray, spans: Spans) -> None:
+        self.pixels, self.spans = pixels, spans
+        self.sizes = spans[:, bulk.HEIGHT : bulk.WIDTH + 1].copy()
 
     def patches(self, needs: Needs) -> Iterator[Patches]:
-        yield as_patches(slice(0, len(self.sizes)), self._pixels, self._spans)
+        yield as_patches(slice(0, len(self.sizes)), self.pixels, self.spans)
+
+
+class ArrayImages(StoredImages):
+    """Arrays of height x width x channels, which are all RGB or all grey."""
+
+    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        self._arrays, self._channels = arrays, arrays[0].shape[2]
+        sizes = np.array([array.shape[:2] for array in arrays], np.int64)
+        spans = spans_for(whole(sizes), sizes, self._channels)
+        pixels = arrays[0].ravel() if len(arrays) == 1 else room_for(spans)
+        if len(arrays) > 1:
+            np.concatenate(arrays, axis=None, out=pixels[:-_SLACK])
+        super().__init__(pixels, spans)
+
+    def stored_patches(self, needs: Needs) -> Iterator[tuple[Patches, int]]:
+        return ((run, self._channels) for run in super().patches(needs))
+
+    def patches(self, needs: Needs) -> Iterator[Patches]:
+        if self._channels == 3:
+            return super().patches(needs)
+        return ArrayImages([array.repeat(3, axis=2) for array in self._arrays]).patches(needs)
 
 
 class Chained:
@@ -148,9 +161,8 @@ class Computed(ABC):
         starts = spans[:, bulk.START].tolist()
         for run in self.source.patches(wanted):
             first = run.rows.start
-            for end in range(first + 1, run.rows.stop + 1):
-                if end < run.rows.stop and starts[end] - starts[first] < _GOAL:
-                    continue
+            while first < run.rows.stop:
+                end = bisect_left(starts, starts[first] + _GOAL, first, run.rows.stop)
                 rows, own = slice(first, end), spans[first:end].copy()
                 own[:, bulk.START] -= starts[first]
                 pixels = room_for(own)

@@ -13,25 +13,15 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.transforms.base import RandomSource, Transform, apply_to_image, checked_result
+from gluon_reid.transforms.engine import step as protocol
 from gluon_reid.transforms.engine.groups import Columns, Context, Group, Partners
 from gluon_reid.transforms.engine.placement import Placements
 from gluon_reid.transforms.engine.random_params import Program, children
-from gluon_reid.transforms.engine.step import (
-    Composite,
-    Effect,
-    Geometric,
-    Inputs,
-    Step,
-    move_annotations,
-    move_without_kernels,
-    run_step,
-    seeds_of,
-    start_stage,
-    unfit_image,
-)
+from gluon_reid.transforms.engine.step import Effect, Geometric, Step, seeds_of
 from gluon_reid.transforms.engine.tables import Seeds
 from gluon_reid.transforms.generators import kept_generators, seeded
 from gluon_reid.transforms.kernels.folding import CANVAS
+from gluon_reid.transforms.libraries import converting_for_torchvision
 from gluon_reid.transforms.targets import image_of, rebuilt
 
 __all__ = ["MIX", "PYTHON", "Partners", "Stage", "is_compiled", "run", "seeds_of", "stages_of"]
@@ -48,6 +38,10 @@ class Stage:
 
     kind: str
     steps: list[tuple[int, Any]]
+
+    @property
+    def gil_share(self) -> float:
+        return {RESAMPLE: 0.1, WARP: 0.15, FILTER: 0.15}.get(self.kind, 0.3)
 
     def accepts(self, step: Any) -> bool:
         """Whether a step that belongs in this kind of stage can join this one."""
@@ -78,7 +72,7 @@ class _CompiledStage(Stage):
     def run(self, group: Group, seeds: Seeds, context: Context) -> Group:
         ready = group.for_kernels()
         if ready.images is not None:
-            group = start_stage(ready, self.kind == RESAMPLE, context)
+            group = protocol.start_stage(ready, self.kind == RESAMPLE, context)
             for call in self._calls:
                 call(group, seeds)
             return group
@@ -89,13 +83,13 @@ class _CompiledStage(Stage):
         sample, source = ready.samples[0], RandomSource(seeds.item(0))
         for position, step in self.steps:
             if not isinstance(step, Geometric):
-                raise unfit_image(step, image_of(sample))
-            sample = move_without_kernels(step, sample, source.child(position), context)
+                raise protocol.unfit_image(step, image_of(sample))
+            sample = protocol.move_without_kernels(step, sample, source.child(position), context)
         return Group([sample])
 
 
 def _call(position: int, step: Step[Any], group: Group, seeds: Seeds) -> None:
-    run_step(step, group, children(seeds, position) if step.is_random else seeds)
+    protocol.run_step(step, group, children(seeds, position) if step.is_random else seeds)
 
 
 def _has_rule(step: Any) -> bool:
@@ -119,7 +113,7 @@ class _Rules:
             for (step, rule), table in zip(self._steps, tables, strict=True):
                 if step.effect is not Effect.ERASE:
                     params = Placements(table, rule.fill, rule.min_visible, rule.pairs)
-                    move_annotations(step, group, sizes, params)
+                    protocol.move_annotations(step, group, sizes, params)
                     sizes = table[..., CANVAS]
         images.extend(tables, self._paints, last_sizes)
 
@@ -130,11 +124,7 @@ class _ChoiceStage(Stage):
     def run(self, group: Group, seeds: Seeds, context: Context) -> Group:
         ((position, step),) = self.steps
         _note_layout(group, context)
-        group = Group(list(group.finished()), context=context)
-        no_sizes = np.zeros((len(group), 2), np.int64)
-        inputs = Inputs(no_sizes, children(seeds, position), group.samples)
-        step.transform(group, step.make_params(inputs))
-        return group
+        return step.run(group, children(seeds, position), context)
 
 
 @dataclass
@@ -152,9 +142,10 @@ class _PythonStage(Stage):
 
     def run(self, group: Group, seeds: Seeds, context: Context) -> Group:
         _note_layout(group, context)
-        if isinstance(group.samples, Columns) and all(_sees_image(step) for _, step in self.steps):
-            return Group(group.with_arrays(self._each(group.arrays(), seeds, _new_image)))
-        return Group(self._each(group.finished(), seeds, partial(self._new_sample, context)))
+        with converting_for_torchvision():
+            if isinstance(group.samples, Columns) and all(_sees_image(s) for _, s in self.steps):
+                return Group(group.with_arrays(self._each(group.arrays(), seeds, _new_image)))
+            return Group(self._each(group.finished(), seeds, partial(self._new_sample, context)))
 
     def _each(self, given: Sequence[Any], seeds: Seeds, apply: Callable[..., Any]) -> list[Any]:
         results = []
@@ -171,7 +162,7 @@ class _PythonStage(Stage):
         self, context: Context, step: Transform, sample: Any, source: RandomSource
     ) -> Any:
         if isinstance(step, Geometric) and is_compiled(step):
-            return move_without_kernels(step, sample, source, context)
+            return protocol.move_without_kernels(step, sample, source, context)
         # Until a step of ours has taken a dict for a sample, it may be anything, and goes whole.
         if self.follows_ours and _sees_image(step) and isinstance(sample, Mapping):
             return apply_to_image(step, sample, source)
@@ -198,21 +189,21 @@ def _detached(result: Any, given: Any) -> Any:
 
 def _note_layout(group: Group, context: Context) -> None:
     """Record where the channels are, before the images become arrays whose shape may not say."""
-    for size in () if group.images is None else group.images.sizes.tolist():
+    for size in () if group.images is None else set(map(tuple, group.images.sizes.tolist())):
         context.channels_first[group.form.shape(*size)] = group.form.channels_first
 
 
 def is_compiled(step: Transform) -> bool:
     """Whether its parameters say all that it does: not so of a subclass with its own `apply`."""
     methods = (getattr(type(step), name) for name in ("__call__", "apply", "apply_sample"))
-    return isinstance(step, Step | Composite) and all(
+    return isinstance(step, Step) and all(
         method.__module__.startswith("gluon_reid.") for method in methods
     )
 
 
 def parts_of(step: Transform) -> Sequence[Transform]:
-    """The steps that a `Composite` stands for, or else the step itself."""
-    return step.parts() if isinstance(step, Composite) and is_compiled(step) else (step,)
+    """The steps that run in its place, which for most is the step itself."""
+    return step.parts() if isinstance(step, Step) and is_compiled(step) else (step,)
 
 
 def stages_of(steps: Sequence[Transform]) -> list[Stage]:

@@ -8,16 +8,17 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.seeding import seed_array
+from gluon_reid.transforms.arguments import check_fields
 from gluon_reid.transforms.base import RandomSource, Transform, apply_to_image, name_of
 from gluon_reid.transforms.engine.annotations import moved
-from gluon_reid.transforms.engine.groups import Context, Group, as_pixels
-from gluon_reid.transforms.engine.moves import Move
+from gluon_reid.transforms.engine.groups import Context, Group
+from gluon_reid.transforms.engine.moves import ImageMove
 from gluon_reid.transforms.engine.placement import Placements
 from gluon_reid.transforms.engine.random_params import Program, Rule
 from gluon_reid.transforms.engine.resampled import Resampled
 from gluon_reid.transforms.engine.tables import Seeds, Size, Sizes
 from gluon_reid.transforms.engine.warping import Warps
-from gluon_reid.transforms.targets import current_schema, image_of, must_move, with_image
+from gluon_reid.transforms.targets import as_numpy, current_schema, image_of, must_move, with_image
 
 Params = TypeVar("Params")
 
@@ -44,6 +45,11 @@ class Effect(Enum):
         """Whether it is done within the one pass of a resampling stage."""
         return self.value < Effect.WARP.value
 
+    @property
+    def moves(self) -> bool:
+        """Whether pixels change their places."""
+        return self.value <= Effect.SCALE.value or self in (Effect.WARP, Effect.MIX)
+
 
 class Inputs(NamedTuple):
     """What a step draws its parameters from: for each sample, its image's size and its seed."""
@@ -60,6 +66,9 @@ class Step(Transform, Generic[Params]):
     """
 
     suits_threads = True
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
     @property
     def effect(self) -> Effect:
@@ -78,6 +87,10 @@ class Step(Transform, Generic[Params]):
     def transform(self, group: Group, params: Params) -> None:
         """Apply the parameters to `group.images` and `group.samples`. Pixels are computed later."""
         raise NotImplementedError(f"{type(self).__name__} must define transform(group, params)")
+
+    def parts(self) -> Sequence["Step[Any]"]:
+        """The steps that a chain runs in its place, which all get its seed."""
+        return (self,)
 
     def output_size(self, size: Size | None) -> Size | None:
         """The size of every result, if known, given that of every input, if known."""
@@ -118,7 +131,7 @@ class Geometric(Step[Placements | Warps]):
     def output_size(self, size: Size | None) -> Size | None:
         return size and self.move_for(size, RandomSource(0)).canvas
 
-    def move_for(self, size: Size, source: RandomSource, sample: Any = None) -> Move:
+    def move_for(self, size: Size, source: RandomSource, sample: Any = None) -> ImageMove:
         """What happens to one image of this height and width."""
         inputs = Inputs(np.array([size], np.int64), seeds_of(source), [sample])
         return self.make_params(inputs).move(0, size)
@@ -128,23 +141,6 @@ class Geometric(Step[Placements | Warps]):
 
     def apply_sample(self, sample: Any, source: RandomSource) -> Any:
         return move_without_kernels(self, sample, source, Context({}))
-
-
-class Composite(Transform):
-    """A transform that stands for several steps, which all get its seed."""
-
-    suits_threads = is_random = True
-
-    def parts(self) -> Sequence[Step[Any]]:
-        raise NotImplementedError
-
-    def apply(self, image: np.ndarray, source: RandomSource) -> Any:
-        return self.apply_sample(image, source)
-
-    def apply_sample(self, sample: Any, source: RandomSource) -> Any:
-        for part in self.parts():
-            sample = part.apply_sample(sample, source)
-        return sample
 
 
 def seeds_of(source: RandomSource) -> Seeds:
@@ -188,7 +184,7 @@ def move_without_kernels(
     step: Geometric, sample: Any, source: RandomSource, context: Context
 ) -> Any:
     """Run a geometric step in Pillow and NumPy, which take any number type and layout."""
-    image = as_pixels(image_of(sample))
+    image = as_numpy(image_of(sample))
     if image.ndim not in (2, 3) or image.dtype.kind not in "uif" or not image.size:
         raise unfit_image(step, image)
     is_first = image.ndim == 3 and _has_channels_first(image, context)
@@ -218,7 +214,7 @@ def _has_channels_first(image: np.ndarray, context: Context) -> bool:
 
 
 def unfit_image(step: Transform, image: Any) -> DataError:
-    pixels = as_pixels(image)
+    pixels = as_numpy(image)
     return DataError(
         f"{name_of(step)} takes an RGB uint8 image of height x width x 3, but found "
         f"{pixels.dtype} of shape {pixels.shape}; put Normalize last (or ChannelsFirst), "

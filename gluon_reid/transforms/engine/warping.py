@@ -1,7 +1,6 @@
 """Affine warps, bilinear, with the edges blended into the fill: `Warps`, and `Warp` for one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy import float32
 
 from gluon_reid.images import bulk
 from gluon_reid.images.bulk import Patches
-from gluon_reid.transforms.engine.moves import Move, MovedBoxes, like, per_corner
+from gluon_reid.transforms.engine.moves import ImageMove, MovedBoxes, like, per_corner
 from gluon_reid.transforms.engine.pixels import ArrayImages, Computed, Images, Render, whole
 from gluon_reid.transforms.engine.resampled import Form
 from gluon_reid.transforms.engine.tables import Colour, Needs, Size, Sizes, Spans
@@ -20,9 +19,9 @@ _REACH = np.array([-1, -1, 2, 2])
 
 def inverse(matrices: np.ndarray) -> np.ndarray:
     """The inverses of matrices of shape (..., 2, 3), which take (x, y, 1) to the new x and y."""
-    a, b, x, c, d, y = np.moveaxis(matrices.reshape(*matrices.shape[:-2], 6), -1, 0)
+    a, b, x, c, d, y = matrices.reshape(-1, 6).T
     undone = np.array([d, -b, b * y - d * x, -c, a, c * x - a * y]) / (a * d - b * c)
-    return np.ascontiguousarray(np.moveaxis(undone, 0, -1)).reshape(matrices.shape)
+    return undone.T.copy().reshape(matrices.shape)
 
 
 def _hulls(boxes: np.ndarray, matrices: np.ndarray) -> np.ndarray:
@@ -34,23 +33,16 @@ def _hulls(boxes: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     return np.concatenate([low + matrices[..., 2], high + matrices[..., 2]], axis=-1)
 
 
-@dataclass(frozen=True, eq=False)
-class Warp(Move):
-    """`matrix` takes (x, y, 1) on the source to x and y on the canvas."""
+class Warp(ImageMove):
+    """One row of `Warps`. `matrix` takes (x, y, 1) on the source to x and y on the canvas."""
 
-    source: Size
-    canvas: Size
-    matrix: np.ndarray
-    fill: Colour = (0, 0, 0)
-    min_visible: float = 0.0
+    def __init__(self, params: "Warps", row: int, source: Size) -> None:
+        matrices, canvases, self.fill, self.min_visible = params
+        self.source, self.canvas, self.matrix = source, tuple(canvases[row].tolist()), matrices[row]
 
     @property
-    def rotates(self) -> bool:
-        return bool(self.matrix[0, 1] or self.matrix[1, 0])
-
-    @property
-    def area_scale(self) -> float:
-        return abs(float(np.linalg.det(self.matrix[:, :2])))
+    def linear(self) -> np.ndarray:
+        return self.matrix[:, :2]
 
     def move_points(self, points: np.ndarray) -> np.ndarray:
         across, down, shift = self.matrix.T
@@ -123,8 +115,7 @@ class Warps(NamedTuple):
 
     def move(self, row: int, size: Size) -> Warp:
         """What happens to the sample in this row, whose image has this size."""
-        canvas = tuple(self.canvases[row].tolist())
-        return Warp(size, canvas, self.matrices[row], self.fill, self.min_visible)
+        return Warp(self, row, size)
 
     def move_images(self, images: Images, form: Form) -> Images:
         return Warped(images, self.matrices, self.canvases, form.colour(self.fill))

@@ -10,13 +10,13 @@ from numba import types
 
 from gluon_reid.core.jit import brief_kernel, callback, inner_kernel, intrinsic
 from gluon_reid.images.native import pointer_to
+from gluon_reid.transforms.kernels import simd
 from gluon_reid.transforms.kernels.simd import (
     LANES,
     clip,
     if_less,
     least,
     load,
-    magnitude,
     most,
     repeat,
     store,
@@ -146,4 +146,4 @@ def _shift_hsv(amounts: Any, row: Any, count: int, wide: int) -> None:
 @inner_kernel
 def _near(apart: Any, sixth: Any, third: Any) -> Any:
     """For two hues: a `sixth` of a circle if they are that close, falling to 0 at a `third`."""
-    return clip(third - magnitude(apart), repeat(0), sixth)
+    return clip(third - simd.magnitude(apart), repeat(0), sixth)

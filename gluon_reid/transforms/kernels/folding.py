@@ -1,4 +1,4 @@
-"""Kernels that fold a stage's crops, flips and resizes into one, and that clip boxes."""
+"""Kernels that fold a stage's crops, flips and resizes into one, and measure its canvas."""
 
 import math
 from typing import Any
@@ -138,12 +138,8 @@ def mean_greys(
                     if (box[0] <= y < box[2] and box[1] <= x < box[3]) == (colour[INSIDE] != 0):
                         grey = LUMA[0] * colour[0] + LUMA[1] * colour[1] + LUMA[2] * colour[2]
                 if grey < 0:
-                    grey = _mean_grey(
-                        pixels,
-                        span,
-                        _in_patch(down, y, bottom, span, 0),
-                        _in_patch(across, x, right, span, 1),
-                    )
+                    rows = _in_patch(down, y, bottom, span, 0)
+                    grey = _mean_grey(pixels, span, rows, _in_patch(across, x, right, span, 1))
                 means[image] += grey * ((bottom - y) * (right - x) / down[CANVAS] / across[CANVAS])
                 x = right
             y = bottom
@@ -177,16 +173,13 @@ def _mean_grey(pixels: np.ndarray, span: Any, rows: Any, columns: Any) -> float:
 
 
 @brief_kernel
-def clip_boxes(boxes: np.ndarray, limits: np.ndarray, min_visible: float, kept: np.ndarray) -> bool:
-    """Clip the boxes in place, mark those that are kept, and say if any was cut."""
-    any_cut = False
-    for row in range(len(boxes)):
-        box, is_cut = boxes[row], False
-        whole = (box[2] - box[0]) * (box[3] - box[1])
-        for at in range(4):
-            if not 0 <= box[at] <= limits[at]:
-                is_cut = any_cut = True
-                box[at] = 0 if box[at] < 0 else limits[at] if box[at] > 0 else np.nan
-        area = (box[2] - box[0]) * (box[3] - box[1])
-        kept[row] = not is_cut or (area > 0 and area >= min_visible * whole)
-    return any_cut
+def fill_spans(needs: np.ndarray, sizes: np.ndarray, channels: int, spans: np.ndarray) -> None:
+    """See `pixels.spans_for`."""
+    start = 0
+    for image in range(len(spans)):
+        span, need = pointer_to(spans, image), pointer_to(needs, image)
+        for axis in range(2):
+            span[bulk.TOP + axis] = corner = min(max(need[axis], 0), sizes[image, axis] - 1)
+            span[bulk.HEIGHT + axis] = max(min(need[axis + 2], sizes[image, axis]) - corner, 1)
+        span[bulk.START], span[bulk.STRIDE] = start, channels * span[bulk.WIDTH]
+        span[bulk.REDUCTION], start = 1, start + span[bulk.STRIDE] * span[bulk.HEIGHT]

@@ -12,23 +12,9 @@ from numpy import float32
 from gluon_reid.core.jit import bare_kernel, inner_kernel
 from gluon_reid.images import bulk
 from gluon_reid.images.native import pointer_to, viewer
-from gluon_reid.transforms.kernels import resize, simd
+from gluon_reid.transforms.kernels import folding, resize, simd
 from gluon_reid.transforms.kernels.colour_maps import recolour
-from gluon_reid.transforms.kernels.folding import (
-    CANVAS,
-    FIRST,
-    INSIDE,
-    LAST,
-    LENGTH,
-    MAPS_BEFORE,
-    MIRRORED,
-    OFFSET,
-    SCALED,
-    START,
-    axis_of,
-    between_edges,
-    places_of,
-)
+from gluon_reid.transforms.kernels.folding import CANVAS, FIRST, LAST, MIRRORED, OFFSET, SCALED
 from gluon_reid.transforms.kernels.simd import LANES, load, repeat, store
 
 # The columns of `targets`, in elements: where an image starts, and how far apart its rows and its
@@ -50,6 +36,7 @@ def render(*arguments: Any) -> None:
 def _render(
     patches: np.ndarray,
     spans: np.ndarray,
+    channels: int,
     geometry: np.ndarray,
     rectangles: np.ndarray,
     paints: np.ndarray,
@@ -64,6 +51,7 @@ def _render(
 ) -> int:
     """Write each patch to its target in `float_out`, or in `octet_out` if that is empty.
 
+    The patches have 1 or 3 `channels`. One stands for three equal ones, at a third of the work.
     `mapper` is the address for `recolour`. `levels` has a gain and a bias for each channel written.
     Writing `past_cache` spares reading what is overwritten, which suits a large batch.
     If `room` is too small it does nothing, and returns the bytes that it needs.
@@ -93,15 +81,15 @@ def _render(
     for image in range(len(spans)):
         span, target = pointer_to(spans, image), pointer_to(targets, image)
         own_maps, boxes = maps[image], rectangles[image]
-        down, across = axis_of(geometry, image, 0), axis_of(geometry, image, 1)
+        down, across = folding.axis_of(geometry, image, 0), folding.axis_of(geometry, image, 1)
         rows, columns, left, right = down[CANVAS], across[CANVAS], across[FIRST], across[LAST]
         row_taps, row_shift = _taps_of(down, span, 0)
         column_taps, column_shift = _taps_of(across, span, 1)
         depth, breadth = resize.window_for(*row_taps), resize.window_for(*column_taps)
-        scales = down[LENGTH] != down[SCALED] or across[LENGTH] != across[SCALED]
+        scales = down[folding.LENGTH] != down[SCALED] or across[folding.LENGTH] != across[SCALED]
         shows = left < right and down[FIRST] < down[LAST]
         low, high = left // LANES * LANES, (right + LANES - 1) // LANES * LANES
-        shown = low, high, wide
+        shown = low, high, wide, channels
         if scales and shows:
             if row_taps != known_rows:
                 resize.fill_taps(*row_taps, row_starts, row_weights)
@@ -110,15 +98,16 @@ def _render(
             known_rows, known_columns = row_taps, column_taps
             for x in range(low, high):
                 place = _place(across, min(max(x, left), right - 1))
-                sources[2 * x] = 3 * LANES * (column_starts[place] + column_shift)
+                sources[2 * x] = channels * LANES * (column_starts[place] + column_shift)
                 sources[2 * x + 1] = place * breadth
         # Numba reads an array's element anew after every write, so the loop below uses locals.
         first_byte, stride = span[bulk.START], span[bulk.STRIDE]
         top, bottom, upended = down[FIRST], down[LAST] if shows else down[FIRST], down[MIRRORED]
         first_place, sign = _place(down, 0), 1 - 2 * upended
         first_at, row_stride, plane_stride = target[AT], target[ROW_STRIDE], target[PLANE_STRIDE]
-        origin = first_byte + 3 * (column_shift + places_of(across, left, right)[0])
-        copies = not (scales or len(own_maps) or across[MIRRORED] or plane_stride)
+        origin = first_byte + channels * (column_shift + folding.places_of(across, left, right)[0])
+        copies = channels == 3 and not (scales or len(own_maps) or across[MIRRORED] or plane_stride)
+        colouring = own_maps, mapper, levels
         address = np.int64(float_out.ctypes.data) + 4 * first_at
         # Streaming part of a cache line is slower than storing it.
         streams = past_cache and (address | 4 * row_stride | 4 * columns) % _CACHE_LINE == 0
@@ -130,10 +119,8 @@ def _render(
             at, place = first_at + y * row_stride, first_place + sign * y
             start = origin + (place + row_shift) * stride
             if not painted_from <= y < painted_to:
-                painted_from, painted_to = between_edges(boxes, 0, y)
-                is_erased = _paint(
-                    boxes, paints, own_maps, mapper, levels, y, columns, swatch, overlay, wide
-                )
+                painted_from, painted_to = folding.between_edges(boxes, 0, y)
+                is_erased = _paint(boxes, paints, colouring, y, columns, swatch, overlay, wide)
             elif not plane_stride and (not top <= y < bottom or (copies and not is_erased)):
                 # The margins are as in the row before.
                 before, gap = at - sign * row_stride, 3 * left if top <= y < bottom else 3 * right
@@ -148,12 +135,12 @@ def _render(
                     start = row_starts[place] + row_shift
                     ready = max(ready, start & -LANES)
                     while ready < start + depth:
-                        size, count = 3 * span[bulk.WIDTH], span[bulk.HEIGHT] - ready
-                        resize.transpose_band(
-                            pixels, first_byte + ready * stride, stride, size, count, band
-                        )
+                        size, count = channels * span[bulk.WIDTH], span[bulk.HEIGHT] - ready
+                        band_start = pointer_to(pixels, first_byte + ready * stride)
+                        resize.transpose_band(band_start, stride, size, count, band)
                         resize.resample_band(band, sources, column_weights, breadth, shown, squares)
-                        resize.to_ring(squares, shown, ring, 3 * wide * (ready & (slots - 1)))
+                        slot = pointer_to(ring, 3 * wide * (ready & (slots - 1)))
+                        resize.to_ring(squares, shown, slot)
                         ready += LANES
                     if depth == 2 and not len(own_maps):  # enlarging: mix while writing
                         near = 3 * wide * (start & (slots - 1))
@@ -161,22 +148,30 @@ def _render(
                         near_weight = row_weights[2 * place]
                         far_weight = row_weights[2 * place + 1]
                     else:
-                        first = place * depth
-                        resize.blend_rows(ring, slots, start, row_weights, first, depth, shown)
+                        weights = pointer_to(row_weights, place * depth)
+                        resize.blend_rows(ring, slots, start, weights, depth, shown)
                 else:
-                    _unpack(pixels, start, across, ring, spare, wide)
+                    _unpack(pixels, start, across, channels, ring, spare, wide)
+                if channels == 1 and len(own_maps):  # a map takes three
+                    simd.copy_bytes(ring, spare + wide, ring, spare, 4 * wide)
+                    simd.copy_bytes(ring, spare + 2 * wide, ring, spare, 4 * wide)
                 recolour(mapper, own_maps, 0, ring, spare + low, high - low, wide)
-            mix = near, far, near_weight, far_weight
-            if plane_stride:
-                for channel in range(len(levels)):
-                    terms = _terms(mix, levels, channel, wide)
-                    plane = at + channel * plane_stride
-                    if is_float:
-                        _write_floats(ring, terms, overlay, columns, floats, plane, streams)
-                    else:
-                        _write_octets(ring, terms, overlay, columns, octets, plane)
-            else:
-                _write_pixels(ring, mix, levels, overlay, wide, columns, octets, at)
+            apart = wide if channels == 3 or len(own_maps) else 0
+            row = ring, overlay, wide, apart, near, far, near_weight, far_weight
+            if not plane_stride:
+                _write_pixels(row, levels, columns, octets, at)
+                continue
+            for channel in range(len(levels)):
+                terms, plane = _terms(row, levels, channel), at + channel * plane_stride
+                if not is_float:
+                    for x in range(0, columns, LANES):
+                        simd.store_some(octets, plane + x, _finished(terms, x), columns - x)
+                elif streams:
+                    for x in range(0, columns, LANES):
+                        simd.stream(floats, plane + x, _finished(terms, x))
+                else:
+                    for x in range(0, columns, LANES):
+                        simd.store_some(floats, plane + x, _finished(terms, x), columns - x)
     simd.fence()
     return 0
 
@@ -193,7 +188,7 @@ def _room(spans: np.ndarray, geometry: np.ndarray) -> tuple[int, int, int, int, 
     columns = longest = weighted = width = depth = 0
     for both in range(2 * len(spans)):
         span, side = pointer_to(spans, both // 2), both % 2
-        axis = axis_of(geometry, both // 2, side)
+        axis = folding.axis_of(geometry, both // 2, side)
         window = resize.window_for(*_taps_of(axis, span, side)[0])
         longest, weighted = max(longest, axis[SCALED]), max(weighted, axis[SCALED] * window)
         if side:
@@ -208,8 +203,8 @@ def _room(spans: np.ndarray, geometry: np.ndarray) -> tuple[int, int, int, int, 
 @inner_kernel
 def _taps_of(axis: Any, span: Any, side: int) -> Any:
     """What decides an axis's taps, and where in the patch its window starts."""
-    into, reduction = axis[START] - span[bulk.TOP + side], span[bulk.REDUCTION]
-    return (axis[LENGTH], axis[SCALED], into % reduction, reduction), into // reduction
+    into, reduction = axis[folding.START] - span[bulk.TOP + side], span[bulk.REDUCTION]
+    return (axis[folding.LENGTH], axis[SCALED], into % reduction, reduction), into // reduction
 
 
 @inner_kernel
@@ -218,9 +213,15 @@ def _place(axis: Any, at: int) -> int:
 
 
 @inner_kernel
-def _unpack(pixels: Any, start: int, across: Any, ring: Any, row: int, wide: int) -> None:
+def _unpack(
+    pixels: Any, start: int, across: Any, channels: int, ring: Any, row: int, wide: int
+) -> None:
     """Copy the visible pixels of a row that is not scaled."""
     left, right, mirrored = across[FIRST], across[LAST], across[MIRRORED]
+    if channels == 1:
+        for x in range(right - left):
+            ring[row + (right - 1 - x if mirrored else left + x)] = pixels[start + x]
+        return
     for done in range(0, right - left, LANES):
         red, green, blue = simd.load_rgb(pixels, start + 3 * done, right - left - done)
         at = row + left + done
@@ -236,9 +237,7 @@ def _unpack(pixels: Any, start: int, across: Any, ring: Any, row: int, wide: int
 def _paint(
     rectangles: np.ndarray,
     paints: np.ndarray,
-    maps: np.ndarray,
-    mapper: int,
-    levels: np.ndarray,
+    colouring: tuple[np.ndarray, int, np.ndarray],
     y: int,
     columns: int,
     swatch: Any,
@@ -246,12 +245,12 @@ def _paint(
     wide: int,
 ) -> bool:
     """Draw row `y` of the paints, with NaN where the image shows, and say if any lies on it."""
-    is_erased = False
+    (maps, mapper, levels), is_erased = colouring, False
     _set(overlay, 0, 3 * wide, float32(np.nan))
     for half in range(2 * len(paints)):  # a margin has two sides
         paint, box = pointer_to(paints, half // 2), pointer_to(rectangles, half // 2)
         crosses = box[0] <= y < box[2]
-        if paint[INSIDE]:
+        if paint[folding.INSIDE]:
             start, end = box[1], box[3] if crosses and half % 2 else box[1]
         elif half % 2:
             start, end = box[3] if crosses else 0, columns
@@ -259,10 +258,10 @@ def _paint(
             start, end = 0, box[1]
         start, end = max(start, 0), min(end, columns)
         if start < end:
-            is_erased |= paint[INSIDE] != 0
+            is_erased |= paint[folding.INSIDE] != 0
             for channel in range(3):
                 store(swatch, channel * LANES, repeat(paint[channel]))
-            recolour(mapper, maps, np.int64(paint[MAPS_BEFORE]), swatch, 0, LANES, LANES)
+            recolour(mapper, maps, np.int64(paint[folding.MAPS_BEFORE]), swatch, 0, LANES, LANES)
             for channel in range(len(levels)):
                 level = pointer_to(levels, channel)
                 value = swatch[channel * LANES] * level[0] + level[1]
@@ -271,52 +270,25 @@ def _paint(
 
 
 @inner_kernel
-def _terms(mix: Any, levels: np.ndarray, channel: int, wide: int) -> Any:
-    """For one channel: where two rows of the ring and the overlay are, two weights and the bias."""
-    level = pointer_to(levels, channel)
-    gain, bias, plane = level[0], level[1], channel * wide
-    near_weight, far_weight = repeat(mix[2] * gain), repeat(mix[3] * gain)
-    return mix[0] + plane, mix[1] + plane, plane, near_weight, far_weight, repeat(bias)
+def _terms(row: Any, levels: np.ndarray, channel: int) -> Any:
+    """For one channel of an output row: two rows of the ring, their weights, bias and overlay."""
+    ring, overlay, wide, apart, near, far, near_weight, far_weight = row
+    level, plane = pointer_to(levels, channel), pointer_to(ring, channel * apart)
+    first, second = pointer_to(plane, near), pointer_to(plane, far)
+    weight, other = repeat(near_weight * level[0]), repeat(far_weight * level[0])
+    return first, second, weight, other, repeat(level[1]), pointer_to(overlay, channel * wide)
 
 
 @inner_kernel
-def _finished(ring: Any, terms: Any, overlay: Any, x: int) -> Any:
-    value = load(ring, terms[0] + x) * terms[3] + load(ring, terms[1] + x) * terms[4] + terms[5]
-    return simd.cover(value, load(overlay, terms[2] + x))
+def _finished(terms: Any, x: int) -> Any:
+    near, far, near_weight, far_weight, bias, overlay = terms
+    value = load(near, x) * near_weight + load(far, x) * far_weight + bias
+    return simd.cover(value, load(overlay, x))
 
 
 @inner_kernel
-def _write_octets(ring: Any, terms: Any, overlay: Any, columns: int, octets: Any, at: int) -> None:
+def _write_pixels(row: Any, levels: np.ndarray, columns: int, octets: Any, at: int) -> None:
+    reds, greens, blues = _terms(row, levels, 0), _terms(row, levels, 1), _terms(row, levels, 2)
     for x in range(0, columns, LANES):
-        simd.store_some(octets, at + x, _finished(ring, terms, overlay, x), columns - x)
-
-
-@inner_kernel
-def _write_floats(
-    ring: Any, terms: Any, overlay: Any, columns: int, floats: Any, at: int, streams: bool
-) -> None:
-    if streams:
-        for x in range(0, columns, LANES):
-            simd.stream(floats, at + x, _finished(ring, terms, overlay, x))
-    else:
-        for x in range(0, columns, LANES):
-            simd.store_some(floats, at + x, _finished(ring, terms, overlay, x), columns - x)
-
-
-@inner_kernel
-def _write_pixels(
-    ring: Any,
-    mix: Any,
-    levels: np.ndarray,
-    overlay: Any,
-    wide: int,
-    columns: int,
-    octets: Any,
-    at: int,
-) -> None:
-    reds, greens = _terms(mix, levels, 0, wide), _terms(mix, levels, 1, wide)
-    blues = _terms(mix, levels, 2, wide)
-    for x in range(0, columns, LANES):
-        red, green = _finished(ring, reds, overlay, x), _finished(ring, greens, overlay, x)
-        blue = _finished(ring, blues, overlay, x)
-        simd.store_rgb(octets, at + 3 * x, red, green, blue, columns - x)
+        colours = _finished(reds, x), _finished(greens, x), _finished(blues, x)
+        simd.store_rgb(octets, at + 3 * x, colours, columns - x)

@@ -12,10 +12,12 @@ from typing import Any
 from numpy import float32
 
 from gluon_reid.core.jit import inner_kernel
+from gluon_reid.images.native import pointer_to
 from gluon_reid.transforms.kernels.simd import LANES, load, repeat, store, transpose
 
-# Multiples of eight: two columns between which the image shows, and the length of a scratch row.
-Shown = tuple[int, int, int]
+# Two columns between which the image shows and the length of a scratch row, as multiples of eight,
+# and the source's channels.
+Shown = tuple[int, int, int, int]
 
 
 @inner_kernel
@@ -55,88 +57,68 @@ def slots_for(window: int) -> int:
 
 
 @inner_kernel
-def transpose_band(
-    pixels: Any, start: int, stride: int, length: int, count: int, band: Any
-) -> None:
-    """Copy up to eight of `count` rows of `length` bytes at `start` to the columns of `band`."""
+def transpose_band(pixels: Any, stride: int, length: int, count: int, band: Any) -> None:
+    """Copy up to eight of `count` rows of `length` bytes to the columns of `band`."""
     if length >= LANES:
         for step in range(0, length, LANES):
             at = min(step, length - LANES)
-            transpose(pixels, start + at, stride, count, band, at * LANES, LANES)
+            transpose(pointer_to(pixels, at), stride, count, pointer_to(band, at * LANES), LANES)
         return
     for at in range(length * LANES):
-        band[at] = pixels[start + min(at % LANES, count - 1) * stride + at // LANES]
+        band[at] = pixels[min(at % LANES, count - 1) * stride + at // LANES]
 
 
 @inner_kernel
-def resample_band(
-    band: Any,
-    sources: Any,
-    weights: Any,
-    window: int,
-    shown: Shown,
-    squares: Any,
-) -> None:
-    """Resample a band across, into `squares`, where it is still transposed.
+def resample_band(band: Any, sources: Any, weights: Any, taps: int, shown: Shown, out: Any) -> None:
+    """Resample a band across, into `out`, where it is still transposed.
 
     `sources` has two numbers for each column: where its taps start in `band`, and in `weights`.
     """
-    left, right, wide = shown
+    left, right, wide, channels = shown
+    if channels == 1:
+        for x in range(left, right):
+            at, first, grey = sources[2 * x], sources[2 * x + 1], repeat(0)
+            for tap in range(taps):
+                grey = grey + load(band, at + tap * LANES) * repeat(weights[first + tap])
+            store(out, x * LANES, grey)
+        return
     for x in range(left, right):
         at, first = sources[2 * x], sources[2 * x + 1]
         weight = repeat(weights[first])
         red = load(band, at) * weight
         green = load(band, at + LANES) * weight
         blue = load(band, at + 2 * LANES) * weight
-        for tap in range(first + 1, first + window):
+        for tap in range(first + 1, first + taps):
             at, weight = at + 3 * LANES, repeat(weights[tap])
             red = red + load(band, at) * weight
             green = green + load(band, at + LANES) * weight
             blue = blue + load(band, at + 2 * LANES) * weight
-        store(squares, x * LANES, red)
-        store(squares, (wide + x) * LANES, green)
-        store(squares, (2 * wide + x) * LANES, blue)
+        store(out, x * LANES, red)
+        store(out, (wide + x) * LANES, green)
+        store(out, (2 * wide + x) * LANES, blue)
 
 
 @inner_kernel
-def to_ring(squares: Any, shown: Shown, ring: Any, row: int) -> None:
-    """Turn a resampled band into eight rows of the ring, from position `row` on."""
-    left, right, wide = shown
-    for channel in range(3):
+def to_ring(squares: Any, shown: Shown, rows: Any) -> None:
+    """Turn a resampled band into eight `rows` of the ring."""
+    left, right, wide, channels = shown
+    for channel in range(channels):
         for at in range(channel * wide + left, channel * wide + right, LANES):
-            transpose(squares, at * LANES, LANES, LANES, ring, row + at, 3 * wide)
+            transpose(pointer_to(squares, at * LANES), LANES, LANES, pointer_to(rows, at), 3 * wide)
 
 
 @inner_kernel
-def blend_rows(
-    ring: Any,
-    slots: int,
-    start: int,
-    weights: Any,
-    first: int,
-    count: int,
-    shown: Shown,
-) -> None:
-    """Put the weighted sum of `count` source rows from `start` on into the ring's last row."""
-    left, right, wide = shown
-    length = 3 * wide
-    if count == 2:  # as in all enlarging
-        near, far = (start & (slots - 1)) * length, ((start + 1) & (slots - 1)) * length
-        near_weight, far_weight = repeat(weights[first]), repeat(weights[first + 1])
-        for x in range(left, right, LANES):
-            for channel in range(3):
-                at = x + channel * wide
-                value = load(ring, near + at) * near_weight + load(ring, far + at) * far_weight
-                store(ring, slots * length + at, value)
-        return
-    for x in range(left, right, LANES):
-        red = green = blue = repeat(float32(0))
-        for tap in range(count):
-            at = ((start + tap) & (slots - 1)) * length + x
-            weight = repeat(weights[first + tap])
-            red = red + load(ring, at) * weight
-            green = green + load(ring, at + wide) * weight
-            blue = blue + load(ring, at + 2 * wide) * weight
-        store(ring, slots * length + x, red)
-        store(ring, slots * length + wide + x, green)
-        store(ring, slots * length + 2 * wide + x, blue)
+def blend_rows(ring: Any, slots: int, start: int, weights: Any, taps: int, shown: Shown) -> None:
+    """Put the weighted sum of `taps` source rows from `start` on into the ring's last row."""
+    left, right, wide, channels = shown
+    last = 3 * wide * slots
+    for tap in range(0, taps, 2):  # two at a time, which is all that enlarging takes
+        near = 3 * wide * ((start + tap) & (slots - 1))
+        far = 3 * wide * ((start + min(tap + 1, taps - 1)) & (slots - 1))
+        near_weight = repeat(weights[tap])
+        far_weight = repeat(weights[tap + 1] if tap + 1 < taps else float32(0))
+        for plane in range(0, channels * wide, wide):
+            for x in range(plane + left, plane + right, LANES):
+                value = load(ring, near + x) * near_weight
+                value = load(ring, last + x) + value if tap else value
+                store(ring, last + x, value + load(ring, far + x) * far_weight)

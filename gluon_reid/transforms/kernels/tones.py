@@ -10,9 +10,8 @@ from gluon_reid.transforms.kernels.colour_maps import LUMA
 from gluon_reid.transforms.kernels.simd import LANES, clip, repeat
 
 # Any lower number leaves the image as it is.
-BRIGHTNESS, COLOR, CONTRAST, SHARPNESS, POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE, INVERT = range(
-    6, 15
-)
+BRIGHTNESS, COLOR, CONTRAST, SHARPNESS = range(6, 10)
+POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE, INVERT = range(10, 15)
 
 
 @kernel
@@ -37,7 +36,8 @@ def retouch(
             _saturate(target, amount)
         elif operation == SHARPNESS:
             for y in range(1, height - 1):
-                _sharpen(pixels, start + y * stride, stride, amount, target, y * length, length)
+                line = target[y * length : (y + 1) * length]
+                _sharpen(pixels, start + y * stride, stride, amount, line)
         elif operation >= BRIGHTNESS:
             if operation in (CONTRAST, AUTOCONTRAST, EQUALIZE):
                 _count_levels(target, tables)
@@ -56,27 +56,19 @@ def _saturate(image: np.ndarray, factor: float) -> None:
         grey = red * repeat(LUMA[0]) + green * repeat(LUMA[1]) + blue * repeat(LUMA[2])
         rest = grey * repeat(1 - factor) + repeat(0.5)
         red, green = clip(red * share + rest, low, high), clip(green * share + rest, low, high)
-        simd.store_rgb(image, at, red, green, clip(blue * share + rest, low, high), count)
+        simd.store_rgb(image, at, (red, green, clip(blue * share + rest, low, high)), count)
 
 
 @inner_kernel
-def _sharpen(
-    pixels: np.ndarray,
-    row: int,
-    stride: int,
-    factor: float,
-    out: np.ndarray,
-    target: int,
-    length: int,
-) -> None:
+def _sharpen(pixels: np.ndarray, row: int, stride: int, factor: float, out: np.ndarray) -> None:
     """Move away from a 3 x 3 mean in which the pixel counts five times. The border stays."""
     own, around = float32(factor + (1 - factor) * 4 / 13), float32((1 - factor) / 13)
-    for x in range(3, length - 3):
+    for x in range(3, len(out) - 3):
         value = own * float32(pixels[uintp(row + x)]) + float32(0.5)
         for at in (row + x - stride, row + x, row + x + stride):
             sides = float32(pixels[uintp(at - 3)]) + float32(pixels[uintp(at + 3)])
             value += around * (sides + float32(pixels[uintp(at)]))
-        out[uintp(target + x)] = np.int32(min(max(value, float32(0)), float32(255)))
+        out[uintp(x)] = np.int32(min(max(value, float32(0)), float32(255)))
 
 
 @inner_kernel

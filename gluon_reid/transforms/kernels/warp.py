@@ -52,11 +52,11 @@ def warp(
             shares = is_upright and 0 <= y < height - 1
             if not (shares and has_columns):
                 path = x, 0.0 if shares else y, matrix[0, 0], matrix[1, 0]
-                _trace(path, stride, height, width, fill, count, scratch, offsets)
+                _trace(path, (stride, height, width), fill, count, scratch, offsets)
                 has_columns = shares
             if not shares:
                 below = start + stride if height > 1 else start
-                _sample(source, start, below, scratch, offsets, out, at, count)
+                _sample((source, start, below), scratch, offsets, out, at, count)
                 continue
             for needed in range(top, top + 2):
                 if needed != (odd if needed & 1 else even):
@@ -67,17 +67,10 @@ def warp(
 
 @inner_kernel
 def _trace(
-    path: Any,
-    stride: int,
-    height: int,
-    width: int,
-    fill: np.ndarray,
-    count: int,
-    scratch: np.ndarray,
-    offsets: np.ndarray,
+    path: Any, patch: Any, fill: np.ndarray, count: int, scratch: np.ndarray, offsets: np.ndarray
 ) -> None:
     """Find the neighbours and their weights along a `path`: an x and a y, and the step in each."""
-    zero, one, wide = repeat(0), repeat(1), len(offsets)
+    (stride, height, width), zero, one, wide = patch, repeat(0), repeat(1), len(offsets)
     last_row, last_column = repeat(max(height - 2, 0)), repeat(max(width - 2, 0))
     has_below, has_right = repeat(height > 1), repeat(width > 1)
     fills = repeat(fill[0]), repeat(fill[1]), repeat(fill[2])
@@ -123,15 +116,9 @@ def _colours(scratch: np.ndarray, at: int, wide: int) -> Any:
 
 @inner_kernel
 def _sample(
-    pixels: np.ndarray,
-    start: int,
-    below: int,
-    scratch: np.ndarray,
-    offsets: np.ndarray,
-    out: np.ndarray,
-    at: int,
-    count: int,
+    source: Any, scratch: np.ndarray, offsets: np.ndarray, out: np.ndarray, at: int, count: int
 ) -> None:
+    pixels, start, below = source
     wide = len(offsets)
     for x in range(0, count, LANES):
         upper = _pairs(pixels, start, offsets, x, load(scratch, x), load(scratch, wide + x))
@@ -139,7 +126,7 @@ def _sample(
         lower = _pairs(pixels, below, offsets, x, weights[0], weights[1])
         rest = _colours(scratch, _REST * wide + x, wide)
         red, green = upper[0] + lower[0] + rest[0], upper[1] + lower[1] + rest[1]
-        simd.store_rgb(out, at + 3 * x, red, green, upper[2] + lower[2] + rest[2], count - x)
+        simd.store_rgb(out, at + 3 * x, (red, green, upper[2] + lower[2] + rest[2]), count - x)
 
 
 @inner_kernel
@@ -164,4 +151,5 @@ def _mix_rows(
         upper = _colours(scratch, (_SCALED + 3 * slot) * wide + x, wide)
         lower = _colours(scratch, (_SCALED + 3 - 3 * slot) * wide + x, wide)
         red, green = upper[0] * top + lower[0] * bottom, upper[1] * top + lower[1] * bottom
-        simd.store_rgb(out, at + 3 * x, red, green, upper[2] * top + lower[2] * bottom, count - x)
+        blue = upper[2] * top + lower[2] * bottom
+        simd.store_rgb(out, at + 3 * x, (red, green, blue), count - x)

@@ -12,7 +12,6 @@ from gluon_reid.transforms.arguments import (
     Fill,
     checked_bounds,
     checked_colour,
-    require_length,
     require_range,
 )
 from gluon_reid.transforms.engine import random_params
@@ -63,11 +62,7 @@ class RandomAffine(Geometric):
     def __post_init__(self) -> None:
         if (self.height is None) != (self.width is None):
             raise DataError("RandomAffine needs both height= and width=, or neither")
-        if self.height is not None:
-            require_length("height", self.height)
-            require_length("width", self.width)
-        require_range("min_visible", self.min_visible, 0, 1)
-        object.__setattr__(self, "fill", checked_colour(self.fill))
+        super().__post_init__()
         for name in ("degrees", "translate", "scale", "shear"):
             if np.ndim(getattr(self, name)):
                 object.__setattr__(self, name, tuple(getattr(self, name)))

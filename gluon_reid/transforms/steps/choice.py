@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +12,16 @@ from gluon_reid.transforms.arguments import require_range
 from gluon_reid.transforms.base import RandomSource
 from gluon_reid.transforms.compose import AnyStep, Compose, all_steps
 from gluon_reid.transforms.engine import random_params, stages
-from gluon_reid.transforms.engine.groups import Context, Group
-from gluon_reid.transforms.engine.step import Effect, Inputs, Step, seeds_of
+from gluon_reid.transforms.engine.groups import Columns, Context, Group
+from gluon_reid.transforms.engine.pixels import StoredImages
+from gluon_reid.transforms.engine.resampled import Tile, Tiled, stored
+from gluon_reid.transforms.engine.step import Effect, Step, seeds_of
 from gluon_reid.transforms.engine.tables import Seeds, Size
-
-
-class _Chosen(NamedTuple):
-    branches: np.ndarray  # the number of each sample's
-    seeds: Seeds
 
 
 @public("gluon_reid.transforms")
 @dataclass(frozen=True, init=False)
-class RandomChoice(Step[_Chosen]):
+class RandomChoice(Step[None]):
     """Runs one of several steps, chosen for each sample.
 
     Args:
@@ -78,29 +75,40 @@ class RandomChoice(Step[_Chosen]):
         sizes = {branch.size_after(size) for branch in self.branches}
         return sizes.pop() if len(sizes) == 1 else None
 
-    def make_params(self, inputs: Inputs) -> _Chosen:
-        ends = np.cumsum(self.weights)
-        chances = random_params.uniforms(inputs.seeds, 1)[:, 0] * ends[-1]
-        return _Chosen(ends.searchsorted(chances, "right"), random_params.children(inputs.seeds, 1))
-
-    def transform(self, group: Group, params: _Chosen) -> None:
-        context, samples = group.context or Context({}), list(group.samples)
+    def run(self, group: Group, seeds: Seeds, context: Context) -> Group:
+        """Hand each sample to its branch. RGB pixels stay in the kernels' form all the way."""
+        ends, own_seeds = np.cumsum(self.weights), random_params.children(seeds, 1)
+        chosen = ends.searchsorted(random_params.uniforms(seeds, 1)[:, 0] * ends[-1], "right")
+        source = stored(group.images) if _is_rgb(group) and group.images else None
+        given = group if source else Group(list(group.finished()))
+        parts = []
         for number, branch in enumerate(self.branches):
-            if branch.steps and len(rows := np.flatnonzero(params.branches == number)):
-                part = Group([samples[row] for row in rows])
+            if len(rows := np.flatnonzero(chosen == number)):
+                images = source and StoredImages(source.pixels, source.spans[rows])
+                part = Group(given.rows(rows), images)
                 with branch.using_schema():
-                    done = stages.run(branch.stages, part, params.seeds[rows], context).finished()
-                for row, sample in zip(rows, done, strict=True):
-                    samples[row] = sample
-        group.samples = samples
+                    part = stages.run(branch.stages, part, own_seeds[rows], context)
+                    parts.append((rows, part if _is_rgb(part) else Group(part.finished())))
+        order = np.concatenate([rows for rows, _ in parts]).argsort()
+        tiles = [Tile(part.images, rows) for rows, part in parts if part.images]
+        if len(tiles) < len(parts):
+            finished = [sample for _, part in parts for sample in part.finished()]
+            return Group([finished[row] for row in order])
+        images_after = Tiled(tiles, np.concatenate([tile.images.sizes for tile in tiles])[order])
+        if all(isinstance(part.samples, Columns) for _, part in parts):  # so nothing has changed
+            return Group(group.samples, images_after)
+        samples = [sample for _, part in parts for sample in part.samples]
+        return Group([samples[row] for row in order], images_after)
 
     def apply(self, image: np.ndarray, source: RandomSource) -> Any:
         return self.apply_sample(image, source)
 
     def apply_sample(self, sample: Any, source: RandomSource) -> Any:
-        group, no_size = Group([sample]), np.zeros((1, 2), np.int64)
-        self.transform(group, self.make_params(Inputs(no_size, seeds_of(source), [sample])))
-        return group.samples[0]
+        return self.run(Group([sample]), seeds_of(source), Context({})).finished()[0]
+
+
+def _is_rgb(group: Group) -> bool:
+    return group.images is not None and group.form[:2] == (3, False)
 
 
 @public("gluon_reid.transforms")

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.errors import DataError
 from gluon_reid.core.public import public
 from gluon_reid.transforms.arguments import Fill, checked_bounds, checked_colour, require_range
 from gluon_reid.transforms.engine import random_params
@@ -52,11 +52,6 @@ class ColorJitter(Step[np.ndarray]):
     saturation: float = 0.0
     hue: float = 0.0
 
-    def __post_init__(self) -> None:
-        for name in ("brightness", "contrast", "saturation"):
-            require_range(name, getattr(self, name), 0, 1)
-        require_range("hue", self.hue, 0, 0.5)
-
     @property
     def effect(self) -> Effect:
         return Effect.CONTRAST if self.contrast else Effect.COLOUR
@@ -89,10 +84,6 @@ class RandomHSV(Step[np.ndarray]):
 
     effect = Effect.COLOUR
 
-    def __post_init__(self) -> None:
-        for name in ("hgain", "sgain", "vgain"):
-            require_range(name, getattr(self, name), 0, 1)
-
     def make_params(self, inputs: Inputs) -> np.ndarray:
         gains = 6 * self.hgain, self.sgain, self.vgain
         amounts = (2 * random_params.uniforms(inputs.seeds, 3) - 1) * gains
@@ -119,9 +110,6 @@ class RandomGrayscale(Step[np.ndarray]):
     p: float = 0.1
 
     effect = Effect.COLOUR
-
-    def __post_init__(self) -> None:
-        require_range("p", self.p, 0, 1)
 
     def make_params(self, inputs: Inputs) -> np.ndarray:
         return random_params.happens(inputs.seeds, self.p)
@@ -178,12 +166,6 @@ class RandomErasing(Step[Placements]):
 
     effect = Effect.ERASE
 
-    def __post_init__(self) -> None:
-        require_range("p", self.p, 0, 1)
-        checked_bounds("area", self.area, 0, 1)
-        checked_bounds("aspect", self.aspect, 0.001, 1000)
-        object.__setattr__(self, "fill", checked_colour(self.fill))
-
     @property
     def rule(self) -> Rule:
         return Rule(ERASE, (self.p, *self.area, *self.aspect), checked_colour(self.fill))
@@ -216,17 +198,16 @@ class RandomBlur(Step[np.ndarray]):
     effect = Effect.FILTER
 
     def __post_init__(self) -> None:
-        require_int("kernel_size", self.kernel_size)
+        super().__post_init__()
         if self.kernel_size % 2 == 0 or self.kernel_size > 255:
             raise DataError(f"kernel_size must be odd and at most 255, not {self.kernel_size}")
-        require_range("p", self.p, 0, 1)
         bounds = self.sigma if np.ndim(self.sigma) else (self.sigma, self.sigma)
         object.__setattr__(self, "sigma", checked_bounds("sigma", bounds, 0.001, 1000))
 
     def make_params(self, inputs: Inputs) -> np.ndarray:
         """Each sample's weights along one axis."""
         chances = random_params.uniforms(inputs.seeds, 2)
-        least, most = np.broadcast_to(self.sigma, 2).tolist()
+        least, most = np.ravel(self.sigma).tolist()
         distances = np.arange(self.kernel_size) - self.kernel_size // 2
         weights = np.exp(-0.5 * (distances / (least + (most - least) * chances[:, 1:])) ** 2)
         weights[chances[:, 0] >= self.p] = distances == 0

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.errors import DataError
 from gluon_reid.core.public import public
-from gluon_reid.transforms.arguments import checked_bounds, require_range
+from gluon_reid.transforms.arguments import require_range
 from gluon_reid.transforms.engine import random_params
 from gluon_reid.transforms.engine.placement import Placements
 from gluon_reid.transforms.engine.step import Effect, Geometric, Inputs
@@ -41,12 +41,6 @@ class RandomResizedCrop(ToSize):
     min_visible: float = 0.0
 
     effect = Effect.SCALE
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "area", checked_bounds("area", self.area, 0, 1))
-        object.__setattr__(self, "aspect", checked_bounds("aspect", self.aspect, 0.001, 1000))
-        require_range("min_visible", self.min_visible, 0, 1)
 
     def make_params(self, inputs: Inputs) -> Placements:
         sizes, seeds, _ = inputs
@@ -91,11 +85,10 @@ class RandomIoUCrop(Geometric):
     effect = Effect.SELECT
 
     def __post_init__(self) -> None:
-        require_range("min_scale", self.min_scale, 0, 1)
+        super().__post_init__()
         require_range("max_scale", self.max_scale, self.min_scale, 1)
         require_range("min_aspect_ratio", self.min_aspect_ratio, 0, 1000)
         require_range("max_aspect_ratio", self.max_aspect_ratio, self.min_aspect_ratio, 1000)
-        require_int("trials", self.trials)
         given = self.sampler_options
         options = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1) if given is None else given
         if np.ndim(options) != 1 or not len(options):

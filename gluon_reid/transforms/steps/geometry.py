@@ -1,13 +1,12 @@
 """Steps that resize, crop, pad and flip, and move boxes, masks and keypoints with the pixels."""
 
-from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.errors import DataError
 from gluon_reid.core.public import public
-from gluon_reid.transforms.arguments import Fill, checked_colour, require_length, require_range
+from gluon_reid.transforms.arguments import Fill, checked_colour, require_length
 from gluon_reid.transforms.engine.placement import Placements
 from gluon_reid.transforms.engine.random_params import Rule
 from gluon_reid.transforms.engine.step import Effect, Geometric, Inputs, follow
@@ -47,11 +46,9 @@ class Resize(Geometric):
     is_random = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.height is None and self.width is None:
             raise DataError("Resize needs height=, width= or both")
-        for name in ("height", "width"):
-            if getattr(self, name) is not None:
-                require_length(name, getattr(self, name))
 
     def output_size(self, size: Size | None) -> Size | None:
         if self.height and self.width:
@@ -91,11 +88,6 @@ class ResizeShort(Geometric):
     effect = Effect.STRETCH
     is_random = False
 
-    def __post_init__(self) -> None:
-        require_length("short", self.short)
-        if self.max_size is not None:
-            require_int("max_size", self.max_size)
-
     def make_params(self, inputs: Inputs) -> Placements:
         sizes = inputs.sizes
         short, long = sizes.min(axis=1, keepdims=True), sizes.max(axis=1, keepdims=True)
@@ -116,26 +108,13 @@ class ToSize(Geometric):
     height: int
     width: int
 
-    def __post_init__(self) -> None:
-        require_length("height", self.height)
-        require_length("width", self.width)
-
     def output_size(self, size: Size | None) -> Size:
         return self.height, self.width
 
 
-@dataclass(frozen=True, kw_only=True)
-class _OnCanvas(ToSize):
-    fill: Fill = 0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "fill", checked_colour(self.fill))
-
-
 @public("gluon_reid.transforms")
 @dataclass(frozen=True, kw_only=True)
-class Letterbox(_OnCanvas):
+class Letterbox(ToSize):
     """Scales the image to fit `height` x `width`, keeps its aspect ratio, and centres it.
 
     Args:
@@ -159,14 +138,11 @@ class Letterbox(_OnCanvas):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Crop(_OnCanvas):
+class _Crop(ToSize):
+    fill: Fill = 0
     min_visible: float = 0.0
 
     effect = Effect.PLACE
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("min_visible", self.min_visible, 0, 1)
 
 
 @public("gluon_reid.transforms")
@@ -219,25 +195,6 @@ class _Flip(Geometric):
     pairs: Pairs | None = None
 
     effect = Effect.SELECT
-
-    def __post_init__(self) -> None:
-        require_range("p", self.p, 0, 1)
-        if self.pairs is not None:
-            object.__setattr__(self, "pairs", checked_pairs(self.pairs))
-
-
-def checked_pairs(given: Iterable[Iterable[int]]) -> Pairs:
-    """Keypoint pairs in order, without those of a keypoint with itself."""
-    try:
-        pairs = {(min(left, right), max(left, right)) for left, right in given if left != right}
-    except (TypeError, ValueError):
-        raise DataError(f"pairs must be like ((1, 2), (3, 4)), not {given!r}") from None
-    numbers = [number for pair in pairs for number in pair]
-    for number in numbers:
-        require_int("a keypoint's number in pairs", number, minimum=0)
-    if len(set(numbers)) < len(numbers):
-        raise DataError(f"pairs must give a keypoint one partner, but is {given!r}")
-    return tuple(sorted(pairs))
 
 
 @public("gluon_reid.transforms")
@@ -296,8 +253,8 @@ class PadCrop(Geometric):
     effect = Effect.PLACE
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_length("padding", self.padding, minimum=0)
-        object.__setattr__(self, "fill", checked_colour(self.fill))
 
     @property
     def rule(self) -> Rule:
@@ -325,11 +282,11 @@ class Pad(Geometric):
     is_random = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if np.shape(self.padding) not in ((), (4,)):
             raise DataError(f"padding must be one number or four, not {self.padding!r}")
         for side in np.ravel(self.padding).tolist():
             require_length("padding", side, minimum=0)
-        object.__setattr__(self, "fill", checked_colour(self.fill))
 
     @property
     def rule(self) -> Rule:

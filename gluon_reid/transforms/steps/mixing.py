@@ -4,34 +4,27 @@ The others are drawn from the dataset by the sample's own seed, and have been th
 earlier steps. So the result follows from its key alone, in any batch and any loader.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.errors import DataError
 from gluon_reid.core.public import public
 from gluon_reid.images import bulk
 from gluon_reid.images.bulk import Patches
 from gluon_reid.transforms import targets
-from gluon_reid.transforms.arguments import Fill, checked_colour, require_length, require_range
+from gluon_reid.transforms.arguments import Fill, checked_colour
 from gluon_reid.transforms.base import RandomSource, name_of
-from gluon_reid.transforms.engine import random_params
+from gluon_reid.transforms.engine import random_params, step
 from gluon_reid.transforms.engine.annotations import joined
 from gluon_reid.transforms.engine.groups import Context, Group
-from gluon_reid.transforms.engine.pixels import Images, as_patches, room_for, spans_for
+from gluon_reid.transforms.engine.pixels import Images, as_patches, spans_for
 from gluon_reid.transforms.engine.placement import Placements
-from gluon_reid.transforms.engine.resampled import Form, Resampled, targets_of, windows_of
-from gluon_reid.transforms.engine.step import (
-    Effect,
-    Inputs,
-    Params,
-    Step,
-    move_annotations,
-    unfit_image,
-)
+from gluon_reid.transforms.engine.resampled import Resampled, Tile, Tiled
+from gluon_reid.transforms.engine.step import Effect, Inputs, Params, Step
 from gluon_reid.transforms.engine.tables import Needs, Seeds, Size, placement_table
 from gluon_reid.transforms.kernels.blending import blend
 from gluon_reid.transforms.steps.geometry import fitted
@@ -65,35 +58,8 @@ class _Mixing(Step[Params]):
         numbers = (random_params.uniforms(seeds, 1)[:, 0] * context.partners.total).astype(np.int64)
         group = context.partners.fetch(numbers, random_params.children(seeds, 1)).for_kernels()
         if group.images is None:
-            raise unfit_image(self, targets.image_of(group.samples[0]))
+            raise step.unfit_image(self, targets.image_of(group.samples[0]))
         return Group(group.samples, group.images, group.form), group.images
-
-
-class _Tile(NamedTuple):
-    """Images on their whole canvases, of which those at `rows` show `areas`: two corners each."""
-
-    images: Resampled
-    rows: np.ndarray
-    areas: np.ndarray
-
-
-class _Tiled:
-    def __init__(self, tiles: Sequence[_Tile]) -> None:
-        self._tiles = tiles
-        self.sizes = tiles[0].images.sizes
-
-    def patches(self, needs: Needs) -> Iterator[Patches]:
-        spans = spans_for(needs, self.sizes)
-        pixels, windows = room_for(spans), windows_of(spans)
-        for images, rows, areas in self._tiles:
-            origins = windows[rows, :2]
-            corners = np.maximum(areas[:, :2], origins)
-            sizes = np.maximum(np.minimum(areas[:, 2:], origins + windows[rows, 2:]) - corners, 0)
-            sizes *= sizes.all(axis=1, keepdims=True)
-            targets, (down, across) = targets_of(spans[rows]), (corners - origins).T
-            targets[:, 0] += down * spans[rows, bulk.STRIDE] + 3 * across
-            images.write(pixels, targets, Form(), windows=np.hstack([corners, sizes]))
-        yield as_patches(slice(0, len(spans)), pixels, spans)
 
 
 class _MosaicParams(NamedTuple):
@@ -125,12 +91,6 @@ class Mosaic(_Mixing[_MosaicParams]):
     p: float = 1.0
     fill: Fill = 114
 
-    def __post_init__(self) -> None:
-        require_length("height", self.height)
-        require_length("width", self.width)
-        require_range("p", self.p, 0, 1)
-        object.__setattr__(self, "fill", checked_colour(self.fill))
-
     def output_size(self, size: Size | None) -> Size:
         return 2 * self.height, 2 * self.width
 
@@ -142,7 +102,7 @@ class Mosaic(_Mixing[_MosaicParams]):
     def transform(self, group: Group, params: _MosaicParams) -> None:
         alone, centres, seeds = params
         context, canvas = self._context_of(group), np.array(self.output_size(None))
-        tiles: list[_Tile] = []
+        tiles: list[Tile] = []
         members: list[list[Any]] = [[] for _ in seeds]
         for number, sides in enumerate(_QUADRANTS):
             rows = np.flatnonzero(~alone) if number else np.arange(len(seeds))
@@ -156,17 +116,17 @@ class Mosaic(_Mixing[_MosaicParams]):
             scaled = fitted(sizes, self.height, self.width)
             offset = np.where(alone[rows], (canvas - scaled) // 2, centre - scaled * (1 - sides))
             table = placement_table(sizes, scaled=scaled, offset=offset, canvas=canvas)
-            move_annotations(self, part, sizes, Placements(table))
+            step.move_annotations(self, part, sizes, Placements(table))
             for row, sample in zip(rows, part.samples, strict=True):
                 members[row].append(sample)
             images = Resampled(part.images, reduces=context.reduced_decoding)
             images.place(table, group.form.colour(checked_colour(self.fill)))
             ends = np.where(sides | alone[rows], canvas, centre)
-            tiles.append(_Tile(images, rows, np.hstack([centre * sides, ends])))
+            tiles.append(Tile(images, rows, np.hstack([centre * sides, ends])))
         self._require_places(members[0][0])
         merges = (partial(self._merged, centre) for centre in centres.tolist())
         group.samples = list(map(joined, members, merges))
-        group.images = _Tiled(tiles)
+        group.images = Tiled(tiles, tiles[0].images.sizes)
 
     def _require_places(self, sample: Any) -> None:
         if any(targets.annotations_of(sample)) and not targets.has_moving_fields(sample):
@@ -195,14 +155,12 @@ class Mosaic(_Mixing[_MosaicParams]):
 
 class _Blended:
     def __init__(self, own: Images, others: Images, rows: np.ndarray, shares: np.ndarray) -> None:
-        self._own, self._others = Resampled.of(own), Resampled.of(others)
-        self._rows, self._shares = rows, shares
-        self.sizes = own.sizes
+        self._own, self._others = Tile(own, np.arange(len(own.sizes))), Resampled.of(others)
+        self._rows, self._shares, self.sizes = rows, shares, own.sizes
 
     def patches(self, needs: Needs) -> Iterator[Patches]:
         spans = spans_for(needs, self.sizes)
-        pixels = room_for(spans)
-        self._own.write(pixels, targets_of(spans), Form(), windows=windows_of(spans))
+        pixels = Tiled([self._own], self.sizes).drawn(spans)
         for run in self._others.patches(needs[self._rows]):
             starts = spans[self._rows[run.rows], bulk.START]
             blend(run.pixels, run.spans, self._shares[run.rows], pixels, starts)
@@ -225,12 +183,6 @@ class _Pairing(_Mixing[_PairParams]):
     p: float = 1.0
     num_classes: int | None = None
 
-    def __post_init__(self) -> None:
-        require_range("alpha", self.alpha, 0.001, 10_000)
-        require_range("p", self.p, 0, 1)
-        if self.num_classes is not None:
-            require_int("num_classes", self.num_classes)
-
     def make_params(self, inputs: Inputs) -> _PairParams:
         rows = np.flatnonzero(random_params.happens(inputs.seeds, self.p))
         generators = map(np.random.default_rng, inputs.seeds[rows].view(np.uint64).tolist())
@@ -239,23 +191,22 @@ class _Pairing(_Mixing[_PairParams]):
 
     def transform(self, group: Group, params: _PairParams) -> None:
         assert group.images is not None
-        context, sizes = self._context_of(group), group.images.sizes
-        for sample, size in zip(group.samples, sizes.tolist(), strict=True):
-            self._check_fields(sample, tuple(size))
-        group.samples = samples = [self._with_shares(sample) for sample in group.samples]
-        if not len(rows := params.rows):
-            return
-        partners, images = self._partners(random_params.children(params.seeds, 1), context)
-        for own, other in zip(sizes[rows].tolist(), images.sizes.tolist(), strict=True):
-            if own != other:
+        context, sizes, rows = self._context_of(group), group.images.sizes, params.rows
+        for row, size in enumerate(sizes.tolist() if group.is_annotated else ()):
+            self._check_fields(group.samples[row], tuple(size))
+        members, shares = [[sample] for sample in group.samples], np.ones(len(group))
+        if len(rows):
+            partners, images = self._partners(random_params.children(params.seeds, 1), context)
+            for at in np.flatnonzero((sizes[rows] != images.sizes).any(axis=1)):
+                own, other = (tuple(size.tolist()) for size in (sizes[rows[at]], images.sizes[at]))
                 raise DataError(
-                    f"{name_of(self)} mixes images of one size, but drew {tuple(own)} and "
-                    f"{tuple(other)}; put it after a step such as Resize or Letterbox"
+                    f"{name_of(self)} mixes images of one size, but drew {own} and {other}; "
+                    "put it after a step such as Resize or Letterbox"
                 )
-        for row, partner, share in zip(rows, partners.samples, params.shares.tolist(), strict=True):
-            pair = samples[row], self._with_shares(partner)
-            samples[row] = joined(pair, partial(self._merged, self._label_of(pair[0]), share))
-        group.images = self._mixed(group.images, images, params)
+            for row, partner in zip(rows.tolist(), partners.samples, strict=True):
+                members[row].append(partner)
+            group.images, shares[rows] = self._mixed(group.images, images, params), params.shares
+        group.samples = list(map(self._joined, members, shares.tolist()))
 
     def _check_fields(self, sample: Any, size: tuple[int, ...]) -> None:
         targets.must_move(sample, size, name_of(self))  # refuses what only looks like boxes
@@ -263,27 +214,29 @@ class _Pairing(_Mixing[_PairParams]):
     def _mixed(self, own: Images, others: Images, params: _PairParams) -> Images:
         raise NotImplementedError
 
-    def _label_of(self, sample: Any) -> Target | None:
-        """The field called label, or else the first beside the image, of a sample without boxes."""
-        if targets.has_moving_fields(sample) or not (found := list(targets.annotations_of(sample))):
-            return None
-        return next((field for field in found if field.role == "label"), found[0])
+    def _joined(self, samples: list[Any], share: float) -> Any:
+        """One sample or two, as one. The label is the field of that name, or else the first."""
+        fields = list(targets.annotations_of(samples[0]))
+        if not fields or any(field.role in targets.MOVING for field in fields):
+            merge = partial(self._merged, None, share)
+            return joined(samples, merge) if len(samples) > 1 else samples[0]
+        label = next((field for field in fields if field.role == "label"), fields[0])
+        return joined(samples, partial(self._merged, label, share))
 
-    def _with_shares(self, sample: Any) -> Any:
-        if (label := self._label_of(sample)) is None:
-            return sample
-        value = np.asarray(label.value)
+    def _as_shares(self, key: Any, label: Any) -> np.ndarray:
+        value = np.asarray(label)
         if value.dtype.kind == "f" and value.ndim:  # shares already, or a target to regress
-            return sample
+            return value
         is_class = value.dtype.kind in "iuf" and not value.ndim
         if not is_class or value.item() not in range(self.num_classes or 0):
             raise DataError(
                 f"{name_of(self)} mixes class labels below num_classes, which is "
-                f"{self.num_classes}, but field {label.key!r} is {label.value!r:.60}; pass "
-                "num_classes=, or give labels as arrays of floats"
+                f"{self.num_classes}, but field {key!r} is {label!r:.60}; pass num_classes=, or "
+                "give labels as arrays of floats"
             )
-        shares = (np.arange(self.num_classes or 0) == value).astype(np.float32)
-        return joined([sample], lambda f, _: shares if f.key == label.key else f.value)
+        shares = np.zeros(self.num_classes or 0, np.float32)
+        shares[int(value)] = 1
+        return shares
 
     def _merged(self, label: Target | None, share: float, field: Target, values: list[Any]) -> Any:
         if field.role in targets.MOVING and np.size(field.value):
@@ -293,8 +246,8 @@ class _Pairing(_Mixing[_PairParams]):
             )
         if label is None or field.key != label.key:
             return field.value
-        own, other = map(np.asarray, values)
-        return share * own + (1 - share) * other
+        own, *other = (self._as_shares(field.key, value) for value in values)
+        return share * own + (1 - share) * other[0] if other else own
 
 
 @public("gluon_reid.transforms")
@@ -350,7 +303,5 @@ class CutMix(_Pairing):
             raise DataError("CutMix would hide boxes, masks or keypoints; use Mosaic or MixUp")
 
     def _mixed(self, own: Images, others: Images, params: _PairParams) -> Images:
-        assert params.areas is not None
-        whole = np.hstack([np.zeros_like(own.sizes), own.sizes])
-        under = _Tile(Resampled.of(own), np.arange(len(whole)), whole)
-        return _Tiled([under, _Tile(Resampled.of(others), params.rows, params.areas)])
+        under = Tile(own, np.arange(len(own.sizes)))
+        return Tiled([under, Tile(others, params.rows, params.areas)], own.sizes)

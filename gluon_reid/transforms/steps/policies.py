@@ -10,10 +10,11 @@ import numpy as np
 from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.public import public
 from gluon_reid.transforms.arguments import Fill, checked_colour, require_range
+from gluon_reid.transforms.base import RandomSource
 from gluon_reid.transforms.engine import random_params
 from gluon_reid.transforms.engine.groups import Group
 from gluon_reid.transforms.engine.pixels import Filtered
-from gluon_reid.transforms.engine.step import Composite, Effect, Geometric, Inputs, Step
+from gluon_reid.transforms.engine.step import Effect, Geometric, Inputs, Step
 from gluon_reid.transforms.engine.tables import Seeds
 from gluon_reid.transforms.engine.warping import Warps, about
 from gluon_reid.transforms.kernels import tones
@@ -38,11 +39,13 @@ class _Limits(NamedTuple):
     bits_lost: int = 4
 
 
-class _Policy(Composite):
+class _Policy(Step[None]):
     """Runs as a warp and a filter for each turn, of which a sample uses at most one."""
 
     fill: Fill
     limits = _Limits()
+    effect = Effect.WARP
+    suits_threads = True
 
     @property
     def turns(self) -> int:
@@ -55,6 +58,14 @@ class _Policy(Composite):
     def parts(self) -> Sequence[Step[Any]]:
         turns = range(self.turns)
         return [part for turn in turns for part in (_Move(self, turn), _Retouch(self, turn))]
+
+    def apply(self, image: np.ndarray, source: RandomSource) -> Any:
+        return self.apply_sample(image, source)
+
+    def apply_sample(self, sample: Any, source: RandomSource) -> Any:
+        for part in self.parts():
+            sample = part.apply_sample(sample, source)
+        return sample
 
 
 @dataclass(frozen=True)
@@ -76,9 +87,8 @@ class _Move(Geometric):
         origins = sizes[:, ::-1] / 2 * (operations == _ROTATE)[:, None]  # a shear keeps the corner
         moves = amounts[_TRANSLATE_X : _TRANSLATE_Y + 1].T
         shifts = np.trunc(limits.share * moves * sizes[:, ::-1] + limits.pixels * moves)
-        return Warps(
-            about(linear, origins, origins + shifts), sizes, checked_colour(self.whole.fill)
-        )
+        matrices = about(linear, origins, origins + shifts)
+        return Warps(matrices, sizes, checked_colour(self.whole.fill))
 
 
 @dataclass(frozen=True)
@@ -92,15 +102,10 @@ class _Retouch(Step[np.ndarray]):
         """Each sample's operation and amount, as `tones.retouch` takes them."""
         limits = self.whole.limits
         operations, strengths = self.whole.choose(inputs.seeds, self.turn)
-        amounts = np.select(
-            [operations == tones.POSTERIZE, operations == tones.SOLARIZE],
-            [
-                np.rint(8 - limits.bits_lost * np.abs(strengths)),
-                255 * (1 - np.abs(strengths)) - 1e-9,
-            ],
-            1 + limits.change * strengths,
-        )
-        return np.stack([operations, amounts], axis=1)
+        amounts, levels = 1 + limits.change * strengths, np.abs(strengths)
+        amounts = np.where(operations == tones.SOLARIZE, 255 * (1 - levels) - 1e-9, amounts)
+        bits = np.rint(8 - limits.bits_lost * levels)
+        return np.stack([operations, np.where(operations == tones.POSTERIZE, bits, amounts)], 1)
 
     def transform(self, group: Group, params: np.ndarray) -> None:
         assert group.images is not None
@@ -132,11 +137,10 @@ class RandAugment(_Policy):
     fill: Fill = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_int("num_ops", self.num_ops, minimum=0)
         require_range("num_ops", self.num_ops, 0, 32)
-        require_int("num_magnitude_bins", self.num_magnitude_bins, minimum=2)
         require_range("magnitude", self.magnitude, 0, self.num_magnitude_bins - 1)
-        object.__setattr__(self, "fill", checked_colour(self.fill))
 
     @property
     def turns(self) -> int:
@@ -166,10 +170,6 @@ class TrivialAugmentWide(_Policy):
 
     limits = _Limits(shear=0.99, share=0, pixels=32, degrees=135, change=0.99, bits_lost=6)
     turns = 1
-
-    def __post_init__(self) -> None:
-        require_int("num_magnitude_bins", self.num_magnitude_bins, minimum=2)
-        object.__setattr__(self, "fill", checked_colour(self.fill))
 
     def choose(self, seeds: Seeds, turn: int) -> tuple[np.ndarray, np.ndarray]:
         chances, bins = random_params.uniforms(seeds, 3), self.num_magnitude_bins
@@ -206,8 +206,7 @@ class AutoAugment(_Policy):
     def __post_init__(self) -> None:
         if self.policy not in tuple(POLICIES):
             raise DataError(f"policy must be one of {', '.join(POLICIES)}, not {self.policy!r}")
-        require_range("p", self.p, 0, 1)
-        object.__setattr__(self, "fill", checked_colour(self.fill))
+        super().__post_init__()
 
     def choose(self, seeds: Seeds, turn: int) -> tuple[np.ndarray, np.ndarray]:
         chances, table = random_params.uniforms(seeds, 6), _table(self.policy)
