@@ -8,6 +8,7 @@ held, even where NumPy or a decoder lets go of it, so the share is an upper boun
 
 import argparse
 import ctypes
+import os
 import tempfile
 import threading
 import time
@@ -22,12 +23,13 @@ from llvmlite import binding
 from numba import types
 
 import gluon_reid as gr
+from benchmarks.measure import record
 from gluon_reid import transforms as T
 from gluon_reid.images.native import viewer
 
 
 def time_kernels() -> np.ndarray:
-    """Totals that every kernel loaded from now on adds to: microseconds without the GIL, and calls."""
+    """Totals that kernels loaded from now on add to: microseconds without the GIL, and calls."""
     totals, longs_at = np.zeros(2, np.int64), viewer(np.int64)
     address, clock = totals.ctypes.data, types.ExternalFunction("clock", types.long_())
     release, regain = ctypes.pythonapi.PyEval_SaveThread, ctypes.pythonapi.PyEval_RestoreThread
@@ -103,13 +105,11 @@ def beside_busy_thread(batches: Iterable[Any], seconds: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--market", type=Path)
+    parser.add_argument("--market", type=Path, default=os.environ.get("MARKET1501_ROOT"))
     parser.add_argument("--coco", type=Path, nargs=2)
     parser.add_argument("--only", default="")
     parser.add_argument("--seconds", type=float, default=0.5)
     args, totals = parser.parse_args(), time_kernels()
-    print("| Chain | Images/s | GIL held | Kernel calls a batch | Images/s beside a busy thread |")
-    print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         market = args.market or gr.make_synthetic_market(Path(folder, "market"))
         for name, dataset, size in jobs(market, args.coco):
@@ -120,11 +120,12 @@ def main() -> None:
                 next(batches)
             totals[:] = 0
             count, took = count_for(batches, args.seconds, time.process_time)
-            held, calls = 1 - totals[0] / 1e6 / took, totals[1] / count
+            job = f"GIL, {name}"
+            record(job, "held", [100 * (1 - totals[0] / 1e6 / took)], "%")
+            record(job, "released", [totals[1] / count], "times a batch")
+            record(job, "alone", [size * count / took], "images a CPU second")
             busy = size * beside_busy_thread(batches, args.seconds)
-            print(
-                f"| {name} | {size * count / took:,.0f} | {held:.1%} | {calls:.1f} | {busy:,.0f} |"
-            )
+            record(job, "beside a busy thread", [busy], "images/s")
 
 
 if __name__ == "__main__":

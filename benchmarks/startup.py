@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import gluon_reid as gr
-from benchmarks.measure import alternate, summary
+from benchmarks.measure import alternate, record
 
 FIRST_BATCH = """
 import sys, time
@@ -48,7 +48,7 @@ def main() -> None:
             "importing GluonCV alone": partial(run, GLUONCV, root, cache),
         }
         for name, values in alternate(turns, 3).items():
-            print(f"{name}: {summary(values)} s")
+            record("start-up", name, values, "s")
 
 
 if __name__ == "__main__":

@@ -6,18 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from gluon_reid.core.declarations import Component
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.public import public
 from gluon_reid.core.samples import DetectionSample, spatial_axes
 from gluon_reid.core.seeding import SampleKey, child_seed, derive, seed_of
+from gluon_reid.transforms import targets
 from gluon_reid.transforms.generators import sample_seeds
-from gluon_reid.transforms.targets import (
-    has_moving_fields,
-    image_of,
-    is_annotated,
-    must_move,
-    with_image,
-)
 
 _UNSEEDED_CALL = 7  # sets such a call's seed apart from others that follow from the same key
 
@@ -59,7 +54,7 @@ Seed = RandomSource | np.random.Generator | int | None
 
 
 @public("gluon_reid.transforms")
-class Transform:
+class Transform(Component):
     """Base of all transforms. A subclass writes `apply`, or `apply_sample` if it moves boxes.
 
     >>> class Darken(transforms.Transform):
@@ -162,22 +157,26 @@ class OnSample(_OnFunction):
 
 def apply_to_image(step: Transform, sample: Any, source: RandomSource) -> Any:
     """`sample` with `step.apply` run on its image, unless that could leave its boxes behind."""
-    image, name = image_of(sample), name_of(step)
+    image, name = targets.image_of(sample), name_of(step)
     is_bare = getattr(step, "may_move_pixels", False)
-    if is_bare and is_annotated(sample) and must_move(sample, size_of(image), name):
+    if is_bare and targets.is_annotated(sample) and targets.must_move(sample, size_of(image), name):
         raise DataError(
             f"{name} gets only the image, and may move it away from the sample's boxes, masks or "
             f"keypoints; write transforms.OnImage({name}) if it moves no pixels, or else move "
             "them too in a function wrapped in transforms.OnSample"
         )
     result = checked_result(step, step.apply(image, source))
-    if result is not image and has_moving_fields(sample) and not _have_one_size(image, result):
+    if (
+        result is not image
+        and targets.has_moving_fields(sample)
+        and not _have_one_size(image, result)
+    ):
         raise DataError(
             f"{name} changed the image's size from {size_of(image)} to {size_of(result)} and left "
             "its boxes behind; use transforms.Resize or Letterbox, or move the boxes too in a "
             "function wrapped in transforms.OnSample"
         )
-    return with_image(sample, result)
+    return targets.with_image(sample, result)
 
 
 def _have_one_size(first: Any, second: Any) -> bool:

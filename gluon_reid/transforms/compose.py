@@ -72,7 +72,7 @@ def _handing_on_types(steps: Sequence[Transform]) -> Iterator[Transform]:
 def all_steps(step: Transform) -> Iterator[Transform]:
     """`step` and the transforms within it, at any depth."""
     yield step
-    for inner in step._callees() if hasattr(step, "_callees") else ():
+    for inner in step._callees():
         if isinstance(inner, Transform):
             yield from all_steps(inner)
 
@@ -217,7 +217,7 @@ class Compose(Transform):
         return any(stage.kind == stages.MIX for stage in self.stages)
 
     @property
-    def gil_share(self) -> float:
+    def gil_share(self) -> float:  # type: ignore[override]
         """Roughly the share of loading time that holds the GIL, as `benchmarks.gil` finds it."""
         return max((stage.gil_share for stage in self.stages), default=0.0)
 

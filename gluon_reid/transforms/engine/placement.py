@@ -47,6 +47,9 @@ class Placement(ImageMove):
         return self._on_canvas(like(self._resized(plane.astype(np.float32)), plane), fill)
 
     def move_masks(self, masks: np.ndarray, fill: int) -> np.ndarray:
+        is_in_place = self.corner == (0, 0) and not (self.mirrored or self.upended)
+        if is_in_place and self.source == self.window[1] == self.scaled == self.canvas:
+            return masks
         rows, columns = self._nearest(0, self.upended), self._nearest(1, self.mirrored)
         canvas = np.zeros((*masks.shape[:-2], *self.canvas), masks.dtype)
         if fill:
