@@ -166,11 +166,8 @@ def apply_to_image(step: Transform, sample: Any, source: RandomSource) -> Any:
             "them too in a function wrapped in transforms.OnSample"
         )
     result = checked_result(step, step.apply(image, source))
-    if (
-        result is not image
-        and targets.has_moving_fields(sample)
-        and not _have_one_size(image, result)
-    ):
+    may_strand = result is not image and targets.has_moving_fields(sample)
+    if may_strand and not _have_one_size(image, result):
         raise DataError(
             f"{name} changed the image's size from {size_of(image)} to {size_of(result)} and left "
             "its boxes behind; use transforms.Resize or Letterbox, or move the boxes too in a "

@@ -41,7 +41,7 @@ class Stage:
 
     @property
     def gil_share(self) -> float:
-        return {RESAMPLE: 0.1, WARP: 0.15, FILTER: 0.15}.get(self.kind, 0.3)
+        return 0.3 if self.kind in (MIX, PYTHON) else 0.12
 
     def accepts(self, step: Any) -> bool:
         """Whether a step that belongs in this kind of stage can join this one."""
