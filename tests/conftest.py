@@ -13,15 +13,14 @@ NEED_MXNET = [
     "datasets/test_gluoncv_view.py",
     "examples/test_train_crnn.py",
     "models/test_zoo.py",
-    *(f"retrieval/test_{name}.py" for name in ("commands", "embedding", "searching")),
-    "retrieval/test_own_photos_page.py",
 ]
 # These run on the default framework: MXNet where it is installed, and else PyTorch.
 NEED_A_FRAMEWORK = [
     "distributed",
     "models/published/test_makers.py",
     *(f"models/test_{name}.py" for name in ("checkpoints", "features", "network")),
-    "retrieval/test_exporting.py",
+    *(f"retrieval/test_{name}.py" for name in ("commands", "embedding", "exporting", "searching")),
+    "retrieval/test_own_photos_page.py",
     "training",
 ]
 collect_ignore = []

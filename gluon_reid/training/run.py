@@ -137,6 +137,7 @@ class Run:
             stack.callback(self._logger.close)
             stack.enter_context(self._ending_cleanly())
             stack.enter_context(self._signals.installed())
+            _ = self.contexts  # a missing framework or device is refused before any folder is made
             if self._leads:
                 claim = run_folder.claim(
                     self.folder, resume=self._resume, overwrite=self._overwrite

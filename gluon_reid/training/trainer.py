@@ -152,12 +152,12 @@ class Trainer:
 
     def _take_leaders_weights(self) -> None:
         """Start as rank 0 does: a part of one's own may have drawn other weights on each worker."""
-        replicas = {name: each.list_data() for name, each in self.parameters.items()}
-        for values in replicas.values() if self._cluster.rank else ():
-            values[0] *= 0
-        self._cluster.sum({name: values[:1] for name, values in replicas.items()})
-        for values in replicas.values():
-            _spread(values)
+        # As new arrays: the KVStore cannot read a weight that oneDNN has reordered.
+        share = float(self._cluster.rank == 0)
+        copies = {name: [each.list_data()[0] * share] for name, each in self.parameters.items()}
+        self._cluster.sum(copies)
+        for name, (value,) in copies.items():
+            self.parameters[name].set_data(value)
         self._in_step = True
 
     def _shards(self, images: Array | Sequence[Array]) -> Sequence[Array]:
