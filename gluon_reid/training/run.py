@@ -250,6 +250,8 @@ class Run:
         if not self._leads:
             return None
         scores = self._score("After training")
+        if intervals := scores.describe_intervals():
+            self.say(f"95% intervals: {intervals}")
         self._scorer.draw_ranking(self.folder / run_folder.RANKING)
         self._report()
         # Last, so that this file marks a finished run.
