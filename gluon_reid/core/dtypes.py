@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.public import public
 
 MAX_NESTING = 32
 INHERITED_TRANSFORM = (
@@ -178,6 +179,7 @@ def convert(array: np.ndarray, dtype: DTypeLike, where: str) -> np.ndarray:
     return cast
 
 
+@public()
 @dataclass(frozen=True)
 class Field:
     """What one field of every sample holds: numbers of a dtype and shape, `str` or `bytes`.

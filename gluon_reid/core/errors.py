@@ -46,12 +46,16 @@ class DataError(ValueError):
     Subclasses take the message as their only argument, so that they survive pickling.
     """
 
+    __module__ = "gluon_reid"
+
     def __str__(self) -> str:
         return shortened(super().__str__())  # it may quote a value of any length
 
 
 class DataWarning(UserWarning):
     """Something was skipped, clipped or repaired."""
+
+    __module__ = "gluon_reid"
 
 
 def warn(message: str) -> None:

@@ -334,7 +334,7 @@ class Dataset(_GluonDataset, Component, Generic[Sample]):
         return index % length
 
 
-class Delegate(Dataset[Sample]):
+class View(Dataset[Sample]):
     """The base of views: forwards samples, columns and public attributes to an inner dataset."""
 
     suits_threads = True
@@ -374,7 +374,7 @@ class Delegate(Dataset[Sample]):
 
     @property
     def follows_columns(self) -> bool:
-        return inherits(self, Delegate.__getitem__, Delegate.load) and self._inner.follows_columns
+        return inherits(self, View.__getitem__, View.load) and self._inner.follows_columns
 
     def _inner_indices(self, indices: Any) -> Any:
         return indices
@@ -401,7 +401,7 @@ class Delegate(Dataset[Sample]):
 
     @property
     def _is_batched(self) -> bool:
-        return inherits(self, Delegate.__getitem__) and self._inner._is_batched
+        return inherits(self, View.__getitem__) and self._inner._is_batched
 
     @property
     def _sources(self) -> list[Dataset[Any]]:
@@ -421,7 +421,7 @@ class Delegate(Dataset[Sample]):
         return iter([Group([self._inner[PoolKey.of(key, key.seed, own_pool)] for key in own])])
 
 
-class Subset(Delegate[Sample]):
+class Subset(View[Sample]):
     """Some samples of a dataset. Labels and classes keep their meaning in the whole."""
 
     def __init__(self, inner: Dataset[Sample], indices: Iterable[int]) -> None:
@@ -460,7 +460,7 @@ def _take(column: Any, indices: np.ndarray) -> Any:
     return tuple(column[index] for index in indices.tolist())
 
 
-class Mapped(Delegate[Sample]):
+class Mapped(View[Sample]):
     """The view that Gluon's `transform` and `transform_first` return."""
 
     suits_threads = True
@@ -544,7 +544,7 @@ def _copy_of(array: Any) -> Any:
     return array.clone() if hasattr(array, "clone") else array.copy()
 
 
-class _MixingAmong(Delegate[Sample]):
+class _MixingAmong(View[Sample]):
     def __init__(self, inner: Dataset[Sample], rows: np.ndarray) -> None:
         super().__init__(inner)
         self._rows = rows

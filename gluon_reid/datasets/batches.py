@@ -20,7 +20,7 @@ from gluon_reid.batchify.base import Batchify, BatchifyFn, FieldBatchify, check_
 from gluon_reid.core.declarations import inherits, suits_threads
 from gluon_reid.core.dtypes import mxnet_dtype
 from gluon_reid.core.seeding import KeyArray, key_array
-from gluon_reid.datasets.base import Dataset, Delegate
+from gluon_reid.datasets.base import Dataset, View
 from gluon_reid.datasets.clips import Clips
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.loading import SampleColumns
@@ -42,7 +42,7 @@ def fused_fetch(dataset: Any, batchify_fn: BatchifyFn) -> Fetch | None:
     if dataset._chains:
         return partial(_fetch, partial(_write_images, dataset, batchify_fn), dataset, batchify_fn)
     views, source = [], dataset
-    while isinstance(source, Delegate):
+    while isinstance(source, View):
         views.append(source)
         source = source._inner
     if isinstance(source, ImageDataset) or inherits(source, Dataset.load_batch):
@@ -64,7 +64,7 @@ class _Gather:
     """Makes batches of a dataset under `views` whose `load_batch` gives `SampleColumns`."""
 
     def __init__(
-        self, views: list[Delegate[Any]], source: Dataset[Any], batchify_fn: BatchifyFn
+        self, views: list[View[Any]], source: Dataset[Any], batchify_fn: BatchifyFn
     ) -> None:
         self._views, self._source, self._batchify = views, source, batchify_fn
         self._only_stacks: bool | None = None  # decided by the first batch

@@ -23,8 +23,9 @@ from gluon_reid.datasets.steps import pipeline_of
 from gluon_reid.datasets.writer import Allocate, BatchWriter, allocate_numpy
 from gluon_reid.transforms import Compose, RandomSource
 from gluon_reid.transforms.engine import random_params
-from gluon_reid.transforms.engine.groups import Group, as_pixels
+from gluon_reid.transforms.engine.groups import Group
 from gluon_reid.transforms.engine.stages import seeds_of
+from gluon_reid.transforms.targets import as_numpy
 
 Sampling = Literal["random", "even", "consecutive"]
 
@@ -171,7 +172,7 @@ class Clips(Dataset[ClipSample]):
         else:
             writer.take_all((Group([self._frames[key]]) for key in frames), slots)
         for slot, image in writer.loose.items():
-            writer.fits(pixels := as_pixels(image))
+            writer.fits(pixels := as_numpy(image))
             assert writer.batch is not None
             row = frames.indices.item(slots.searchsorted(slot))
             self._require_shape(row, pixels.shape, writer.batch.view.shape[1:])

@@ -14,7 +14,7 @@ import numpy as np
 from gluon_reid.batchify import Pad, Tuple
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.public import public
-from gluon_reid.datasets.base import Dataset, Delegate
+from gluon_reid.datasets.base import Dataset, View
 from gluon_reid.datasets.steps import as_gluon_input
 
 # GluonCV's target generators fail on an empty array, and skip a row of class -1. YOLO's tells such
@@ -30,7 +30,7 @@ def _is_thin(boxes: np.ndarray) -> np.ndarray:
 
 
 @public()
-class GluonCVView(Delegate[tuple[Any, np.ndarray]]):
+class GluonCVView(View[tuple[Any, np.ndarray]]):
     """Yields ``(image, label)``: an NDArray, and float32 rows of ``x1, y1, x2, y2, class``.
 
     As in GluonCV's datasets, ``x2, y2`` is the last pixel inside the box, and a box no more than a

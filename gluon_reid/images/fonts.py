@@ -6,7 +6,6 @@ import functools
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import groupby
@@ -14,7 +13,7 @@ from typing import Any
 
 from PIL import ImageDraw, ImageFont, features
 
-from gluon_reid.core.errors import DataWarning
+from gluon_reid.core.errors import warn
 
 _SIZE = 11
 _ASCENT = 11  # of the usual font, whose baseline all others share
@@ -60,7 +59,7 @@ def warn_of_missing_fonts(texts: Iterable[str], where: object) -> None:
         )
     else:
         return
-    warnings.warn(f"{where}: {message}", DataWarning, stacklevel=3)
+    warn(f"{where}: {message}")
 
 
 def _font_to_install(character: str) -> str:

@@ -96,9 +96,7 @@ class _ColdStart(event.Listener):
         if self._has_begun:
             return
         self._has_begun = True
-        logging.getLogger("gluon_reid").warning(
-            "gluon_reid is compiling its kernels. This takes some seconds, and only happens once."
-        )
+        _announce()
         if self.wants_helper and sys.executable and available_cores() > 1:
             env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
             with suppress(OSError):  # Whatever it leaves undone is compiled here afterwards.
@@ -107,6 +105,13 @@ class _ColdStart(event.Listener):
 
     def on_end(self, _: object) -> None:
         pass
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("gluon_reid").warning(
+        "gluon_reid is compiling its kernels. This takes some seconds, and only happens once."
+    )
 
 
 def _images(count: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from gluon_reid.core.files import PathLike
 from gluon_reid.core.public import public
 from gluon_reid.core.samples import SegmentationSample
 from gluon_reid.core.seeding import KeyArray
-from gluon_reid.datasets.base import Dataset, Delegate
+from gluon_reid.datasets.base import Dataset, View
 from gluon_reid.datasets.detection import DetectionDataset, Shapes
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.loading import SampleColumns
@@ -39,7 +39,7 @@ Transform = Callable[..., Any] | None
 
 
 @public()
-class PackedDataset(Delegate[_Sample]):
+class PackedDataset(View[_Sample]):
     """The samples that `pack` wrote, from a memory map that threads and processes share.
 
     A re-ID, detection or text set comes back with its sample type, columns, classes and fast path.

@@ -128,6 +128,3 @@ class Group:
         if kinds not in ({(1,)}, {(3,)}):
             return Group(done.samples)
         return Group(done.samples, ArrayImages(arrays), PLAIN if kinds == {(3,)} else Form(1))
-
-
-as_pixels = as_numpy
