@@ -24,6 +24,7 @@ _FADING = 0.2  # the cosine distance over which a neighbour's weight falls to 1 
 _USUAL_COSINE = 0.43  # of two centred features at the edge of one person's images
 _LEAST_COSINE = 0.2
 _CAMERA_PRIOR = 20  # With this many images, half of a camera's mean is put down to the camera.
+_LARGE_SET = 10_000
 _BLOCK_VALUES = 1 << 23
 
 
@@ -117,6 +118,8 @@ def _best_grouping(units: np.ndarray, apart: sparse.csr_matrix) -> np.ndarray:
         tried.append((silhouette, abs(edge - _USUAL_COSINE), groups, size))
         if silhouette < best and edge < _USUAL_COSINE:
             break
+        if edge < _LEAST_COSINE and len(units) > _LARGE_SET:
+            break  # A larger size would add only strangers, and gigabytes.
     # Where the model is weak, silhouettes are low and favour small groups of near copies. Among
     # those that are nearly the best, the cosine at the neighbourhood's edge then decides.
     close = [each for each in tried if each[0] >= best - max(0.0, 0.15 - best / 3)]
