@@ -45,6 +45,7 @@ class Rates(NamedTuple):
     true_match_rate: float
 
 
+@public("gluon_reid.metrics")
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """A threshold, and how well it does. Rates are from 0 to 1.

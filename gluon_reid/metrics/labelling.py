@@ -28,6 +28,7 @@ _LARGE_SET = 10_000
 _BLOCK_VALUES = 1 << 23
 
 
+@public("gluon_reid.metrics")
 class Suspect(NamedTuple):
     """A label that the features speak against.
 

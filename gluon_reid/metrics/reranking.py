@@ -22,6 +22,7 @@ from gluon_reid.metrics.ranking import neighbours
 _BLOCK_DISTANCES = 1 << 21
 
 
+@public("gluon_reid.metrics")
 class Reranked:
     """A (queries, gallery images) matrix of re-ranked distances, whose rows are made on demand.
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gluon_reid.core.errors import DataError, require_int
+from gluon_reid.core.public import public
 
 _RANKS = (1, 5, 10)
 _RESAMPLES = 2000
@@ -47,6 +48,7 @@ class Difference(NamedTuple):
     high: float
 
 
+@public("gluon_reid.metrics")
 @dataclass(frozen=True, eq=False)
 class Scores:
     """Retrieval scores, each from 0 to 1 and averaged over the queries that have a true match.
