@@ -69,7 +69,7 @@ CHECKS = ["import-linter", "mypy", "ruff", "types-PyYAML"]
 TESTS = ["hypothesis", "psutil", "pytest>=8"]  # for its new kind of hook wrapper
 EXTRAS["dev"] = [name for names in (*EXTRAS.values(), CHECKS, TESTS) for name in names]
 # Not in `dev`: PyTorch's default build is gigabytes. Before 2.6, `weights_only` could run code.
-EXTRAS["published"] = ["huggingface_hub>=0.20", "torch>=2.6"]
+EXTRAS["published"] = ["huggingface_hub>=0.20", "timm>=1.0.32", "torch>=2.6"]
 EXTRAS["test"] = [*EXTRAS["caffe"], *EXTRAS["onnx"], *EXTRAS["video"], *TESTS]
 
 

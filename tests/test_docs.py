@@ -18,10 +18,7 @@ WITHOUT_EXAMPLE = (
     *("DataError", "DataWarning", "WorkerError", "WorkerTimeout"),
     *("Scores", "Calibration", "Reranked", "RandomSource"),  # only ever handed to the user
 )
-NEED_MXNET = (
-    *("split_and_load", "to_context", "parse_contexts", "import_gluoncv", "export"),
-    *("build_model", "Trainer", "Scorer", "Run"),
-)
+NEED_MXNET = (*("split_and_load", "to_context", "parse_contexts", "import_gluoncv"),)
 
 
 def python_blocks(page):

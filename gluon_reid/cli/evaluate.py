@@ -62,8 +62,8 @@ def run(args: argparse.Namespace) -> int:
         picture = draw_ranking(*results[0].scored[:2], args.picture, args.metric)
         print(f"wrote {printable(picture)}", file=sys.stderr)
     if args.report:
-        title = f"Scores of {results[0].scored.source['model']}"
-        page = write_report(args.report, title, (_chapter(each, args.metric) for each in results))
+        heading = f"Scores of {results[0].scored.source['model']}"
+        page = write_report(args.report, heading, (_chapter(r, args.metric) for r in results))
         print(f"wrote {printable(page)}", file=sys.stderr)
     return 0
 

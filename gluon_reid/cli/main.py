@@ -14,7 +14,7 @@ from gluon_reid.core.frameworks import explaining_mxnet
 
 COMMANDS = {
     "train": "train a re-ID model; with no arguments, run the synthetic demo",
-    "launch": "train with several KVStore workers on this machine",
+    "launch": "train with several workers on this machine",
     "evaluate": "score a model on a re-ID set",
     "calibrate": "find the distance up to which two images count as the same person",
     "embed": "write the features of a folder of images",

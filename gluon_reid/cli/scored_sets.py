@@ -131,7 +131,8 @@ def _open(args: argparse.Namespace, models: list[Model], root: str) -> Any:
 def _embed(args: argparse.Namespace, name: str, model: Model, root: str, tested: Any) -> ScoredSet:
     from gluon_reid.retrieval.embedding import embed
 
-    sides, names = [], {}
+    sides = []
+    names: dict[Any, Any] = {}
     for title, dataset in (("query", tested.query), ("gallery", tested.gallery)):
         rows = embed(model, dataset, progress=title, flip=args.flip, batch_size=args.batch_size)
         sides.append((rows, dataset.images))

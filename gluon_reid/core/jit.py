@@ -22,6 +22,7 @@ from numba.extending import intrinsic as numba_intrinsic
 # Division does not check for zero, which would stop loops from vectorising. Numba would compile
 # each function a second time for callers in C, and there are none.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_BARE: dict[str, Any] = {"_nrt": False, **_OPTIONS}  # without reference counts
 
 
 @cache
@@ -129,12 +130,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def bare_kernel(function: Callable[..., Any]) -> Any:
     """A `kernel` that cannot allocate. It counts no references, so compiles and starts sooner."""
-    return _cached(numba.njit(nogil=True, _nrt=False, **_OPTIONS), function)
+    return _cached(numba.njit(nogil=True, **_BARE), function)
 
 
 def brief_kernel(function: Callable[..., Any]) -> Any:
     """A `bare_kernel` of microseconds. It keeps the GIL, which can take far longer to regain."""
-    return _cached(numba.njit(_nrt=False, **_OPTIONS), function)
+    return _cached(numba.njit(**_BARE), function)
 
 
 def inner_kernel(function: Callable[..., Any]) -> Any:

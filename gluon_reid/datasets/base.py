@@ -43,7 +43,8 @@ from gluon_reid.transforms.libraries import library_step
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    _GluonDataset = object  # MXNet has no types, and a base without them allows any attribute
+    # MXNet has no types, and a base without them allows any attribute.
+    class _GluonDataset: ...
 else:
     _GluonDataset = gluon_bases.Dataset
 

@@ -118,7 +118,7 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
         contexts: object = None,
         **options: "Unpack[hints.Options]",
     ) -> None: ...
-    def __init__(
+    def __init__(  # type: ignore[misc]  # the last overload's `*gluons` stands for twelve of these
         self,
         dataset: Any,
         batch_size: int | None = None,

@@ -93,10 +93,9 @@ def cluster(
         apart = seen @ seen.T
     units = centred(values, cameras)
     groups = _without_strangers(units, _best_grouping(units, apart))
-    seen: dict[int, int] = {}  # Copies may be more than a neighbourhood holds.
-    groups = groups[[seen.setdefault(hash(v.tobytes()), row) for row, v in enumerate(values)]][
-        owners
-    ]
+    copies: dict[int, int] = {}  # They may be more than a neighbourhood holds.
+    originals = [copies.setdefault(hash(v.tobytes()), row) for row, v in enumerate(values)]
+    groups = groups[originals][owners]
     _, firsts, groups, sizes = np.unique(groups, True, True, True)
     numbers = np.argsort(np.argsort(np.where(sizes > 1, firsts, len(groups))))
     return np.where(sizes > 1, numbers, -1)[groups].astype(np.int64)

@@ -98,7 +98,7 @@ class Embeddings:
             if (row := self.row_of(key)) is None:
                 raise DataError(f"{key}: is not among the embedded images; give one of `paths`")
             key = row
-        rows = np.arange(len(self))[key].reshape(-1)  # type: ignore[index]
+        rows = np.arange(len(self))[key].reshape(-1)
         if not len(rows):
             raise DataError("embeddings: the index chooses no row; choose at least one")
         columns = {name: getattr(self, name) for name in ("features", *_LABELS)}

@@ -196,7 +196,7 @@ class LibraryStep(Transform):
         for field, stack in zip(masks, result.masks, strict=False):
             shapes[field.key] = stack[0] if np.ndim(field.value) == 2 else stack
         repeats = len(set(result.rows.tolist())) < len(result.rows)
-        if repeats or np.size(points) != np.size(result.points):
+        if repeats or np.asarray(points).size != np.asarray(result.points).size:
             raise DataError(
                 "Albumentations has repeated objects in a reflected border; give its steps "
                 "border_mode=cv2.BORDER_CONSTANT"
