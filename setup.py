@@ -19,10 +19,10 @@ DATA_LAYER = [
     "lazy_loader>=0.3",
     "matplotlib>=3.6",
     "msgspec>=0.18.6",
-    "numba>=0.59",
+    "numba>=0.68",  # core/jit.py extends its private cache class
     "numpy>=1.23",
     "pillow>=11.3",  # the first whose wheels decode AVIF
-    "pillow-heif>=1.9",
+    "pillow-heif>=1.8",  # HEIC; the last for Python 3.10
     "pyarrow>=21",  # packs need footer metadata
     "pycocotools>=2.0.11",
     "pyyaml>=6",
@@ -56,7 +56,7 @@ EXTRAS = {
     "docs": [
         "mkdocstrings[python]",
         "ruff",  # it wraps the reference's long signatures
-        "zensical>=0.1.6",
+        "zensical>=0.1.6; python_version >= '3.11'",
     ],
     "onnx": [f"onnx<1.19; {MXNET_RUNS}", "onnx", "onnxruntime"],  # MXNet needs onnx.mapping
     # A local Ray is kept on loopback through private settings, tested on these two releases.
