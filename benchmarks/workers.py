@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -31,7 +32,7 @@ def kinds_of_workers(root: str) -> None:
 def tensor_rows() -> None:
     torch.set_num_threads(1)
     rows = data.TensorDataset(torch.rand(ROWS, 32), torch.arange(ROWS))
-    stock = partial(deque, data.DataLoader(rows, BATCH, shuffle=True), 0)
+    stock: Callable[[], object] = partial(deque, data.DataLoader(rows, BATCH, shuffle=True), 0)
     for name, loader in {
         "gr.DataLoader": gr.DataLoader(rows, BATCH, shuffle=True, arrays="torch"),
         "the subclass": DataLoader(rows, BATCH, shuffle=True),

@@ -84,7 +84,7 @@ def test_processes_are_chosen_where_the_gil_would_hold_threads_back(market, monk
             return len(worker_pids()) - before
 
     people, before = gr.Market1501(market), len(worker_pids())
-    people.gil_share = 0.3
+    monkeypatch.setattr(gr.Market1501, "gil_share", 0.3)
     monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: "fork")
     assert [processes(2), processes(3)] == [0, 3]
     monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: "spawn")

@@ -122,7 +122,7 @@ def test_workers_end_when_the_parent_is_killed_even_if_stuck_with_the_gil(tmp_pa
         import ctypes
 
         def hold_the_gil():
-            os.write(1, b"stuck\n")
+            os.write(1, b"stuck\\n")
             ctypes.PyDLL(None).sleep(600)
 
         if __name__ == "__main__":
