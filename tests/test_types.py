@@ -20,8 +20,22 @@ print(train.pids, train.take(5).pids, train.take(5)[0].camera)
 print(gr.CocoDetection("a.json", "images", masks=True)[0].masks)
 print(gr.YoloDetection("set", keypoints=True)[0].keypoints)
 print(gr.open_reid("photos")[0].camera)
-for batch in gr.DataLoader(train, 8, arrays="torch"):
-    print(batch)
+for batch in gr.DataLoader(train, 8, shuffle=True, arrays="torch"):
+    batch.image.cuda()
+    print(batch.lable)  # wrong
+for count in gr.DataLoader([1, 2], 2, batchify_fn=len):
+    print(count.shape)  # wrong
+for shards in gr.DataLoader(train, 4, contexts=["cpu(0)", "cpu(1)"]):
+    print(shards[0].image)
+
+
+class Own:
+    def __getitem__(self, index):
+        return {"pixels": index}
+
+
+for own in gr.DataLoader(Own(), 4):
+    print(own["pixels"])
 
 
 class Squares(gr.Dataset[gr.LabelledSample]):
@@ -41,6 +55,7 @@ print(train.pidz)  # wrong
 print(gr.CocoDetection("a.json", "images")[0].masks)  # wrong
 gr.DataLoader(train, 8, arrays="pytorch")  # wrong
 gr.DataLoader(42)  # wrong
+gr.DataLoader(train, 4, num_worker=2)  # wrong
 gr.transforms.Resize((256, 128))  # wrong
 train.transform = gr.transforms.reid_test()  # wrong
 """

@@ -296,6 +296,10 @@ class PadSegmentations(FieldBatchify[SegmentationBatch]):
     Args:
         round_to: Round the height and width up to a multiple of this.
         ignore: The class of the masks' padding.
+
+    >>> segmented = gr.SegmentationSample(image, np.zeros((120, 160), np.uint8))
+    >>> batchify.PadSegmentations(round_to=32)([segmented]).masks.shape
+    (1, 128, 160)
     """
 
     round_to: int | None = None

@@ -183,11 +183,11 @@ class Config:
     train: TrainConfig = field(default_factory=TrainConfig)
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
     seed: Seed = 0
-    framework: Literal["mxnet", "torch", None] = None
-    mixed_precision: bool = True
     contexts: Annotated[tuple[str, ...], Meta(min_length=1)] = ("cpu(0)",)
     threads: Annotated[int, Meta(ge=1, le=1024)] | None = None
     workers: Annotated[int, Meta(ge=0, le=256)] = 1
     checkpoint_seconds: Amount = 300
     cluster_timeout: Annotated[float, Meta(gt=0, le=1e6)] = 1800
     tensorboard: bool = False
+    framework: Literal["mxnet", "torch", None] = None
+    mixed_precision: bool = True

@@ -82,7 +82,7 @@ def test_a_manifest_trains_as_it_is_written(cli, people):
     from tests.training.helpers import train
 
     cli("cluster", "model.onnx", "people", "labels.csv")
-    assert train("run", "--data", "labels.csv", "train.steps=2") == 0
+    assert train("run", "--config", "demo", "--data", "labels.csv", "train.steps=2") == 0
     assert 0 < json.loads(Path("run/metrics.json").read_text())["mAP"] <= 1
 
 

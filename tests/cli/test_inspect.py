@@ -96,7 +96,7 @@ def packed_numbers(root):
 
 def records(root):
     image = save_image(root / "a.jpg").read_bytes()
-    return write_records(root / "val.rec", [(label, label, image) for label in range(2)])
+    return write_records(root / "val.rec", [(key, 0, image) for key in range(2)])
 
 
 def lmdb(root):

@@ -12,16 +12,20 @@ from tests.released import surface
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "0.2.0.json").read_text())
-# CHANGELOG.md has the upgrade step of each.
+FLIPS = "RandomFlip", "RandomVerticalFlip", "detection_train"
+SAMPLERS = "BucketSampler", "IdentitySampler", "ShuffleSampler"
 BREAKS = {
-    ("gluon_reid:load_model", "source"),
-    ("gluon_reid:load_model", "path"),
-    "--format",
-    "--from",
-    *(
-        (f"gluon_reid.transforms:{name}", "pairs")
-        for name in ("RandomFlip", "RandomVerticalFlip", "detection_train")
-    ),
+    # CHANGELOG.md has the upgrade step of each.
+    *("--format", "--from"),
+    *(("gluon_reid:load_model", name) for name in ("source", "path")),
+    *(("gluon_reid:calibrate", name) for name in ("per", "false_match_rate")),
+    *((f"gluon_reid.transforms:{name}", "pairs") for name in FLIPS),
+    *((f"gluon_reid:{name}", key) for name in SAMPLERS for key in ("rank", "world_size")),
+    ("gluon_reid:DataLoader", "pin_device_id"),
+    ("gluon_reid:convert", "drop_ignored"),
+    # Users are handed these results, and do not construct them.
+    *(("gluon_reid.metrics:Calibration", name) for name in ("held_out", "their order")),
+    ("gluon_reid.metrics:Scores", "queries"),
 }
 
 
