@@ -31,6 +31,12 @@ JOBS = {
         },
         rounds=7,
     ),
+    "strong": Job(
+        "The strong re-ID preset",
+        "market",
+        {"gluon_reid": "ours:strong", BASELINE: "ours:strong"},
+        rounds=9,
+    ),
     "boxes": Job(
         "The detection preset",
         "coco",

@@ -58,6 +58,11 @@ def no_worker(inputs: Inputs) -> Configurations:
     return _reid(_market(inputs), "reid_train", num_workers=0)
 
 
+def strong(inputs: Inputs) -> Configurations:
+    transform = transforms.reid_train(height=HEIGHT, width=WIDTH, strong=True)
+    return _reid(gr.Market1501(inputs.market, transform=transform), "strong", num_workers=0)
+
+
 def one_worker(inputs: Inputs) -> Configurations:
     return _reid(_market(inputs), "1 thread", num_workers=1, thread_pool=True)
 
