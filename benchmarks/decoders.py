@@ -101,7 +101,7 @@ def opencv(flags: int) -> Read:
 
 
 def kornia(mode: str) -> Read:
-    return lambda path: np.asarray(kornia_rs.read_image_png_u8(path, mode))
+    return lambda path: np.asarray(kornia_rs.io.read_image_png_u8(path, mode))
 
 
 def jobs(folder: Path) -> Iterator[tuple[str, Any, Callable[..., None], dict[str, Read]]]:

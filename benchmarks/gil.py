@@ -21,6 +21,7 @@ import numba
 import numpy as np
 from llvmlite import binding
 from numba import types
+from PIL import Image
 
 import gluon_reid as gr
 from benchmarks.measure import record
@@ -53,7 +54,7 @@ def time_kernels() -> np.ndarray:
     return totals
 
 
-def jobs(market: Path, coco: list[Path] | None) -> Iterator[tuple[str, Any, int]]:
+def jobs(market: Path, coco: list[Path] | None, folder: Path) -> Iterator[tuple[str, Any, int]]:
     """Names, datasets and batch sizes."""
     resize, last = T.Resize(height=256, width=128), T.Normalize()
     for name, steps in {
@@ -68,6 +69,10 @@ def jobs(market: Path, coco: list[Path] | None) -> Iterator[tuple[str, Any, int]
         "classification_train": T.classification_train(),
     }.items():
         yield name, gr.Market1501(market, transform=T.Compose(steps)), 64
+    pngs = [folder / f"{number}.png" for number in range(128)]
+    for png, path in zip(pngs, gr.Market1501(market).paths, strict=False):
+        Image.fromarray(gr.read_image(path)).save(png)
+    yield "reid_train on PNGs", gr.ImageList(pngs, range(128), transform=T.reid_train()), 64
     for name, steps in {
         "detection_train": T.detection_train(height=640, width=640),
         "detection_train, strong": T.detection_train(height=640, width=640, strong=True),
@@ -112,7 +117,7 @@ def main() -> None:
     args, totals = parser.parse_args(), time_kernels()
     with tempfile.TemporaryDirectory() as folder:
         market = args.market or gr.make_synthetic_market(Path(folder, "market"))
-        for name, dataset, size in jobs(market, args.coco):
+        for name, dataset, size in jobs(market, args.coco, Path(folder)):
             if args.only not in name:
                 continue
             batches = batches_of(dataset, size)
