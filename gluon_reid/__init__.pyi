@@ -31,7 +31,7 @@ from .distributed.ray_embedding import embed_on_ray as embed_on_ray
 from .distributed.ray_session import ray_session as ray_session
 from .formats.caffe.dataset import CaffeLmdbDataset as CaffeLmdbDataset
 from .formats.classes.dataset import ClassFolders as ClassFolders
-from .formats.classes.image_folder import ImageFolder as ImageFolder
+from .formats.classes.dataset import ImageFolder as ImageFolder
 from .formats.coco.dataset import CocoDetection as CocoDetection
 from .formats.mot.dataset import MotDetection as MotDetection
 from .formats.recordio.dataset import RecordIODataset as RecordIODataset

@@ -13,7 +13,6 @@ from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.public import public
 from gluon_reid.formats.format import ENCODING, Evidence, Format, Source, Splits
 from gluon_reid.formats.reid import dataset as reid
-from gluon_reid.formats.reid.pairs import from_pairs
 from gluon_reid.formats.reid.records import ReidKeywords, ReidOptions
 from gluon_reid.opening.table import FORMATS, choose_format, recognise, require_known
 
@@ -128,7 +127,7 @@ def open_reid(
     """
     require_known("open_reid", options, [FORMATS["reid"]])
     if not isinstance(root, str | os.PathLike):
-        return from_pairs(root, split, transform, report=report, **options)
+        return reid.from_pairs(root, split, transform, **options)
     kind = choose_format(root, kind, {}).name if kind else _kind_for_reid(expand(root), options)
     if kind in ("reid", "mot"):
         return reid.open_reid(root, split, transform, report=report, **options)

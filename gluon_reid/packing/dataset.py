@@ -19,7 +19,7 @@ from gluon_reid.datasets.detection import DetectionDataset, Shapes
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.loading import SampleColumns
 from gluon_reid.datasets.reid import ReidDataset
-from gluon_reid.formats.classes.image_folder import BareImages
+from gluon_reid.formats.classes.dataset import BareImages
 from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.formats.text.dataset import TextDataset
 from gluon_reid.images import ImageRefs, ImageStore, decode_image

@@ -11,8 +11,8 @@ from gluon_reid.core.files import PathLike
 from gluon_reid.core.public import public
 from gluon_reid.datasets.reid import ReidDataset
 from gluon_reid.formats.reid import dataset as reid
+from gluon_reid.formats.reid.splits import choose_queries
 from gluon_reid.formats.reid.synthetic import make_synthetic_market
-from gluon_reid.formats.reid.track_queries import choose_queries
 from gluon_reid.models.config import DataConfig
 from gluon_reid.opening.open import open_reid
 from gluon_reid.packing import pack_splits

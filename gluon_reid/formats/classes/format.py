@@ -7,10 +7,9 @@ from typing import Any
 from gluon_reid.core.errors import Report
 from gluon_reid.formats.classes import folders as layout
 from gluon_reid.formats.classes.reader import ClassReader
-from gluon_reid.formats.common.links import report_linked_splits
 from gluon_reid.formats.common.options import COLUMNS, EXACT_NAMES, SKIP_UNMATCHED
 from gluon_reid.formats.common.paths import glance, is_image
-from gluon_reid.formats.common.splits import split_in
+from gluon_reid.formats.common.splits import report_linked_splits, split_in
 from gluon_reid.formats.format import ENCODING, EVERYTHING, Evidence, Format, Source, Splits
 from gluon_reid.formats.tables.labels import LabelOptions, table_evidence
 from gluon_reid.formats.tables.nearby import TABLE
@@ -44,8 +43,7 @@ def _recognise(source: Source) -> Evidence:
 
 def _open(path: Path, report: Report, **options: Any) -> Splits:
     from gluon_reid.core.columns import path_column
-    from gluon_reid.formats.classes.dataset import LabelledImages
-    from gluon_reid.formats.classes.image_folder import ImageFolder
+    from gluon_reid.formats.classes.dataset import ImageFolder, LabelledImages
     from gluon_reid.images import ImageFiles
 
     chosen = LabelOptions(**options)
@@ -84,7 +82,7 @@ def _is_gathered(source: Source) -> bool:
 
 
 def _open_images(path: Path, report: Report, skip_unmatched: bool = False) -> Splits:
-    from gluon_reid.formats.classes.image_folder import ImageFolder
+    from gluon_reid.formats.classes.dataset import ImageFolder
 
     return {EVERYTHING: ImageFolder(path, skip_unmatched=skip_unmatched, report=report)}
 

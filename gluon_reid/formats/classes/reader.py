@@ -9,12 +9,12 @@ from gluon_reid.core.files import SECOND_NAMES, RealPaths, list_images
 from gluon_reid.core.text import name_key
 from gluon_reid.formats.classes import folders as layout
 from gluon_reid.formats.common.image_listing import list_photos
-from gluon_reid.formats.common.links import report_linked
 from gluon_reid.formats.common.options import unmatched
 from gluon_reid.formats.common.splits import (
     SPLIT_NAMES,
     pick_split,
     repeats_splits,
+    report_linked,
     split_folders,
     split_in,
     standard_split,

@@ -19,7 +19,7 @@ from gluon_reid.datasets.base import Sample
 from gluon_reid.datasets.detection import DetectionDataset
 from gluon_reid.formats.coco.layout import coco_files
 from gluon_reid.formats.coco.reader import CocoFile, read_coco
-from gluon_reid.formats.common.links import report_linked_splits
+from gluon_reid.formats.common.splits import report_linked_splits
 from gluon_reid.formats.detection.boxes import Annotations
 from gluon_reid.formats.detection.dataset import initialise
 from gluon_reid.formats.detection.options import (

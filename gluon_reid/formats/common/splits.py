@@ -1,4 +1,4 @@
-"""The names of splits, and the folders that have them."""
+"""The names of splits, the folders that have them, and links between those."""
 
 import os
 import re
@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from gluon_reid.core.errors import DataError, Report, raise_if_exhausted
-from gluon_reid.core.files import is_litter
+from gluon_reid.core.files import PathLike, RealPaths, is_litter
+from gluon_reid.formats.format import EVERYTHING
 
 _Source = TypeVar("_Source")
 _Dataset = TypeVar("_Dataset")
@@ -115,3 +116,27 @@ def split_folders(root: Path) -> dict[Path, str]:
 def repeats_splits(folder: Path) -> bool:
     """Whether a folder beside the splits is known to hold their images again."""
     return folder.name.lower() in _COPIES or SPLIT_NAMES.get(folder.name.lower()) == "val"
+
+
+def report_linked(trained: Iterable[PathLike], tested: Iterable[PathLike], report: Report) -> None:
+    """Count what is tested on under one name and trained on under another.
+
+    The same name in both is no accident: `trainval` holds `train`, and toy sets test on it.
+    """
+    real, names = RealPaths(), dict.fromkeys(map(str, trained))
+    twins = {real(name): name for name in names}
+    for name in map(str, tested):
+        if name not in names and (twin := twins.get(real(name))):
+            kind = "files or folders kept in a test split, though links put them in train too"
+            report.repaired(kind, f"{name}, which is {twin}")
+
+
+def report_linked_splits(paths: Mapping[str, Iterable[PathLike]], report: Report) -> None:
+    """`report_linked` for the paths of each split of a set, by the split's name."""
+    trained = [name for name in paths if "train" in name.lower()]
+    if trained and (tested := [name for name in paths if name not in (*trained, EVERYTHING)]):
+        report_linked(
+            (path for name in trained for path in paths[name]),
+            (path for name in tested for path in paths[name]),
+            report,
+        )

@@ -11,7 +11,7 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.detection import DetectionDataset, Shapes, held_shapes
-from gluon_reid.formats.common.links import report_linked_splits
+from gluon_reid.formats.common.splits import report_linked_splits
 from gluon_reid.formats.detection.boxes import Annotations, count_repeated_images
 from gluon_reid.formats.detection.options import IF_ANY
 from gluon_reid.formats.format import EVERYTHING

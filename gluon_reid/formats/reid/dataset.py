@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Iterable
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gluon_reid.core.columns import Strings
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.public import public
@@ -24,6 +27,7 @@ from gluon_reid.formats.reid.records import (
     Request,
     split_named,
 )
+from gluon_reid.images import ImageFiles
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -134,6 +138,42 @@ def _read_split(root: PathLike, request: Request, layouts: tuple[Layout, ...]) -
             "or more images"
         )
     return found[split]
+
+
+def from_pairs(
+    items: Iterable[Any],
+    split: str,
+    transform: Callable[..., Any] | None,
+    *,
+    ignore_cameras: bool = False,
+    **options: Any,
+) -> ReidDataset:
+    """One split from `(path, id)` or `(path, id, camera)` items, as GluonCV's `LabelList` has."""
+    split, rows = split_named(split), list(items)
+    if options:
+        raise DataError(
+            f"{min(options)}: has no effect on a list of pairs, which is one split; leave it out"
+        )
+    if not rows:
+        raise DataError("the list of (path, id) pairs is empty; check what was to fill it")
+    for index, row in enumerate(rows):
+        if not (
+            isinstance(row, tuple | list)
+            and len(row) in (2, 3)
+            and len(row) == len(rows[0])
+            and isinstance(row[0], str | os.PathLike)
+            and all(isinstance(number, Integral) for number in row[1:])
+        ):
+            raise DataError(
+                f"item {index}: found {row!r:.200}; make every item (path, id), or every item "
+                "(path, id, camera), with whole numbers"
+            )
+        if not expand(row[0]).is_file():
+            raise DataError(f"item {index}: there is no file {row[0]}; correct or remove the item")
+    paths, pids, *cameras = zip(*rows, strict=True)
+    images = ImageFiles(Strings([str(expand(path)) for path in paths]))
+    known = cameras[0] if cameras and not ignore_cameras else None
+    return ReidDataset(images, pids, known, split=split, transform=transform)
 
 
 @public()

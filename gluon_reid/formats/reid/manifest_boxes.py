@@ -14,8 +14,7 @@ from gluon_reid.formats.common.options import columns_remedy
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, look_like_fractions
 from gluon_reid.formats.mot.box_options import UNKNOWN
 from gluon_reid.formats.reid.records import JUNK, Record, Request
-from gluon_reid.formats.reid.splits import assign_splits
-from gluon_reid.formats.reid.track_queries import choose_queries, halves_of
+from gluon_reid.formats.reid.splits import assign_splits, choose_queries, halves_of
 from gluon_reid.formats.tables.box_columns import (
     FRAME_HEADINGS,
     VISIBILITY_HEADINGS,

@@ -16,8 +16,7 @@ from gluon_reid.formats.mot.box_options import UNKNOWN
 from gluon_reid.formats.mot.reader import PlacedRows, read_sequence
 from gluon_reid.formats.mot.tree import annotated, is_mot, mot_sequences
 from gluon_reid.formats.reid.records import Layout, Record, ReidColumns, Request
-from gluon_reid.formats.reid.splits import assign_splits
-from gluon_reid.formats.reid.track_queries import choose_queries, halves_of
+from gluon_reid.formats.reid.splits import assign_splits, choose_queries, halves_of
 from gluon_reid.images.crops import ImageCrops, pixel_windows
 from gluon_reid.images.video import frame_store
 

@@ -13,8 +13,7 @@ from gluon_reid.core.columns import Strings, path_column
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.public import public
-from gluon_reid.formats.classes.dataset import LabelledImages
-from gluon_reid.formats.classes.image_folder import BareImages
+from gluon_reid.formats.classes.dataset import BareImages, LabelledImages
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
 from gluon_reid.formats.common.splits import pick_split
 from gluon_reid.formats.format import EVERYTHING

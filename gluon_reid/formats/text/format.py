@@ -7,10 +7,9 @@ from typing import Any
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
-from gluon_reid.formats.common.links import report_linked_splits
 from gluon_reid.formats.common.options import COLUMNS, EXACT_NAMES, SKIP_UNMATCHED, parse_column
 from gluon_reid.formats.common.paths import UNLISTED, is_image, report_unlisted, stem
-from gluon_reid.formats.common.splits import open_each
+from gluon_reid.formats.common.splits import open_each, report_linked_splits
 from gluon_reid.formats.format import ENCODING, EVERYTHING, Evidence, Format, Option, Source, Splits
 from gluon_reid.formats.tables.labels import LabelOptions, alphabet_of, table_evidence, with_labels
 from gluon_reid.formats.tables.nearby import TABLE, images_root, tables_by_split, tables_near

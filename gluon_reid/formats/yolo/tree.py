@@ -9,9 +9,8 @@ from pathlib import Path
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, distinct_files, expand, list_files, list_images
-from gluon_reid.formats.common.links import report_linked
 from gluon_reid.formats.common.paths import PathResolver, is_image, path_parts, stem
-from gluon_reid.formats.common.splits import pick_split, split_folder
+from gluon_reid.formats.common.splits import pick_split, report_linked, split_folder
 from gluon_reid.formats.detection.boxes import existing_folder
 from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
 from gluon_reid.formats.detection.split_lists import (

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gluon_reid as gr
-from gluon_reid.formats.reid.track_queries import choose_queries, halves_of
+from gluon_reid.formats.reid.splits import choose_queries, halves_of
 from tests.conftest import real_folder
 from tests.formats.mot.sets import walking, write_rows, write_sequence
 
