@@ -6,6 +6,7 @@ import sys
 
 from gluon_reid.cli import scored_sets
 from gluon_reid.core.errors import DataError, printable
+from gluon_reid.metrics.calibration import calibrate, require_rate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,20 +15,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--false-match-rate",
         type=float,
         metavar="RATE",
-        help="default: 0.01 per search, 0.001 per pair",
+        help="the false matches to allow (default: 0.01 per search, 0.001 per pair)",
     )
     parser.add_argument(
         "--per",
         choices=["search", "pair"],
         default="search",
-        help="a rate among searches for a stranger (default), or among pairs of different people",
+        help="count false matches per search for a stranger, or per pair of different people",
     )
-    parser.add_argument("--picture", metavar="FILE", help="draw the curve, such as curve.png")
+    parser.add_argument("--picture", metavar="FILE", help="draw the ROC curve, such as curve.png")
 
 
 def run(args: argparse.Namespace) -> int:
-    from gluon_reid.metrics.calibration import calibrate, require_rate
-
     require_rate(args.false_match_rate)
     scored_sets.only(args, "data")
     ((scored,),) = scored_sets.read(args)

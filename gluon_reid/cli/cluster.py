@@ -6,11 +6,12 @@ import sys
 import numpy as np
 
 from gluon_reid.cli import model_options
-from gluon_reid.cli.source_options import add_source_options, source_options
 from gluon_reid.core.errors import printable
 from gluon_reid.images import ImageStore
 from gluon_reid.metrics.labelling import centred, cluster
 from gluon_reid.metrics.reports import Card, Chapter, Strip, write_report
+from gluon_reid.opening.flags import add_source_options, source_options
+from gluon_reid.retrieval.unlabelled import check_manifest, open_unlabelled, write_manifest
 
 _MOST_GROUPS, _MOST_IMAGES, _MOST_ALONE = 1500, 6000, 200  # in the report
 
@@ -27,15 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gluon_reid.datasets.image import ImageDataset
-    from gluon_reid.retrieval import embed
-    from gluon_reid.retrieval.unlabelled import check_manifest, open_unlabelled, write_manifest
-
     model_options.check_report(args)
     crops = open_unlabelled(args.source, args.track_folders, source_options(args))
     check_manifest(args.out, crops)
-    options = {"flip": args.flip, "batch_size": args.batch_size, "progress": "embedding"}
-    features = embed(model_options.load(args), ImageDataset(crops.images), **options).features
+    features = model_options.embedder(args)(crops.images)
     groups = cluster(features, cameras=crops.cameras, tracks=crops.tracks, frames=crops.frames)
     known = [name for name in ("cameras", "tracks") if getattr(crops, name) is not None]
     summary = (

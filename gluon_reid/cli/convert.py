@@ -2,20 +2,30 @@
 
 import argparse
 
-from gluon_reid.cli.source_options import add_source_options, source_options
 from gluon_reid.core.errors import printable
+from gluon_reid.opening.flags import add_source_options, source_options
 from gluon_reid.opening.table import FORMATS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     writable = sorted(name for name, each in FORMATS.items() if each.write)
-    add("source", help="a detection set's folder, or its JSON, data.yaml, pack or .rec file")
+    add("source", help="a detection dataset's folder, or its JSON, data.yaml, pack or .rec file")
     add("output", help="a new or empty folder, outside the source")
-    add("--to", required=True, type=str.lower, choices=writable)
-    add("--split", help="convert this split alone")
-    add("--classes", metavar="FILE", help="the classes in the order wanted, one on each line")
-    add("--rename", metavar="OLD=NEW", type=_pair, action="append", help="may be repeated")
+    add("--to", required=True, type=str.lower, choices=writable, help="the format to write")
+    add("--split", help="convert only this split (default: all)")
+    add(
+        "--classes",
+        metavar="FILE",
+        help="the class names in order, one on each line (default: the source's)",
+    )
+    add(
+        "--rename",
+        metavar="OLD=NEW",
+        type=_pair,
+        action="append",
+        help="rename a class; may be repeated",
+    )
     add(
         "--drop-ignored",
         action=argparse.BooleanOptionalAction,

@@ -3,16 +3,15 @@
 import argparse
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gluon_reid.cli import model_options
-from gluon_reid.cli.source_options import add_source_options, source_options
 from gluon_reid.core.errors import DataError, printable
 from gluon_reid.core.files import expand
 from gluon_reid.core.partials import partial_file
+from gluon_reid.opening.flags import add_source_options, source_options
 
 if TYPE_CHECKING:
-    from gluon_reid.models.model import Model
     from gluon_reid.retrieval import Embeddings
 
 
@@ -25,20 +24,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--split",
         choices=["train", "query", "gallery"],
-        help="read IMAGES as a re-ID set, and keep this split's identities for `evaluate`",
+        help="embed this re-ID split with its labels, for `evaluate` (default: every image)",
     )
     parser.add_argument(
         "--update",
         action="store_true",
-        help="keep OUT's rows: embed only new and changed images, and drop those that are gone",
+        help="update the existing file: embed new and changed images, and drop deleted ones",
     )
     model_options.add_compute_arguments(parser)
     add_source_options(parser)
     ray = parser.add_argument_group("on Ray Data (needs the ray extra)")
     ray.add_argument(
-        "--ray", nargs="?", const="local", metavar="ADDRESS", help="without one, start a local Ray"
+        "--ray",
+        nargs="?",
+        const="local",
+        metavar="ADDRESS",
+        help="run on the Ray cluster at this address; with none, start Ray on this machine",
     )
-    ray.add_argument("--actors", type=int, metavar="N", help="default: as many as fit")
+    ray.add_argument(
+        "--actors", type=int, metavar="N", help="how many actors embed (default: as many as fit)"
+    )
     ray.add_argument("--gpu", action="store_true", help="give each actor a GPU")
 
 
@@ -61,10 +66,13 @@ def run(args: argparse.Namespace) -> int:
     if earlier:
         earlier.require_model(model.identity, args.out)
         args.flip |= earlier.flip
-    images, closed_set = (
-        _open_split(args, model) if args.split else (open_images(args.source, **given), False)
-    )
-    options = {"flip": args.flip, "batch_size": args.batch_size, "progress": "embedding"}
+    if args.split:
+        from gluon_reid.cli.scored_sets import open_split
+
+        images, closed_set = open_split(args, model)
+    else:
+        images, closed_set = open_images(args.source, **given), False
+    options = model_options.compute_options(args)
     if args.ray is None:
         embeddings = embed(model, images, reuse=earlier, **options)
     else:
@@ -92,26 +100,6 @@ def _updated(earlier: "Embeddings", found: "Embeddings") -> "Embeddings":
     kept = [] if is_set else [r for r in others if os.path.exists(place_of(earlier.paths[r]).file)]
     print(f"{len(listed - before):,} images are new, and {len(others) - len(kept):,} are gone")
     return earlier[kept] + found if kept else found
-
-
-def _open_split(args: argparse.Namespace, model: "Model") -> tuple[Any, bool]:
-    """The split, without what the model was trained on if it is for testing, and `closed_set`."""
-    from gluon_reid.opening.open import open_reid
-    from gluon_reid.training.held_out import open_held_out, refuse_trained_images
-
-    options = model_options.reid_options(args, model, args.source)
-    if args.split == "train":
-        return open_reid(args.source, "train", **options), False
-    trained_on = model_options.trained_on(model, args.source)
-    try:
-        tested = open_held_out(args.source, trained_on, **options)
-    except DataError:  # The fault may be the other side's, which a set for searching can lack.
-        alone = open_reid(args.source, args.split, **options)
-        refuse_trained_images(alone, trained_on)
-        return alone, False
-    for note in tested.notes:
-        print(note)
-    return getattr(tested, args.split), tested.closed_set
 
 
 def _check_output(path: str) -> None:

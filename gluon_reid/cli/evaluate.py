@@ -29,13 +29,14 @@ class _Result(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     scored_sets.add_arguments(parser)
     add = parser.add_argument
-    add("--rerank", action="store_true", help="add k-reciprocal re-ranking")
+    add("--rerank", action="store_true", help="also score after k-reciprocal re-ranking")
     add("--against", metavar="MODEL", help="compare with this model, on the same queries")
     add(
         "--trials",
         type=int,
         metavar="N",
-        help="average N galleries of one random image an identity (default: 10 for VehicleID)",
+        help="average N random galleries with one image of each identity (default: 10 for "
+        "VehicleID, else the dataset's own gallery)",
     )
     add("--picture", metavar="FILE", help="draw queries beside their matches, such as ranking.png")
     model_options.add_report_argument(parser, "the worst queries")

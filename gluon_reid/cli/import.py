@@ -2,6 +2,7 @@
 
 import argparse
 
+from gluon_reid.cli import model_options
 from gluon_reid.core.errors import DataError, printable
 from gluon_reid.core.files import expand
 from gluon_reid.core.overwriting import refuse_other_kind
@@ -15,9 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"a .pth, .safetensors or .params file, timm/NAME, or one of {', '.join(hub.NAMED)}",
     )
     parser.add_argument("out", help="the checkpoint to write, such as model.safetensors")
-    for side in ("--height", "--width"):
-        parser.add_argument(side, type=int, metavar="PIXELS", help="if not its makers' usual size")
-    parser.add_argument("--model-pooling", choices=["average", "gem"], help="for fast-reid's files")
+    model_options.add_input_arguments(parser.add_argument)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -7,15 +7,10 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gluon_reid.cli import model_options
-from gluon_reid.cli.source_options import add_source_options, source_options
 from gluon_reid.core.errors import DataError, printable
-
-if TYPE_CHECKING:
-    from gluon_reid.inspection import Inspection
-    from gluon_reid.inspection.suspects import Suspects
+from gluon_reid.opening.flags import add_source_options, source_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,10 +18,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("path", help="a dataset's folder, or its JSON, data.yaml, table, pack or .rec file")
     add("--json", action="store_true", help="print the findings as JSON")
     add("--quick", action="store_true", help="check the annotations, but do not decode every image")
-    add("--sheet", metavar="FILE", help="the contact sheet (default: NAME-contact-sheet.png)")
-    add("--no-sheet", action="store_true", help="write no contact sheet")
-    model_options.add_report_argument(parser, "the suspects and problems")
-    model_options.add_model_arguments(parser, "--model", dest="checkpoint")
+    add(
+        "--sheet",
+        metavar="FILE",
+        help="where to draw sample images (default: NAME-contact-sheet.png)",
+    )
+    add("--no-sheet", action="store_true", help="draw no sample images")
+    model_options.add_report_argument(parser, "the problems and suspect labels")
+    model_options.add_model_arguments(
+        parser, "--model", "list labels that this model doubts: ", dest="checkpoint"
+    )
     model_options.add_compute_arguments(parser)
     add_source_options(parser)
 
@@ -42,7 +43,9 @@ def run(args: argparse.Namespace) -> int:
         if found.splits and not args.no_sheet:
             sheet = write_sheet(found, args.sheet or _default_sheet(found.path))
         if args.checkpoint:
-            suspects = _suspects(args, found)
+            from gluon_reid.inspection.suspects import find_suspects
+
+            suspects = find_suspects(found, model_options.embedder(args))
     finally:  # a failure here must not cost the findings
         if args.json:
             entry = found.as_dict() | {"contact_sheet": sheet}
@@ -56,18 +59,6 @@ def run(args: argparse.Namespace) -> int:
     if args.report:
         print(f"wrote {printable(write_page(found, suspects, args.report))}", file=sys.stderr)
     return 1 if found.count("error") else 0
-
-
-def _suspects(args: argparse.Namespace, found: "Inspection") -> "Suspects":
-    from gluon_reid.datasets.image import ImageDataset
-    from gluon_reid.inspection.suspects import find_suspects
-    from gluon_reid.retrieval import embed
-
-    model = model_options.load(args)
-    options = {"flip": args.flip, "batch_size": args.batch_size, "progress": "embedding"}
-    return find_suspects(
-        found, lambda images: embed(model, ImageDataset(images), **options).features
-    )
 
 
 def _default_sheet(path: Path) -> Path:

@@ -11,9 +11,11 @@ from gluon_reid.training import arguments
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-n", "--workers", type=int, default=2, metavar="N", help="how many workers (default: 2)")
-    add("--port", type=int, default=0, help="the port of MXNet's scheduler (default: any free one)")
-    add("--script", metavar="FILE", help="your own copy of train_reid.py, to run in its place")
+    add("-n", "--workers", type=int, default=2, metavar="N", help="how many training processes")
+    add("--port", type=int, help="the port of MXNet's scheduler (default: any free one)")
+    add(
+        "--script", metavar="FILE", help="the training script (default: the built-in train_reid.py)"
+    )
     arguments.add_arguments(parser)
 
 
@@ -28,4 +30,4 @@ def run(args: argparse.Namespace) -> int:
         options.append(f"--config={args.config}")
     options += [f"--{flag}" for flag in ("resume", "overwrite") if getattr(args, flag)]
     command = [sys.executable, *program, *options, *arguments.overrides_of(args)]
-    return launch(command, args.workers, args.port, framework)
+    return launch(command, args.workers, args.port or 0, framework)

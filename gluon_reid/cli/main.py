@@ -1,12 +1,13 @@
 """The `gluon-reid` command. Only the chosen command's module is imported."""
 
 import argparse
+import functools
 import io
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gluon_reid import __version__
 from gluon_reid.core.errors import DataError, DataWarning, complaint, printable, shortened
@@ -15,25 +16,44 @@ from gluon_reid.core.frameworks import explaining_mxnet
 COMMANDS = {
     "train": "train a re-ID model; with no arguments, run the synthetic demo",
     "launch": "train with several workers on this machine",
-    "evaluate": "score a model on a re-ID set",
-    "calibrate": "find the distance up to which two images count as the same person",
-    "embed": "write the features of a folder of images",
-    "search": "rank embedded images for a query image",
-    "cluster": "group unlabelled crops into identities, and write their manifest",
+    "evaluate": "score a model on a re-ID dataset: rank-k accuracy and mAP",
+    "calibrate": "find the distance threshold under which two images count as the same person",
+    "embed": "compute and save the features of a folder of images",
+    "search": "find the embedded images that are most like a query image",
+    "cluster": "group unlabelled crops into identities, and write them as a CSV manifest",
     "import": "turn published weights into a checkpoint",
     "export": "write a model as MXNet symbol and parameters, or as ONNX",
     "inspect": "describe a dataset and list every problem in it",
-    "pack": "write a dataset into a checked, memory-mapped file",
-    "convert": "write a detection set as COCO, YOLO or VOC",
-    "warm": "compile the kernels now, as when building a container image",
+    "pack": "write a dataset as Arrow files, which load faster",
+    "convert": "write a detection dataset as COCO, YOLO or VOC",
+    "warm": "compile the loader's kernels now, as when building a container image",
     "doctor": "check the installation and the machine",
 }
 
 
+class _Help(argparse.HelpFormatter):
+    """Adds each default that is a value, and keeps optional flags out of the usage line."""
+
+    def _get_help_string(self, action: argparse.Action) -> str:
+        has_default = action.option_strings and action.nargs != 0 and action.default is not None
+        return f"{action.help} (default: %(default)s)" if has_default else action.help or ""
+
+    def add_usage(self, usage: Any, actions: Any, groups: Any, prefix: str | None = None) -> None:
+        shown = [each for each in actions if each.required or not each.option_strings]
+        super().add_usage(usage, [argparse.Action(["options"], "", 0), *shown], [], prefix)
+
+
 class Parser(argparse.ArgumentParser):
-    """Usage errors quote arguments, into which a shell's `*` may have put any file's name."""
+    """The parser of every command: its help shows defaults, and its errors are one safe line."""
+
+    @functools.wraps(argparse.ArgumentParser.__init__)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        if self.formatter_class is argparse.HelpFormatter:
+            self.formatter_class = _Help
 
     def error(self, message: str) -> NoReturn:
+        # It quotes arguments, into which a shell's `*` may have put any file's name.
         super().error(printable(shortened(message)))
 
 
@@ -65,7 +85,10 @@ def run_command(run: Callable[[argparse.Namespace], int], options: argparse.Name
 
 
 def _overview() -> argparse.ArgumentParser:
-    parser = Parser(prog="gluon-reid", description="Data tools for MXNet Gluon.")
+    parser = Parser(
+        prog="gluon-reid", description="Data and re-ID tools for MXNet Gluon and PyTorch."
+    )
+    parser.epilog = "`gluon-reid COMMAND --help` describes a command."
     parser.add_argument("--version", action="version", version=f"gluon_reid {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():

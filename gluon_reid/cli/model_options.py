@@ -1,17 +1,15 @@
 """Arguments that the commands which use a model share."""
 
 import argparse
-from contextlib import suppress
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gluon_reid.cli.source_options import source_options
-from gluon_reid.core.errors import DataError, Report
-from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.threads import use_threads
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from gluon_reid.images import ImageStore
     from gluon_reid.models.model import Model
 
 # The keywords of `load_model`, by the names of their flags.
@@ -23,24 +21,39 @@ MODEL_OPTIONS = {
 
 
 def add_model_arguments(
-    parser: argparse.ArgumentParser, name: str = "checkpoint", **how: Any
+    parser: argparse.ArgumentParser, name: str = "checkpoint", purpose: str = "", **how: Any
 ) -> None:
     kinds = (
-        "a run's folder or checkpoint, a published model, timm/NAME, a saved block or an ONNX file"
+        "a run's folder, a checkpoint, published weights or their name, timm/NAME or an ONNX file"
     )
-    parser.add_argument(name, metavar="MODEL", help=kinds, **how)
-    add = parser.add_argument_group(
-        "how the model is read (default: what its file says)"
-    ).add_argument
-    for side in ("--height", "--width"):
-        add(side, type=int, metavar="PIXELS")
-    for level in ("--mean", "--std"):
-        add(level, type=_levels, metavar="R,G,B", help="for an ONNX file, with pixels from 0 to 1")
+    parser.add_argument(name, metavar="MODEL", help=purpose + kinds, **how)
+    add = parser.add_argument_group("how the model is read").add_argument
+    add_input_arguments(add)
+    for level in "mean", "std":
+        summary = f"an ONNX model's input {level}, for pixels of 0 to 1 (default: from its file)"
+        add(f"--{level}", type=_levels, metavar="R,G,B", help=summary)
     add(
-        "--framework", choices=["mxnet", "torch"], help="default: MXNet, where it can run the model"
+        "--onnx-output",
+        metavar="NAME",
+        help="the output with the features (default: the only one, or that named feat or embed)",
     )
-    add("--onnx-output", metavar="NAME", help="the output of an ONNX file that has the features")
-    add("--model-pooling", choices=["average", "gem"], help="for fast-reid's weights")
+    add(
+        "--framework",
+        choices=["mxnet", "torch"],
+        help="what runs the model (default: MXNet if it can, else PyTorch)",
+    )
+
+
+def add_input_arguments(add: Callable[..., object]) -> None:
+    """Add the flags for what a file of published weights does not record."""
+    for side in "height", "width":
+        summary = f"the network's input {side} (default: the model's own)"
+        add(f"--{side}", type=int, metavar="PIXELS", help=summary)
+    add(
+        "--model-pooling",
+        choices=["average", "gem"],
+        help="the pooling of fast-reid's weights (default: from their file's name or config.yaml)",
+    )
 
 
 def _levels(text: str) -> float | list[float]:
@@ -52,15 +65,24 @@ def _levels(text: str) -> float | list[float]:
 
 
 def add_compute_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--flip", action="store_true", help="average with the mirror image")
-    parser.add_argument("--batch-size", type=int, default=64, metavar="N")
-    parser.add_argument(
-        "--contexts", default="cpu", metavar="LIST", help="such as gpu0,gpu1 (default: cpu)"
-    )
+    add = parser.add_argument
+    add("--flip", action="store_true", help="average each image's features with its mirror image's")
+    add("--batch-size", type=int, default=64, metavar="N", help="images in a batch")
+    add("--contexts", default="cpu", metavar="LIST", help="the devices, such as gpu0,gpu1")
+
+
+def compute_options(args: argparse.Namespace, progress: str = "embedding") -> dict[str, Any]:
+    """The keywords of `embed` that those flags stand for."""
+    return {"flip": args.flip, "batch_size": args.batch_size, "progress": progress}
 
 
 def add_metric_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--metric", choices=["cosine", "euclidean"], default="cosine")
+    parser.add_argument(
+        "--metric",
+        choices=["cosine", "euclidean"],
+        default="cosine",
+        help="the distance between features",
+    )
 
 
 def add_report_argument(parser: argparse.ArgumentParser, contents: str) -> None:
@@ -87,46 +109,10 @@ def load(args: argparse.Namespace, other: str | None = None) -> "Model":
     )
 
 
-def reid_options(args: argparse.Namespace, model: "Model", root: PathLike) -> dict[str, Any]:
-    """The keywords of `open_reid`: those that were typed, and else as the model's run had them."""
-    from gluon_reid.packing import pack_splits
+def embedder(args: argparse.Namespace) -> Callable[["ImageStore"], "np.ndarray"]:
+    """A function from images to their features, by the model that the arguments name."""
+    from gluon_reid.datasets.image import ImageDataset
+    from gluon_reid.retrieval import embed
 
-    inherited = dict(model.held_out) | (_options_in_training(model, root) or {})
-    if pack_splits(root):  # They were split when they were written.
-        inherited = {"ignore_cameras": inherited.get("ignore_cameras", False)}
-    return inherited | source_options(args)
-
-
-def own_roots(model: "Model") -> list[str]:
-    """The sets that the model's run trained on. A checkpoint may know them only by name."""
-    from gluon_reid.training.config_files import load_config
-    from gluon_reid.training.run_folder import CONFIG
-
-    roots = list(model.config.data.roots) if model.config else []
-    if roots and model.source and (file := model.source.parent / CONFIG).is_file():
-        with suppress(DataError):
-            for index, whole in enumerate(load_config(file).data.roots[: len(roots)]):
-                path, known = expand(whole), expand(roots[index])
-                if not known.exists() and path.exists() and path.resolve().name == known.name:
-                    roots[index] = whole
-    return roots
-
-
-def trained_on(model: "Model", root: PathLike) -> "np.ndarray":
-    """The digests of the model's training images, for a test on `root`.
-
-    Checkpoints before version 3 have none, so on the run's own set they come from its files.
-    """
-    from gluon_reid.opening.open import open_reid
-    from gluon_reid.training.held_out import digests_of
-
-    if not len(model.trained_on) and (options := _options_in_training(model, root)) is not None:
-        with suppress(DataError):
-            return digests_of(open_reid(root, "train", report=Report(collect=True), **options))
-    return model.trained_on
-
-
-def _options_in_training(model: "Model", root: PathLike) -> dict[str, Any] | None:
-    """How the model's run read `root`, or None if that is not one of its sets."""
-    roots, path = [expand(each).resolve() for each in own_roots(model)], expand(root).resolve()
-    return model.config.data.options(roots.index(path)) if model.config and path in roots else None
+    model = load(args)
+    return lambda images: embed(model, ImageDataset(images), **compute_options(args)).features

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from gluon_reid.cli.source_options import add_source_options, source_options
 from gluon_reid.core.errors import DataError, printable
 from gluon_reid.core.files import expand
+from gluon_reid.opening.flags import add_source_options, source_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,13 +15,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "source", help="a dataset's folder, or its JSON, data.yaml, table, .rec file, LMDB or shard"
     )
-    add("output", help="a folder for SPLIT.arrow of each split, or one file NAME.arrow")
-    add("--split", help="pack this split alone")
-    add("--decoded", action="store_true", help="store pixels: larger, and quicker to load")
-    add("--height", type=int, help="resize the images to this height; implies --decoded")
-    add("--width", type=int, help="resize the images to this width; implies --decoded")
-    add("--workers", type=int, default=min(os.cpu_count() or 1, 8), help="default: %(default)s")
-    add("--boxes", action="store_true", help="read the labels of a .rec file as a detection set")
+    add("output", help="a folder, which gets SPLIT.arrow for each split, or one file NAME.arrow")
+    add("--split", help="pack only this split (default: all)")
+    add("--decoded", action="store_true", help="store decoded pixels: larger, and faster to load")
+    for side in "height", "width":
+        summary = f"resize to this {side}, and store decoded pixels (default: no resizing)"
+        add(f"--{side}", type=int, metavar="PIXELS", help=summary)
+    add(
+        "--workers",
+        type=int,
+        default=min(os.cpu_count() or 1, 8),
+        metavar="N",
+        help="how many workers read the source",
+    )
+    add("--boxes", action="store_true", help="read the labels of a .rec file as detection boxes")
     add_source_options(parser)
 
 

@@ -1,16 +1,17 @@
 """The labelled queries and gallery that `evaluate` and `calibrate` work on."""
 
 import argparse
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gluon_reid.cli import model_options
-from gluon_reid.cli.source_options import add_source_options, source_options
-from gluon_reid.core.errors import DataError
+from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import expand
 from gluon_reid.core.overwriting import refuse_overwriting
 from gluon_reid.datasets.joined_images import join_images
+from gluon_reid.formats.reid.dataset import check_protocol
 from gluon_reid.images import ImageStore
 from gluon_reid.images.crops import named_images
 from gluon_reid.images.drawing import check_picture_path
@@ -18,7 +19,13 @@ from gluon_reid.metrics.pictures import Side
 from gluon_reid.metrics.protocol import copies_of_queries
 from gluon_reid.metrics.single_shot import trials_for
 from gluon_reid.models.model import Model
+from gluon_reid.opening.flags import add_source_options, source_options
+from gluon_reid.opening.open import open_reid
+from gluon_reid.packing import pack_splits
+from gluon_reid.retrieval.embedding import embed
 from gluon_reid.retrieval.embeddings import Embeddings
+from gluon_reid.training import held_out, run_folder
+from gluon_reid.training.config_files import load_config
 
 
 class ScoredSet(NamedTuple):
@@ -53,25 +60,37 @@ class ScoredSet(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_model_arguments(parser, nargs="?")
     add = parser.add_argument
-    add("--data", action="append", metavar="ROOT", help="a re-ID set (default: the run's own)")
+    add(
+        "--data",
+        action="append",
+        metavar="ROOT",
+        help="a re-ID dataset (default: the training run's)",
+    )
     add(
         "--leave-one-out",
         action="store_true",
-        help="for a set without splits: search for every image among all the others",
+        help="for a dataset without splits: search for every image among all the others",
     )
     model_options.add_compute_arguments(parser)
     model_options.add_metric_argument(parser)
-    add("--pooling", choices=["mean", "max"], help="of each tracklet's frames (default: mean)")
+    add(
+        "--pooling", choices=["mean", "max"], help="how to pool a tracklet's frames (default: mean)"
+    )
     add("--json", action="store_true", help="print JSON, with figures from 0 to 1")
-    add_source_options(parser, ["reid"])
+    add_source_options(parser, ["reid", "pack"])
+    parser.epilog = (
+        "A trained model's dataset is split as in training, unless a flag says otherwise."
+    )
     # Collected, since argparse would keep the last of several and drop the rest unseen.
     files = parser.add_argument_group("instead of a model: files from `embed --split`")
-    files.add_argument("--query", action="append", metavar="FILE")
-    files.add_argument("--gallery", action="append", metavar="FILE")
+    for side in "query", "gallery":
+        files.add_argument(
+            f"--{side}", action="append", metavar="FILE", help=f"the {side} features"
+        )
 
 
 def read(args: argparse.Namespace, against: str | None = None) -> list[list[ScoredSet]]:
-    """For each set that the arguments name, its features by the model and by that `against` it."""
+    """For each set that is named, its features by the model, then by the model `against`."""
     files = [only(args, name) for name in ("query", "gallery")]
     if all(files) and not (args.checkpoint or against):
         return [[_read_files(args, files)]]
@@ -81,9 +100,8 @@ def read(args: argparse.Namespace, against: str | None = None) -> list[list[Scor
     if against:
         models.append((against, model_options.load(args, against)))
     roots = args.data or [_own_set(args, models[0][1])]
-    opened = [
-        _open(args, [model for _, model in models], root) for root in roots
-    ]  # before the work
+    # All are opened first, so that a fault in the last one shows before the work.
+    opened = [_open(args, [model for _, model in models], root) for root in roots]
     found = []
     for root, tested in zip(roots, opened, strict=True):
         first, *rivals = [_embed(args, *model, root, tested) for model in models]
@@ -91,6 +109,23 @@ def read(args: argparse.Namespace, against: str | None = None) -> list[list[Scor
             first.source["against"] = rivals[0].source
         found.append([first, *rivals])
     return found
+
+
+def open_split(args: argparse.Namespace, model: Model) -> tuple[Any, bool]:
+    """`embed`'s split, less the model's training images if it is for testing, and `closed_set`."""
+    options = _reid_options(args, model, args.source)
+    if args.split == "train":
+        return open_reid(args.source, "train", **options), False
+    trained_on = _trained_on(model, args.source)
+    try:
+        tested = held_out.open_held_out(args.source, trained_on, **options)
+    except DataError:  # The other split may be at fault, and a set for searching can lack it.
+        alone = open_reid(args.source, args.split, **options)
+        held_out.refuse_trained_images(alone, trained_on)
+        return alone, False
+    for note in tested.notes:
+        print(note)
+    return getattr(tested, args.split), tested.closed_set
 
 
 def only(args: argparse.Namespace, name: str) -> str | None:
@@ -110,17 +145,13 @@ def _check_picture(args: argparse.Namespace, files: list[Any], sides: list[Any])
         check_picture_path(args.picture)
 
 
-def _open(args: argparse.Namespace, models: list[Model], root: str) -> Any:
+def _open(args: argparse.Namespace, models: list[Model], root: str) -> held_out.HeldOutSet:
     """The test set at `root`, without what any of the models was trained on."""
-    from gluon_reid.formats.reid.dataset import check_protocol
-    from gluon_reid.packing import pack_splits
-    from gluon_reid.training.held_out import open_held_out
-
-    options = model_options.reid_options(args, models[0], root)
+    options = _reid_options(args, models[0], root)
     if args.leave_one_out and args.test_fraction is None and not pack_splits(root):
         options["test_fraction"] = 1
-    trained_on = np.concatenate([model_options.trained_on(model, root) for model in models])
-    tested = open_held_out(root, trained_on, **options)
+    trained_on = np.concatenate([_trained_on(model, root) for model in models])
+    tested = held_out.open_held_out(root, trained_on, **options)
     if args.leave_one_out and not getattr(tested.query, "is_drawn", False):
         raise DataError(f"{root}: states its own test set, so leave out --leave-one-out")
     check_protocol(tested.query, tested.gallery)
@@ -129,12 +160,10 @@ def _open(args: argparse.Namespace, models: list[Model], root: str) -> Any:
 
 
 def _embed(args: argparse.Namespace, name: str, model: Model, root: str, tested: Any) -> ScoredSet:
-    from gluon_reid.retrieval.embedding import embed
-
     sides = []
     names: dict[Any, Any] = {}
     for title, dataset in (("query", tested.query), ("gallery", tested.gallery)):
-        rows = embed(model, dataset, progress=title, flip=args.flip, batch_size=args.batch_size)
+        rows = embed(model, dataset, **model_options.compute_options(args, title))
         sides.append((rows, dataset.images))
         names |= getattr(dataset, "identity_names", None) or {}
     if args.leave_one_out:
@@ -182,12 +211,48 @@ def _own_set(args: argparse.Namespace, model: Model) -> Any:
     data = model.config.data if model.config else None
     if not (data and (data.roots or data.synthetic) and model.source):
         raise DataError(f"{args.checkpoint}: does not name a re-ID set; give one with --data ROOT")
-    from gluon_reid.training.run_folder import SYNTHETIC
-
-    root = next(iter(model_options.own_roots(model)), model.source.parent / SYNTHETIC)
+    root = next(iter(_own_roots(model)), model.source.parent / run_folder.SYNTHETIC)
     if not expand(root).exists():
         raise DataError(f"{root}: the run's own set is not here; name one with --data ROOT")
     return root
+
+
+def _reid_options(args: argparse.Namespace, model: Model, root: str) -> dict[str, Any]:
+    """The keywords of `open_reid`: those that were typed, and else as the model's run had them."""
+    inherited = dict(model.held_out) | (_options_in_training(model, root) or {})
+    if pack_splits(root):  # They were split when they were written.
+        inherited = {"ignore_cameras": inherited.get("ignore_cameras", False)}
+    return inherited | source_options(args)
+
+
+def _own_roots(model: Model) -> list[str]:
+    """The sets that the model's run trained on. A checkpoint may know them only by name."""
+    roots = list(model.config.data.roots) if model.config else []
+    if roots and model.source and (file := model.source.parent / run_folder.CONFIG).is_file():
+        with suppress(DataError):
+            for index, whole in enumerate(load_config(file).data.roots[: len(roots)]):
+                path, known = expand(whole), expand(roots[index])
+                if not known.exists() and path.exists() and path.resolve().name == known.name:
+                    roots[index] = whole
+    return roots
+
+
+def _trained_on(model: Model, root: str) -> np.ndarray:
+    """The digests of the model's training images, for a test on `root`.
+
+    Checkpoints before version 3 have none, so on the run's own set they come from its files.
+    """
+    if not len(model.trained_on) and (options := _options_in_training(model, root)) is not None:
+        with suppress(DataError):
+            train = open_reid(root, "train", report=Report(collect=True), **options)
+            return held_out.digests_of(train)
+    return model.trained_on
+
+
+def _options_in_training(model: Model, root: str) -> dict[str, Any] | None:
+    """How the model's run read `root`, or None if that is not one of its sets."""
+    roots, path = [expand(each).resolve() for each in _own_roots(model)], expand(root).resolve()
+    return model.config.data.options(roots.index(path)) if model.config and path in roots else None
 
 
 def _read_files(args: argparse.Namespace, files: list[Any]) -> ScoredSet:

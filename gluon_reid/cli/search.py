@@ -17,17 +17,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_model_arguments(parser)
     parser.add_argument("embeddings", help="a file that `gluon-reid embed` wrote with that model")
     parser.add_argument(
-        "queries", nargs="+", metavar="query", help="an image, a folder, or a path that it printed"
+        "queries",
+        nargs="+",
+        metavar="query",
+        help="an image, a folder of images, or a path from earlier results",
     )
     parser.add_argument(
         "--together", action="store_true", help="all the queries show one person: search once"
     )
-    parser.add_argument("--top", type=int, default=10, metavar="N", help="matches (default: 10)")
+    parser.add_argument(
+        "--top", type=int, default=10, metavar="N", help="matches to list for each query"
+    )
     parser.add_argument(
         "--threshold",
         type=float,
         metavar="DISTANCE",
-        help="leave out what is farther, perhaps everybody; `gluon-reid calibrate` finds one",
+        help="list only matches within this distance, which `gluon-reid calibrate` finds "
+        "(default: no limit)",
     )
     model_options.add_metric_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")

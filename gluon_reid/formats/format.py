@@ -59,15 +59,17 @@ class Option:
         help: What `--help` says of it.
         parse: Turns the flag's text into the keyword's value. `bool` makes it a switch.
         metavar: What `--help` calls the value.
+        default: What `--help` gives as the default, if the files do not decide it.
     """
 
     name: str
     help: str
     parse: Callable[[str], Any] = str
     metavar: str | None = None
+    default: object = None
 
 
-ENCODING = Option("encoding", "of text files that are not Unicode, such as cp1252", metavar="NAME")
+ENCODING = Option("encoding", "the text files' encoding, such as cp1252", str, "NAME", "Unicode")
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,10 @@ from pathlib import Path
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import expand
-from gluon_reid.formats.reid.format import FORMAT
 from gluon_reid.models.config import Config
-from gluon_reid.models.config_checks import KEYS
+from gluon_reid.opening.flags import add_source_options, source_options
 from gluon_reid.training import run_folder
 from gluon_reid.training.config_files import load_config
-
-_OPTIONS = [option for option in FORMAT.options if f"data.{option.name}" in KEYS]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,37 +19,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--config",
         metavar="FILE",
-        help="a YAML file, or demo, cpu, finetune, parity or resnet50 (default: cpu, or demo "
-        "without --data)",
+        help="a YAML file, or a built-in config: demo, cpu, finetune, parity or resnet50 "
+        "(default: cpu, or demo without --data)",
     )
     add(
         "--data",
         metavar="ROOT",
         action="append",
-        help="a re-ID set; repeat it to join training sets, of which the first is scored",
+        help="a re-ID dataset; repeat it to train on several, and test on the first (default: the "
+        "config's, which for the demo is synthetic)",
     )
     add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
     start = parser.add_mutually_exclusive_group().add_argument
-    start("--resume", action="store_true", help="carry on with the run in --out, or the latest")
+    start("--resume", action="store_true", help="continue the run in --out, or the latest run")
     start("--overwrite", action="store_true", help="replace the run in --out")
-    add("overrides", nargs="*", metavar="key=value", help="a setting, such as train.epochs=5")
-    add = parser.add_argument_group("how the sets are read: the same as data.NAME=").add_argument
-    add("--kind", metavar="KIND", help="reid or pack (default: what the files say)")
-    for option in _OPTIONS:
-        flag, summary = "--" + option.name.replace("_", "-"), option.help.replace("%", "%%")
-        if option.parse is bool:
-            add(flag, action=argparse.BooleanOptionalAction, help=summary)
-        else:
-            add(flag, type=option.parse, metavar=option.metavar, help=summary)
+    add(
+        "overrides",
+        nargs="*",
+        metavar="key=value",
+        help="change a setting of the config, such as train.epochs=5; a run's run.yaml lists all",
+    )
+    add_source_options(parser, ["reid", "pack"])
 
 
 def overrides_of(args: argparse.Namespace) -> list[str]:
-    """The `key=value` settings that were typed, and those that the sets' flags stand for."""
-    given = {name: vars(args).get(name) for name in ("kind", *(each.name for each in _OPTIONS))}
+    """The `key=value` settings that were typed, and the `data.` ones that flags stand for."""
     flags = [
         f"data.{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
-        for name, value in given.items()
-        if value is not None
+        for name, value in source_options(args).items()
     ]
     return [*args.overrides, *flags]
 

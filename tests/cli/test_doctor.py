@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gluon_reid.cli import diagnosis as doctor
+from gluon_reid.cli import doctor
 from gluon_reid.cli.main import main
 from tests.helpers import mx
 

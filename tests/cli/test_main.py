@@ -1,16 +1,20 @@
 """What all commands share: their error lines, their care for inputs, and what they import."""
 
 import os
+import re
 import subprocess
 import sys
 import warnings
+from importlib import import_module
 
 import numpy as np
 import pytest
 
 import gluon_reid as gr
-from gluon_reid.cli.main import COMMANDS, main, run_command
+from gluon_reid.cli.main import COMMANDS, Parser, main, run_command
 from gluon_reid.core.errors import MAX_MESSAGE
+from gluon_reid.formats.reid.format import FORMAT
+from gluon_reid.models.config import DataConfig
 
 VALUES = ["x" * 10**6, "a b " * 10**5, "\x1b[2J\x9b\r\n\u202e\udce9"]
 
@@ -36,6 +40,39 @@ def test_a_usage_error_is_as_short_and_plain(capsys, value):
         main(["inspect", "here", "--sheet", "s.png", value])
     line = capsys.readouterr().err.partition("error: ")[2].removesuffix("\n")
     assert line.startswith("unrecognized") and line.isprintable() and len(line) <= MAX_MESSAGE
+
+
+# Without these, nothing is done in their place, or the files decide.
+NO_DEFAULT = {
+    *("against", "checkpoint", "gallery", "picture", "query", "ray", "rename", "report", "to"),
+    *("angle_unit", "box_format", "columns", "crowds", "first_frame", "image_column", "images"),
+    *("label_column", "label_kind", "label_map", "mask_suffix", "pattern", "table", "text_column"),
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_describes_every_argument_and_shows_its_default(command, monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "1000")
+    parser = Parser()
+    import_module(f"gluon_reid.cli.{command}").add_arguments(parser)
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    usage, *entries = re.split(r"\n  (?=\S)", capsys.readouterr().out)
+    assert usage.startswith(f"usage: gluon-reid {command} [options]") and "[--" not in usage
+    for action in parser._actions:
+        assert len(action.help.split()) >= 3 and not action.help.startswith(("default", "of "))
+        if action.option_strings and action.nargs != 0 and action.dest not in NO_DEFAULT:
+            (entry,) = (
+                each for each in entries if each.split()[0].strip(",") in action.option_strings
+            )
+            assert entry.count("(default: ") == 1, entry
+            assert action.default is None or f"(default: {action.default})" in entry
+
+
+def test_help_gives_the_defaults_that_training_has():
+    for option in FORMAT.options:
+        if type(value := getattr(DataConfig, option.name)) in (int, float):
+            assert option.default == value, option.name
 
 
 @pytest.fixture

@@ -55,11 +55,11 @@ COLUMNS = Option(
 )
 SKIP_UNMATCHED = Option(
     "skip_unmatched",
-    "leave out files and rows that have no partner, or do not fit the layout",
+    "skip labels with no image, images with no label, and files that do not fit the layout",
     bool,
 )
 EXACT_NAMES = Option(
     "exact_names",
-    "take names as they are, though they are spelled almost alike or look numbered",
+    "accept names that are spelled almost alike, or look numbered, as different labels",
     bool,
 )

@@ -60,4 +60,6 @@ SHAPE_OPTIONS = (
     Option("masks", "read the objects' masks", bool),
     Option("keypoints", "read the objects' keypoints", bool),
 )
-ANGLE_UNIT = Option("angle_unit", "of a box's angle: degrees, radians or ignore", metavar="UNIT")
+ANGLE_UNIT = Option(
+    "angle_unit", "the unit of box angles: degrees, radians or ignore", metavar="UNIT"
+)

@@ -14,12 +14,12 @@ def _names(text: str) -> list[str]:
 
 # The `reid` kind shares these.
 BOX_OPTIONS = (
-    Option("frame_step", "keep one frame in N", int, "N"),
-    Option("min_visibility", "the least share of a box that shows, from 0 to 1", float, "SHARE"),
-    Option("min_height", "leave out lower boxes", int, "PIXELS"),
-    Option("min_width", "leave out narrower boxes", int, "PIXELS"),
-    Option("track_classes", "the classes that count, such as car,bus", _names, "LIST"),
-    Option("first_frame", "the rows' number for a sequence's first image file", int, "N"),
+    Option("frame_step", "keep one frame in N", int, "N", 1),
+    Option("min_visibility", "leave out boxes that are less visible, 0 to 1", float, "SHARE", 0),
+    Option("min_height", "leave out shorter boxes", int, "PIXELS", 0),
+    Option("min_width", "leave out narrower boxes", int, "PIXELS", 0),
+    Option("track_classes", "the classes to keep, such as car,bus", _names, "LIST", "people"),
+    Option("first_frame", "the frame number of a sequence's first image file", int, "N"),
     SKIP_UNMATCHED,
     ENCODING,
 )

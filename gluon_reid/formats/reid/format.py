@@ -20,17 +20,18 @@ def _parse_pattern(text: str) -> str | dict[str, str]:
 _OPTIONS = (
     Option(
         "pattern",
-        "the images' paths, such as '{camera}/{identity}/*', or train=TEMPLATE,query=TEMPLATE,...",
+        "a template of the images' paths, such as '{camera}/{identity}/*'; or one for each split, "
+        "as train=TEMPLATE,query=TEMPLATE,...",
         _parse_pattern,
         "TEMPLATE",
     ),
     COLUMNS,
     EXACT_NAMES,
-    Option("test_fraction", "the share of identities that is held out", float, "SHARE"),
-    Option("split_seed", "chooses those identities, and the queries", int, "N"),
+    Option("test_fraction", "the share of identities held out for testing", float, "SHARE", 0.25),
+    Option("split_seed", "the seed that picks the test identities and queries", int, "N", 0),
     Option("ignore_cameras", "treat the set as one without cameras", bool),
     Option("include_val", "add the val split to train", bool),
-    Option("query_gap", "the least distance from a query to its matches", int, "FRAMES"),
+    Option("query_gap", "the fewest frames between a query and its matches", int, "N", 30),
 )
 
 

@@ -14,8 +14,10 @@ from gluon_reid.formats.tables.labels import LabelOptions
 
 _NUMBERED_TAR = re.compile(r"(^|[/_-])0\d+\.tar$")  # train-0007.tar, and not VOC2007.tar
 _OPTIONS = (
-    Option("image_column", "the column, or in a tar the suffix, of the images", metavar="NAME"),
-    Option("label_column", "that of the labels, or json.KEY", metavar="NAME"),
+    Option("image_column", "the images' column, or their suffix in a tar", metavar="NAME"),
+    Option(
+        "label_column", "the labels' column, their suffix in a tar, or json.KEY", metavar="NAME"
+    ),
     Option("label_kind", "what the labels are: classes, text or none", metavar="KIND"),
     *(COLUMNS, ENCODING, SKIP_UNMATCHED, EXACT_NAMES),
 )

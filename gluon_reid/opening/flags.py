@@ -12,17 +12,21 @@ from gluon_reid.opening.table import FORMATS
 def add_source_options(parser: argparse.ArgumentParser, kinds: Iterable[str] | None = None) -> None:
     """Add `--kind`, and a flag for each option of these `kinds` (by default, of all)."""
     formats = [FORMATS[name] for name in kinds or FORMATS]
-    add = parser.add_argument_group("how the dataset is read").add_argument
-    names = ", ".join(each.name for each in formats)
-    add("--kind", metavar="KIND", help=f"{names} (default: what its files say)")
+    group = parser.add_argument_group(
+        "how the dataset is read", "Where the files leave a doubt, the error names the flag to add."
+    )
+    add, names = group.add_argument, ", ".join(each.name for each in formats)
+    add("--kind", metavar="KIND", help=f"the format: {names} (default: detected from the files)")
     takers: dict[str, tuple[Option, list[str]]] = {}
     for each in formats:
         for option in each.options:
             takers.setdefault(option.name, (option, []))[1].append(each.name)
     for option, owners in takers.values():
         flag, summary = "--" + option.name.replace("_", "-"), option.help.replace("%", "%%")
-        if len(owners) < len(formats):
-            summary += f" [{', '.join(owners)}]"
+        if option.default is not None:  # It is only shown: a flag that is absent must stay None.
+            summary += f" (default: {option.default})"
+        if len(formats) > max(len(owners), 2):  # With two, the note would be on nearly every flag.
+            summary += f" [for {', '.join(owners)}]"
         if option.parse is bool:
             add(flag, action=argparse.BooleanOptionalAction, help=summary)
         else:
@@ -32,7 +36,8 @@ def add_source_options(parser: argparse.ArgumentParser, kinds: Iterable[str] | N
 
 def source_options(args: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given, as keywords for `open_any`."""
-    return {name: value for name in args.source_options if (value := vars(args)[name]) is not None}
+    names = getattr(args, "source_options", ())
+    return {name: value for name in names if (value := vars(args)[name]) is not None}
 
 
 def _explaining(parse: Callable[[str], Any]) -> Callable[[str], Any]:
