@@ -8,7 +8,7 @@ import lazy_loader
 from gluon_reid.core.frameworks import explaining_mxnet
 from gluon_reid.core.numpy_repair import restore_numpy_aliases
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 restore_numpy_aliases()
 

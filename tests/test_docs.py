@@ -1,5 +1,6 @@
 """Runs the manual's examples: each page's Python blocks in order, in an empty folder."""
 
+import ast
 import doctest
 import re
 from importlib import import_module
@@ -29,7 +30,10 @@ def python_blocks(page):
 
 def with_its_needs(page, blocks, name):
     code = "".join(block[1] for block in blocks)
-    needs = {"mxnet": r"mxnet|asnumpy|gluoncv|gr\.Trainer|gr\.load_model", "torch": "import torch"}
+    needs = {
+        "mxnet": r"mxnet|asnumpy|gluoncv|gr\.Trainer|gr\.load_model",
+        "torch": r"import torch|gluon_reid\.torch",
+    }
     marks = [getattr(pytest.mark, need) for need, sign in needs.items() if re.search(sign, code)]
     return pytest.param(page, blocks, marks=marks, id=name)
 
@@ -102,3 +106,15 @@ def test_the_reference_lists_every_public_name():
     reference = (ROOT / "docs/api.md").read_text("utf-8")
     names = [*gr.__all__, *gr.batchify.__all__, *gr.transforms.__all__]
     assert [name for name in names if not re.search(rf"`(\w+\.)?{name}\b", reference)] == []
+
+
+def test_the_errors_page_quotes_our_messages():
+    section = (ROOT / "docs/errors.md").read_text("utf-8").split("\n## ")[1]
+    quoted = re.findall(r"^\| `([^`]+)`", section, re.MULTILINE)
+    strings = "\n".join(
+        node.value
+        for file in (ROOT / "gluon_reid").rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text("utf-8")))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    )
+    assert quoted and [message for message in quoted if message not in strings] == []

@@ -170,7 +170,7 @@ class EvaluateConfig:
 @public()
 @dataclass(frozen=True)
 class Config:
-    """Everything that decides a run. docs/training.md describes each key.
+    """Everything that decides a run. docs/settings.md describes each key.
 
     >>> gr.Config(seed=3).model.height
     256

@@ -1,4 +1,4 @@
-"""Packs: a dataset in one checked, memory-mapped Arrow file. docs/packs.md has the format."""
+"""Packs: a dataset in one checked, memory-mapped Arrow file. docs/files.md has the format."""
 
 from gluon_reid.packing.dataset import PackedDataset
 from gluon_reid.packing.folders import is_pack, open_packed_reid, pack_splits

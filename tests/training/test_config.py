@@ -109,6 +109,6 @@ def test_bad_values_name_the_key(override, message):
 
 
 def test_the_docs_describe_every_key():
-    page = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
     leaves = [key for key in KEYS if not any(other.startswith(f"{key}.") for other in KEYS)]
     assert [key for key in leaves if f"`{key}`" not in page] == []
