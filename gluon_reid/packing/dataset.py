@@ -1,7 +1,7 @@
 """Reading a pack as the kind of dataset that it was made from."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from gluon_reid.datasets.detection import DetectionDataset, Shapes
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.loading import SampleColumns
 from gluon_reid.datasets.reid import ReidDataset
+from gluon_reid.datasets.steps import refuse_stranding_boxes
 from gluon_reid.formats.classes.dataset import BareImages
 from gluon_reid.formats.common.mapped import MappedFile
 from gluon_reid.formats.text.dataset import TextDataset
@@ -79,10 +80,13 @@ class PackedDataset(View[_Sample]):
             raise DataError(f"{cls.__name__}: a pack never calls load; override __getitem__")
 
     def _open(self) -> None:
-        opener = _OPENERS[self.kind]
         if self.kind == "reid":
-            opener = partial(opener, ignore_cameras=self._ignore_cameras)
-        super().__init__(opener(self._pack, self._given_transform))
+            super().__init__(_open_reid(self._pack, self._given_transform, self._ignore_cameras))
+        else:
+            opener = {"plain": _open_plain, "detection": _open_detection, "text": _open_text}
+            super().__init__(opener[self.kind](self._pack, self._given_transform))
+        self.loose_boxes = self._pack.header.attributes.loose_boxes
+        refuse_stranding_boxes(self, self._inner._pipeline)
         names = (entry.name for entry in self._pack.header.columns if entry.name != DIGESTS)
         stored = (name.removeprefix(COLUMN_PREFIX) for name in names)
         self._other_columns: dict[str, Any] = {n: None for n in stored if n not in self.columns}
@@ -239,17 +243,15 @@ def _open_plain(pack: PackFile, transform: Transform) -> Dataset[Any]:
     has_masks = header.sample_type.endswith(":SegmentationSample") and len(header.fields) == 2
     if starts_with_image and has_masks and header.attributes.ignore is not None:
         return _Segmentations(pack, transform)
-    if starts_with_image and header.container not in ("dict", "list"):
-        alone = header.container == "value"
-        return (
-            BareImages(PackedImages(pack), transform) if alone else _ImageSamples(pack, transform)
-        )
+    if starts_with_image and header.container == "value":
+        return BareImages(PackedImages(pack), transform)
+    if starts_with_image and header.container in ("tuple", "namedtuple"):
+        return _ImageSamples(pack, transform)
     return _PlainSamples(pack, transform)
 
 
 def _open_reid(pack: PackFile, transform: Transform, ignore_cameras: bool) -> Dataset[Any]:
     attributes = pack.header.attributes
-    tracklets, frames = COLUMN_PREFIX + "tracklets", COLUMN_PREFIX + "frame_numbers"
     return ReidDataset(
         PackedImages(pack),
         pack[COLUMN_PREFIX + "pids"].whole(),
@@ -258,18 +260,15 @@ def _open_reid(pack: PackFile, transform: Transform, ignore_cameras: bool) -> Da
         transform=transform,
         labels=pack["label"].whole(),
         num_classes=attributes.num_classes,
-        tracklets=pack[tracklets].whole() if tracklets in pack else None,
-        frame_numbers=pack[frames].whole() if frames in pack else None,
+        tracklets=_optional_column(pack, "tracklets"),
+        frame_numbers=_optional_column(pack, "frame_numbers"),
     )
 
 
 def _open_detection(pack: PackFile, transform: Transform) -> Dataset[Any]:
     names = ("boxes", "labels", "ignore", COLUMN_PREFIX + "sizes")
     boxes, labels, ignore, sizes = (pack[name].whole() for name in names)
-    outlines, keypoints = (
-        pack[name].whole() if name in pack else None
-        for name in (COLUMN_PREFIX + "outlines", COLUMN_PREFIX + "keypoints")
-    )
+    outlines, keypoints = _optional_column(pack, "outlines"), _optional_column(pack, "keypoints")
     known = pack.header.attributes
     shapes = Shapes(outlines, keypoints, known.keypoint_names or (), known.keypoint_pairs or ())
     images, classes = PackedImages(pack), known.classes or ()
@@ -281,9 +280,5 @@ def _open_text(pack: PackFile, transform: Transform) -> Dataset[Any]:
     return TextDataset(PackedImages(pack), texts, alphabet or "", transform)
 
 
-_OPENERS: dict[str, Callable[..., Dataset[Any]]] = {
-    "plain": _open_plain,
-    "reid": _open_reid,
-    "detection": _open_detection,
-    "text": _open_text,
-}
+def _optional_column(pack: PackFile, name: str) -> Any:
+    return pack[COLUMN_PREFIX + name].whole() if COLUMN_PREFIX + name in pack else None

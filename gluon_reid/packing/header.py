@@ -85,6 +85,7 @@ class Attributes(msgspec.Struct, frozen=True, omit_defaults=True):
     classes: tuple[str, ...] | None = None
     category_ids: tuple[int | str, ...] | None = None
     ignore: int | None = None  # the class of a segmentation set's unlabelled pixels
+    loose_boxes: str | None = None  # the unit of any boxes that a plain label array holds
     alphabet: str | None = None
     keypoint_names: tuple[str, ...] | None = None
     keypoint_pairs: tuple[tuple[int, int], ...] | None = None

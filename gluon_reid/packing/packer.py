@@ -16,10 +16,9 @@ from gluon_reid.datasets.adapters import source_files
 from gluon_reid.datasets.steps import is_random
 from gluon_reid.packing.folders import has_pack_header, pack_splits
 from gluon_reid.packing.header import IMAGE_FIELDS, ImageMode
-from gluon_reid.packing.one_pass import rows_in_one_pass
 from gluon_reid.packing.plan import Plan, TooNarrow
 from gluon_reid.packing.splittings import fingerprint, refuse_mixing
-from gluon_reid.packing.workers import RowMaker, ordered_rows
+from gluon_reid.packing.workers import RowMaker, ordered_rows, rows_in_one_pass
 from gluon_reid.packing.writer import write_rows
 from gluon_reid.transforms import Resize
 
@@ -62,14 +61,15 @@ def pack(
         pack(Market1501(root, "train"), "market/train.arrow", num_workers=4, images="decoded")
         pack(pairs, "pairs.arrow", {"x": Field("float32", (None, 4)), "y": Field("int64")})
     """
-    options: dict[str, Any] = {"images": images, "height": height, "width": width}
     pack_together(
         {path: dataset},
         fields,
         num_workers,
+        images=images,
+        height=height,
+        width=width,
         progress=progress,
         allow_random=allow_random,
-        **options,
     )
     return expand(path)
 
@@ -97,6 +97,7 @@ def pack_together(
     >>> paths = gr.packing.pack_together({f"packs/{name}.arrow": splits[name] for name in splits})
     """
     resize = None if height is None and width is None else Resize(height=height, width=width)
+    quiet = None if progress is None else not progress  # as tqdm's `disable`
     targets = {expand(path): dataset for path, dataset in datasets.items()}
     for target in targets:
         refuse_overwriting(target, source_files(*targets.values(), *unpacked.values()))
@@ -107,8 +108,12 @@ def pack_together(
             _check_arguments(dataset, target, fields, num_workers, images)
             plans[target] = Plan(dataset, target, fields, images, resize)
             # A typed set's samples are its files, which may be slow to reach in a video.
-            if not allow_random and plans[target].typed_store is None:
-                _refuse_random(dataset)
+            if not allow_random and plans[target].typed_store is None and is_random(dataset):
+                raise DataError(
+                    "the dataset's samples are random, and a pack would repeat one draw in every "
+                    "epoch; pack it without its random transform, and give that to "
+                    "PackedDataset(path, transform), or pass allow_random=True if one draw is meant"
+                )
         known = {name: fingerprint(dataset) for name, dataset in unpacked.items()}
         for target, plan in plans.items():
             beside = (path for path in plans if path.parent == target.parent and path != target)
@@ -117,24 +122,12 @@ def pack_together(
             refuse_mixing(target, plan.header(), targets[target], kept)
         with ExitStack() as unfinished:
             files = {path: unfinished.enter_context(atomic_write(path)) for path in plans}
-            made = unfinished.enter_context(rows_in_one_pass(plans, progress))
+            made = unfinished.enter_context(rows_in_one_pass(plans, quiet))
             for target, plan in plans.items():
-                file = files[target]
-                source = (made[target], 0) if target in made else (plan.row, num_workers)
-                while not _write(plan, file, target.name, *source, progress):
-                    file.seek(0)
-                    file.truncate()
+                make_row, workers = (made[target], 0) if target in made else (plan.row, num_workers)
+                _write(plan, files[target], make_row, workers, quiet)
     except DataError as error:
         raise DataError(f"cannot write {target}: {error}") from error
-
-
-def _refuse_random(dataset: Any) -> None:
-    if is_random(dataset):
-        raise DataError(
-            "the dataset's samples are random, and a pack would repeat one draw in every epoch; "
-            "pack it without its random transform, and give that to PackedDataset(path, "
-            "transform), or pass allow_random=True if one draw is meant"
-        )
 
 
 def _check_arguments(
@@ -162,24 +155,18 @@ def _check_arguments(
 
 
 def _write(
-    plan: Plan,
-    file: BinaryIO,
-    name: str,
-    make_row: RowMaker,
-    num_workers: int,
-    progress: bool | None,
-) -> bool:
-    """False if a late sample widened an inferred field, so that the pack must start again."""
-    header = plan.header()
-    hidden = None if progress is None else not progress
-    with (
-        closing(ordered_rows(make_row, plan.length, num_workers)) as rows,
-        tqdm(rows, name, plan.length, unit=" samples", disable=hidden) as counted,
-    ):
-        try:
-            write_rows(file, header, counted)
-        except TooNarrow as narrow:
-            field_name, wider = narrow.args
-            plan.fields[field_name] = wider
-            return False
-    return True
+    plan: Plan, file: BinaryIO, make_row: RowMaker, workers: int, quiet: bool | None
+) -> None:
+    """Write the pack, starting again whenever a late sample widens an inferred field."""
+    while True:
+        with (
+            closing(ordered_rows(make_row, plan.length, workers)) as rows,
+            tqdm(rows, plan.target.name, plan.length, unit=" samples", disable=quiet) as counted,
+        ):
+            try:
+                return write_rows(file, plan.header(), counted)
+            except TooNarrow as narrow:
+                name, wider = narrow.args
+                plan.fields[name] = wider
+        file.seek(0)
+        file.truncate()

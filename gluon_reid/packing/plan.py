@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -50,17 +50,22 @@ PROBES = 16  # samples from which undeclared fields are first inferred
 
 _PIXELS, _INT = IMAGE_FIELDS["decoded"], Field("int64")
 _INTS = Field("int64", (None,))
-# For each typed kind: an attribute that only it has, its sample, the fields after the image, and
-# the dataset's columns that those fields already hold.
-_TYPED: dict[Kind, tuple[str, Any, list[Field], set[str]]] = {
-    "reid": ("has_cameras", ReidSample, [_INT, _INT], {"labels", "cameras"}),
-    "detection": (
-        "ignore",
-        DetectionSample,
-        [Field("float32", (None, 4)), _INTS, Field("bool", (None,))],
-        {"boxes", "labels", "ignore"},
-    ),
-    "text": ("alphabet", TextSample, [_INTS], set()),
+
+
+class _Typed(NamedTuple):
+    """How a re-ID, detection or text set is recognised and stored."""
+
+    attribute: str  # that only such a set has
+    sample_type: Any
+    fields: list[Field]  # those after the image
+    columns: set[str]  # the dataset's columns that these fields already hold
+
+
+_BOXES = [Field("float32", (None, 4)), _INTS, Field("bool", (None,))]
+_TYPED: dict[Kind, _Typed] = {
+    "reid": _Typed("has_cameras", ReidSample, [_INT, _INT], {"labels", "cameras"}),
+    "detection": _Typed("ignore", DetectionSample, _BOXES, {"boxes", "labels", "ignore"}),
+    "text": _Typed("alphabet", TextSample, [_INTS], set()),
 }
 
 
@@ -79,30 +84,22 @@ class Plan:
         images: ImageMode | None,
         resize: Resize | None,
     ) -> None:
-        self._dataset, self._resize = dataset, resize
+        self.target, self._dataset, self._resize = target, dataset, resize
         refuse_stranding_boxes(dataset, pipeline_of(resize))
         self.length, self.fingerprint = len(dataset), fingerprint(dataset)
         self.other_splits: dict[str, str] = {}
         # Only then is a sample known to show the store's image, and the columns' annotations.
-        pristine = (
-            follows_columns(dataset) and not dataset.is_transformed and hasattr(dataset, "images")
-        )
-        self._store: Any = dataset.images if pristine else None
+        is_as_stored = follows_columns(dataset) and not dataset.is_transformed
+        self._store: Any = getattr(dataset, "images", None) if is_as_stored else None
+        has_store = self._store is not None
         # Its `load` may give a `LazyImage`, whose bytes are smaller than a PNG of the pixels.
         is_raw = inherits(dataset, Dataset.__getitem__) and not dataset.is_transformed
-        self._loads_lazily = is_raw and not pristine and images == "encoded"
-        self._kind = self._typed_kind() if pristine and declared is None else "plain"
+        self._loads_lazily = is_raw and not has_store and images == "encoded"
+        self._kind = self._typed_kind() if has_store and declared is None else "plain"
         self._declared = declared is not None
         self._columns = _columns_of(dataset, self._kind)
         self._source_folder = self._path_prefix = ""
-        for name, (field, column) in self._columns.items():
-            if isinstance(column, Strings) and name.endswith(("paths", "files")):
-                folder, paths = relative_paths(column, target)
-                if name == "paths":
-                    self._source_folder, self._path_prefix = folder, paths.prefix
-                    self._columns[name] = field, Strings(paths.encoded)
-                else:
-                    self._columns[name] = field, Strings(os.path.join(folder, p) for p in paths)
+        self._make_paths_relative()
         if self._kind == "detection":
             self._columns.pop("areas", None)  # they hold only at the original size
             if not resize and (areas := areas_of(dataset)) is not None:
@@ -125,7 +122,7 @@ class Plan:
             raise DataError("the samples have no fields; give each at least one value")
         self.fields: dict[str, Field] = dict(declared or {})
         self._choose_images(first)
-        self._has_digests = self._store is not None and self._images is not None
+        self._has_digests = has_store and self._images is not None
         self._has_masks = self._has_digests and isinstance(first, SegmentationSample)
         if self._has_masks and not self._declared:
             self.fields["mask"] = Field("uint8", (None, None))  # a sample's int64 is 8 times that
@@ -136,6 +133,17 @@ class Plan:
     def typed_store(self) -> Any:
         """The images of a typed set, whose rows can be made in any order. Otherwise None."""
         return None if self._kind == "plain" else self._store
+
+    def _make_paths_relative(self) -> None:
+        """Packs get shared, and must not show private folders."""
+        for name, (field, column) in self._columns.items():
+            if isinstance(column, Strings) and name.endswith(("paths", "files")):
+                folder, paths = relative_paths(column, self.target)
+                if name == "paths":
+                    self._source_folder, self._path_prefix = folder, paths.prefix
+                    self._columns[name] = field, Strings(paths.encoded)
+                else:
+                    self._columns[name] = field, Strings(os.path.join(folder, p) for p in paths)
 
     def _typed_kind(self) -> Kind:
         for kind, (attribute, sample_type, *_) in _TYPED.items():
@@ -168,9 +176,8 @@ class Plan:
             self._images = "encoded" if has_bytes else "decoded"
 
     def _infer_fields(self) -> None:
-        for index in (
-            np.unique(np.linspace(0, self.length - 1, PROBES).round()).astype(int).tolist()
-        ):
+        probes = np.linspace(0, self.length - 1, PROBES).round().astype(int)
+        for index in np.unique(probes).tolist():
             values = self._structure.split(self._sample(index), self._where(index))
             for name, value in zip(self._structure.names, values, strict=True):
                 if name != self._image_field:
@@ -180,9 +187,12 @@ class Plan:
     def header(self) -> Header:
         if wrong := [name for name in self._structure.names if not isinstance(name, str)]:
             raise DataError(f"a pack's fields are named by str, found {wrong[0]!r}; rename it")
-        stored = self.fields | (
-            {self._image_field: IMAGE_FIELDS[self._images]} if self._images else {}
-        )
+        stored = dict(self.fields)
+        if self._images:
+            stored[self._image_field] = IMAGE_FIELDS[self._images]
+        columns = {COLUMN_PREFIX + name: field for name, (field, _) in self._columns.items()}
+        if self._has_digests:
+            columns[DIGESTS] = _INT
         header = Header(
             kind=self._kind,
             length=self.length,
@@ -191,10 +201,7 @@ class Plan:
             images=self._images,
             image_field=self._image_field,
             fields=tuple(Entry.of(name, stored[name]) for name in self._structure.names),
-            columns=tuple(
-                Entry.of(COLUMN_PREFIX + name, field) for name, (field, _) in self._columns.items()
-            )
-            + ((Entry.of(DIGESTS, _INT),) if self._has_digests else ()),
+            columns=tuple(Entry.of(name, field) for name, field in columns.items()),
             attributes=_attributes_of(self._dataset),
             path_prefix=self._path_prefix,
             source_folder=self._source_folder,
@@ -253,12 +260,8 @@ class Plan:
         if self._resize and isinstance(sample, Mapping | tuple) and name == "image":
             # Named fields, such as boxes and masks, move with the image.
             resized = self._resize(with_image(sample, image))
-            named = (
-                resized
-                if isinstance(resized, Mapping)
-                else dict(zip(values, resized, strict=False))
-            )
-            values.update(named)
+            is_dict = isinstance(resized, Mapping)
+            values.update(resized if is_dict else dict(zip(values, resized, strict=False)))
             image, data = values[name], None
             if hasattr(resized, "masks") and self._kind == "detection":
                 changed["outlines"] = encode_masks(resized.masks)
@@ -305,7 +308,7 @@ def _png(image: np.ndarray) -> bytes:
 def _columns_of(dataset: Any, kind: Kind) -> dict[str, tuple[Field, Any]]:
     if not isinstance(dataset, Dataset):
         return {}
-    held = {"images", *(_TYPED[kind][3] if kind != "plain" else ())}
+    held = {"images", *(_TYPED[kind].columns if kind != "plain" else ())}
     return {name: _column(dataset, name) for name in dataset.columns if name not in held}
 
 

@@ -1,4 +1,7 @@
-"""Keeps a folder from mixing the packs of two splittings, which would test on training images."""
+"""Keeps a folder from mixing the packs of two splittings, which would test on training images.
+
+A splitting is one division of a set's images into train, val and test.
+"""
 
 import hashlib
 import os
@@ -94,8 +97,8 @@ def _conflict(first: _Pack, second: _Pack, compare_images: bool) -> bool:
     if verdicts:
         return not any(verdicts)
     roles = roles_of(first.name), roles_of(second.name)
-    are_rivals = all(roles) and not roles[0] & roles[1] and "train" in roles[0] | roles[1]
-    if not (compare_images and are_rivals and first.images and second.images):
+    must_be_apart = all(roles) and not roles[0] & roles[1] and "train" in roles[0] | roles[1]
+    if not (compare_images and must_be_apart and first.images and second.images):
         return False
     return _share_an_image(first.images, second.images)
 

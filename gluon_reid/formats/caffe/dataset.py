@@ -20,8 +20,7 @@ from gluon_reid.formats.caffe.datum import (
     parse_datum,
     swap_red_and_blue,
 )
-from gluon_reid.formats.caffe.format import DATA_FILE
-from gluon_reid.formats.caffe.lmdb_files import LmdbReader
+from gluon_reid.formats.caffe.reader import LmdbReader
 from gluon_reid.images import ImageStore
 
 
@@ -35,8 +34,7 @@ class DatumImages(ImageStore):
         self.paths = Strings(reader.keys.encoded, f"{reader.path}#")
 
     def source_files(self) -> Iterable[PathLike]:
-        path = self._reader.path
-        return [path / DATA_FILE if path.is_dir() else path]
+        return [self._reader.data_file]
 
     def datum(self, index: int) -> Any:
         return parse_datum(self._reader[index], self.paths[index])

@@ -90,9 +90,9 @@ def _read_meta(file: MappedFile) -> _Meta | None:
 def _check_some(file: MappedFile, pages: np.ndarray, numbers: np.ndarray, kind: int) -> np.ndarray:
     """For each node of these pages, the number that it starts with: in a branch, its child's."""
 
-    def require(sound: np.ndarray, owners: np.ndarray) -> None:
-        if not sound.all():
-            raise _damaged(file, f"page {owners[sound.argmin()]} is damaged")
+    def require(valid: np.ndarray, owners: np.ndarray) -> None:
+        if not valid.all():
+            raise _damaged(file, f"page {owners[valid.argmin()]} is damaged")
 
     def number_at(owners: np.ndarray, offsets: np.ndarray, size: int) -> np.ndarray:
         places = (owners * page_size + offsets)[:, None] + np.arange(size)

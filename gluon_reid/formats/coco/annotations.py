@@ -1,9 +1,6 @@
 """The boxes, flags and angles in the ``annotations`` of a COCO file."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
@@ -17,19 +14,18 @@ from gluon_reid.formats.coco.records import FLAGS, Attributes, Category, Section
 from gluon_reid.formats.coco.shapes import read_shapes
 from gluon_reid.formats.detection.boxes import (
     LARGEST_FRACTION,
+    Locate,
     RawBoxes,
     angle_in_radians,
     flag_value,
 )
 from gluon_reid.formats.detection.options import ReadOptions
 
-Locate = Callable[[int], str]
-
 _UNDECLARED = -2
 # Detectron2's BoxMode, by number or by name.
 _MODES = {"0": "xyxy", "xyxy_abs": "xyxy", "xyxy": "xyxy"}
 _MODES |= {"1": "xywh", "xywh_abs": "xywh", "xywh": "xywh"}
-# The fewest overhanging boxes that raise a doubt. Any small box fits as a centre and a size.
+# How many boxes must overhang before that format is suspected. Most boxes also fit as cxcywh.
 _OTHER_FORMATS = {"xyxy": (1, "two corners"), "cxcywh": (5, "a centre and a size")}
 
 
@@ -65,8 +61,8 @@ def read_annotations(
             "or remove the annotation",
         )
 
-    is_sound = (owners >= 0) & (labels >= 0)
-    unusual = {
+    is_valid = (owners >= 0) & (labels >= 0)
+    with_extras = {
         record: a
         for record, a in enumerate(records)
         if a.attributes or a.rotation or a.angle or a.bbox_mode is not None
@@ -74,23 +70,25 @@ def read_annotations(
     written = np.empty((len(records), 4))
     for column, name in enumerate(("bbox.x", "bbox.y", "bbox.width", "bbox.height")):
         written[:, column] = np.fromiter(map(attrgetter(name), records), float, len(records))
-    has_modes = any(a.bbox_mode is not None for a in unusual.values())
-    tried = is_sound & np.isfinite(written[:, 3])
+    has_modes = any(a.bbox_mode is not None for a in with_extras.values())
+    tried = is_valid & np.isfinite(written[:, 3])
     if options.box_format is None and not has_modes and tried.any():
         _refuse_other_formats(file, written[tried], sizes[owners[tried], ::-1])
     corners, angles = _corners(written, options.box_format or "xywh"), np.zeros(len(records))
-    for record, a in unusual.items():
+    for record, a in with_extras.items():
         try:
             if a.bbox_mode is not None:
                 corners[record] = _corners(written[record], _format_of(a.bbox_mode))
             angles[record] = _angle(a, options)
         except DataError as error:
             report.error(locate(record), str(error))
-            is_sound[record] = False
-    ignore = _ignored(records, unusual, locate, options, report)
+            is_valid[record] = False
+    ignore = _ignored(records, with_extras, locate, options, report)
     shapes = partial(read_shapes, file, records, categories)
-    owners[~is_sound] = -1
-    return RawBoxes(owners, corners, labels, ignore, locate, angles, True, shapes)
+    owners[~is_valid] = -1
+    return RawBoxes(
+        owners, corners, labels, ignore, locate, angles, may_be_fractions=True, read_shapes=shapes
+    )
 
 
 def _look_up(ids: list[int | str], table: dict[str, int]) -> np.ndarray:
@@ -140,7 +138,7 @@ def _format_of(mode: int | str) -> str:
 
 
 def _angle(record: Any, options: ReadOptions) -> float:
-    """CVAT's is in degrees. Its users' own attribute of that name may hold anything."""
+    """In radians. CVAT's `attributes.rotation` is in degrees, if it is a number at all."""
     with suppress(AttributeError, TypeError, ValueError, OverflowError):
         if degrees := float(record.attributes.rotation):
             return math.radians(degrees)
@@ -149,7 +147,7 @@ def _angle(record: Any, options: ReadOptions) -> float:
 
 def _ignored(
     records: list[Any],
-    unusual: dict[int, Any],
+    with_extras: dict[int, Any],
     locate: Locate,
     options: ReadOptions,
     report: Report,
@@ -159,7 +157,7 @@ def _ignored(
         flagged = crowds if "crowd" in flag.lower() else ignore
         flagged |= _flags(list(map(attrgetter(flag), records)), flag, locate, report)
     doubtful = [0] if len(records) > 2 and crowds.all() else []
-    for record, a in unusual.items():
+    for record, a in with_extras.items():
         if type(extra := a.attributes) is Attributes:
             ignore[record] |= bool(flag_value(extra.ignore) or flag_value(extra.difficult))
             doubtful += [record] if crowds[record] and extra.occluded is not None else []

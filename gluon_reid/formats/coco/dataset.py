@@ -19,7 +19,7 @@ from gluon_reid.datasets.base import Sample
 from gluon_reid.datasets.detection import DetectionDataset
 from gluon_reid.formats.coco.layout import coco_files
 from gluon_reid.formats.coco.reader import CocoFile, read_coco
-from gluon_reid.formats.common.splits import report_linked_splits
+from gluon_reid.formats.common.splits import open_each, report_linked_splits
 from gluon_reid.formats.detection.boxes import Annotations
 from gluon_reid.formats.detection.dataset import initialise
 from gluon_reid.formats.detection.options import (
@@ -148,41 +148,31 @@ class CocoDetection(DetectionDataset[Sample]):
             skip_unmatched=skip_unmatched,
             exact_names=exact_names,
         )
-        file = expand(annotations)
-        self._hold(
-            file, read_coco(file, expand(images), report, options), options, report, transform
-        )
+        found = read_coco(annotations, expand(images), options, report)
+        self._initialise(found, options, report, transform)
         report.warn(annotations)
 
-    def _hold(
-        self,
-        file: Path,
-        found: CocoFile,
-        options: ReadOptions,
-        report: Report,
-        transform: Callable[..., Any] | None = None,
+    def _initialise(
+        self, found: CocoFile, options: ReadOptions, report: Report, transform: Any = None
     ) -> None:
-        initialise(self, found.annotations, report, transform)
+        reread = partial(_annotations, found.file, found.folder, options.with_any_shapes())
+        initialise(self, found.annotations, report, transform, reread)
         self.image_ids, self.category_ids = found.image_ids, found.category_ids
         self.areas = found.annotations.shapes.areas
-        self.reread, self.read_options = partial(_annotations, file, found.folder), options
 
 
-def _annotations(file: Path, folder: Path, report: Report, options: ReadOptions) -> Annotations:
-    return read_coco(file, folder, report, options).annotations
+def _annotations(file: Path, folder: Path, options: ReadOptions, report: Report) -> Annotations:
+    return read_coco(file, folder, options, report).annotations
 
 
 def open_splits(path: Path, report: Report, images: PathLike | None = None, **given: Any) -> Splits:
     """The COCO file at ``path``, or those under it, with one order of classes for all."""
-    files, options, found = coco_files(path, report), ReadOptions(**given), {}
-    for name, file in files.items():
-        with report.attempt():
-            found[name] = read_coco(file, images, report, options)
+    options = ReadOptions(**given)
+    read = partial(read_coco, images=images, options=options, report=report)
+    found = open_each(coco_files(path, report), read, report)
     if len({each.annotations.classes for each in found.values()}) > 1:
-        train_first = [
-            found[name] for name in sorted(found, key=lambda n: "train" not in n.lower())
-        ]
-        classes = tuple(dict.fromkeys(c for each in train_first for c in each.annotations.classes))
+        names = sorted(found, key=lambda name: "train" not in name.lower())
+        classes = tuple(dict.fromkeys(c for name in names for c in found[name].annotations.classes))
         report.note("sets whose files number their classes differently, matched by name", path)
         found = {name: each.with_classes(classes) for name, each in found.items()}
     if len(found) > 1:
@@ -191,5 +181,5 @@ def open_splits(path: Path, report: Report, images: PathLike | None = None, **gi
     report_linked_splits({name: each.annotations.paths for name, each in found.items()}, report)
     splits: Splits = {name: CocoDetection.__new__(CocoDetection) for name in found}
     for name, dataset in splits.items():
-        dataset._hold(files[name], found[name], options, report)
+        dataset._initialise(found[name], options, report)
     return splits

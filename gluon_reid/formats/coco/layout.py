@@ -1,7 +1,5 @@
 """Finds the COCO files in a folder, the names of their splits, and the folders of their images."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """COCO's ``instances`` file, as columns."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys
@@ -20,19 +18,20 @@ from gluon_reid.core.text import name_key
 from gluon_reid.datasets.detection import given_classes
 from gluon_reid.formats.coco.annotations import read_annotations
 from gluon_reid.formats.coco.layout import image_folder
-from gluon_reid.formats.coco.records import RECORDS, Category, Section, read_sections
+from gluon_reid.formats.coco.records import Category, Section, read_sections
 from gluon_reid.formats.common.paths import PathResolver, is_image, names_in, report_unlisted
 from gluon_reid.formats.detection.boxes import Annotations, assemble, existing_folder
-from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
+from gluon_reid.formats.detection.options import ReadOptions
 from gluon_reid.images import image_size
 
 
 class CocoFile(NamedTuple):
-    """The annotations, with the file's own id of each image and class, and its images' folder."""
+    """The annotations in `file`, its own id of each image and class, and its images' folder."""
 
     annotations: Annotations
     image_ids: np.ndarray | Strings
     category_ids: tuple[int | str | None, ...]
+    file: Path
     folder: Path
 
     def used_classes(self) -> list[str]:
@@ -40,7 +39,7 @@ class CocoFile(NamedTuple):
         counts = np.bincount(self.annotations.labels.values)
         return [self.annotations.classes[label] for label in np.flatnonzero(counts)]
 
-    def with_classes(self, classes: Sequence[str]) -> CocoFile:
+    def with_classes(self, classes: Sequence[str]) -> "CocoFile":
         """The same boxes with labels into ``classes``, which has to name all that are used."""
         own, labels = self.annotations.classes, self.annotations.labels
         label_of = _labels_into(classes, own)
@@ -55,27 +54,26 @@ class CocoFile(NamedTuple):
 
 
 def read_coco(
-    path: PathLike, images: PathLike | None, report: Report, options: ReadOptions = DEFAULTS
+    path: PathLike, images: PathLike | None, options: ReadOptions, report: Report
 ) -> CocoFile:
     """Parse a COCO file. Its images are in the folder ``images``, or else in one near the file."""
-    parsed = _parse(expand(path), images, report, options)
+    parsed = _parse(expand(path), images, options, report)
     # glibc would keep the freed working memory, which is three times the size of the result.
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
     return parsed
 
 
-def _parse(file: Path, images: PathLike | None, report: Report, options: ReadOptions) -> CocoFile:
+def _parse(file: Path, images: PathLike | None, options: ReadOptions, report: Report) -> CocoFile:
     classes = None if options.classes is None else given_classes(options.classes)
     sections = read_sections(file, options.encoding, bool(options.masks or options.keypoints))
     for name in sections:
-        for position, fault in sections[name].faults:
-            expected = RECORDS[name][1]
-            report.error(f"{file}, {name}[{position}]", f"{fault}; give the record {expected}")
+        for where, fault in sections[name].faults:
+            report.error(where, fault)
     images = images or image_folder(file, sections["images"].records)
     folder = existing_folder(images, f"the images of {file.name}")
 
-    # Each list is let go once it has been read.
+    # Popped, so that each list is freed once it has been read.
     categories = _categories(file, sections.pop("categories"), report)
     index_of, ids, paths, sizes = _images(file, folder, sections.pop("images"), report)
     raw = read_annotations(
@@ -91,9 +89,10 @@ def _parse(file: Path, images: PathLike | None, report: Report, options: ReadOpt
             owners[box] = -1
     numbered = all(isinstance(image_id, int) for image_id in ids)
     found = CocoFile(
-        assemble(paths, sizes, names, raw, report, options),
+        assemble(paths, sizes, names, raw, options, report),
         frozen(ids, np.int64) if numbered else Strings(map(str, ids)),
         tuple(category.id for category in categories),
+        file,
         folder,
     )
     if classes is not None:

@@ -1,7 +1,5 @@
 """The records of COCO's JSON. Outlines, which are most of such a file, are left unparsed."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -40,7 +38,7 @@ class Category(msgspec.Struct, gc=False):
 
 
 class _Box(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
-    """It may be [], as its object's outline or keypoints can stand in."""
+    """A `bbox`. It may be [], since the object's outline or keypoints can give the box."""
 
     x: float = math.nan
     y: float = math.nan
@@ -79,7 +77,10 @@ class _Annotation(msgspec.Struct, gc=False):
 
 
 class _BoxAnnotation(_Annotation, gc=False):
-    """Lets go of the file's text, and keeps a copy of its shapes only if its box is empty."""
+    """For boxes alone. A `Raw` would keep the whole file in memory, so shapes are dropped here.
+
+    Those of an empty box are copied, to give the box.
+    """
 
     def __post_init__(self) -> None:
         if (box := self.bbox) and box.width > 0 and box.height > 0:
@@ -89,7 +90,7 @@ class _BoxAnnotation(_Annotation, gc=False):
             self.segmentation, self.keypoints = self.segmentation.copy(), self.keypoints.copy()
 
 
-RECORDS = {
+_RECORDS = {
     "images": (_Image, "an id, a file_name and, if any, a whole width and height"),
     "categories": (Category, "an id and a name"),
     "annotations": (_BoxAnnotation, "an image_id, a category_id and a bbox, [x, y, width, height]"),
@@ -97,11 +98,11 @@ RECORDS = {
 
 
 class Section(NamedTuple):
-    """The sound records of one list, with their positions in it, and the complaints."""
+    """The valid records of one list, their positions in it, and where and why others failed."""
 
     records: list[Any]
     positions: Sequence[int]
-    faults: list[tuple[int, str]]
+    faults: list[tuple[str, str]]
 
 
 def read_sections(file: Path, encoding: str | None, shapes: bool) -> dict[str, Section]:
@@ -109,7 +110,7 @@ def read_sections(file: Path, encoding: str | None, shapes: bool) -> dict[str, S
 
     With ``shapes``, annotations keep the text of their outlines and keypoints.
     """
-    types: dict[str, Any] = {name: kind for name, (kind, _) in RECORDS.items()}
+    types: dict[str, Any] = {name: kind for name, (kind, _) in _RECORDS.items()}
     if shapes:
         types["annotations"] = _Annotation
     try:
@@ -167,5 +168,6 @@ def _decode_list(file: Path, name: str, data: msgspec.Raw, record_type: Any) -> 
             records.append(decoder.decode(item))
             positions.append(position)
         except msgspec.ValidationError as error:
-            faults.append((position, str(error)))
+            where, expected = f"{file}, {name}[{position}]", _RECORDS[name][1]
+            faults.append((where, f"{error}; give the record {expected}"))
     return Section(records, positions, faults)

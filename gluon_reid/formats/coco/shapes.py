@@ -1,7 +1,5 @@
 """The outlines, keypoints and areas of COCO's annotations."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +14,7 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.detection import Shapes
 from gluon_reid.datasets.outlines import Outline, covers, runs_of_text
 from gluon_reid.formats.coco.records import Category
-from gluon_reid.formats.detection.boxes import Candidates
+from gluon_reid.formats.detection.boxes import GroupedBoxes
 from gluon_reid.formats.detection.options import ReadOptions
 from gluon_reid.formats.detection.shapes import (
     MAX_KEYPOINTS,
@@ -48,7 +46,7 @@ def read_shapes(
     file: Path,
     records: Sequence[Any],
     categories: Sequence[Category],
-    objects: Candidates,
+    objects: GroupedBoxes,
     options: ReadOptions,
     report: Report,
 ) -> Shapes:
@@ -70,7 +68,7 @@ def read_shapes(
         names = set(filter(None, names_of.values()))
         pairs = {pairs_in_flip_idx(each.flip_idx, count, str(file)) for each in categories} - {()}
         pairs = pairs or set(map(mirrored_pairs, names))
-    # One list of names and one of pairs serve all classes, or none.
+    # A dataset has one list of names and one of pairs, so classes that disagree give none.
     all_names = names.pop() if len(names) == 1 else ()
     all_pairs = pairs.pop() if len(pairs) == 1 else ()
     areas = np.fromiter((_area(record.area) for record in own), np.float64, len(own))
@@ -127,10 +125,10 @@ def _runs(rle: _Rle, height: int, width: int) -> np.ndarray:
 def _keypoint_names(
     categories: Sequence[Category], records: Sequence[Any]
 ) -> dict[str, tuple[str, ...]]:
-    """The names by category id. Where all its records have fewer points, those are the first."""
+    """Each category's names, by its id. They are cut short if all its records have fewer points."""
     counts = defaultdict(set)
     for record in records:
-        if commas := bytes(record.keypoints).count(b","):
+        if commas := bytes(record.keypoints).count(b","):  # quicker than parsing
             counts[str(record.category_id)].add((commas + 1) // 3)
     names_of = {}
     for category in categories:

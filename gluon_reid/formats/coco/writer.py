@@ -1,7 +1,5 @@
 """Writes `annotations/instances_SPLIT.json` and `images/SPLIT/`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count

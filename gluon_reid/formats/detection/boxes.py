@@ -1,7 +1,5 @@
 """What the detection formats share: their result, and the repairs that every box goes through."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter
@@ -18,7 +16,7 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.datasets.detection import NO_SHAPES, Shapes
 from gluon_reid.formats.common.options import unmatched
-from gluon_reid.formats.detection.options import DEFAULTS, IF_ANY, ReadOptions
+from gluon_reid.formats.detection.options import IF_ANY, ReadOptions
 
 MAX_SIDE = 1 << 24  # of a stated image size; float32 holds whole pixels up to here
 LARGEST_FRACTION = 1.5  # further out than half the image, a coordinate is no fraction at all
@@ -29,6 +27,8 @@ _FLAGS = {
     **dict.fromkeys(("", "0", "false", "no", "none", "nan", "unspecified"), False),
     **dict.fromkeys(("1", "true", "yes"), True),
 }
+
+Locate = Callable[[int], str]  # says where a box is written, for messages
 
 
 class Annotations(NamedTuple):
@@ -42,7 +42,7 @@ class Annotations(NamedTuple):
     classes: tuple[str, ...]
     shapes: Shapes = NO_SHAPES
 
-    def take(self, rows: Sequence[int]) -> Annotations:
+    def take(self, rows: Sequence[int]) -> "Annotations":
         """The set of only those images, in that order."""
 
         def taken(column: Any) -> Any:
@@ -52,18 +52,18 @@ class Annotations(NamedTuple):
         return Annotations(*map(taken, self))._replace(sizes=self.sizes[list(rows)], shapes=shapes)
 
 
-class Candidates(NamedTuple):
-    """The objects, grouped by image. Reading their shapes may change ``corners`` and ``ignore``."""
+class GroupedBoxes(NamedTuple):
+    """Boxes in the order of their images. Reading shapes may change ``corners`` and ``ignore``."""
 
     sources: np.ndarray  # each one's place among the `RawBoxes`
     corners: np.ndarray
     ignore: np.ndarray
     offsets: np.ndarray
     sizes: np.ndarray
-    locate: Callable[[int], str]
+    locate: Locate
 
 
-ReadShapes = Callable[[Candidates, ReadOptions, Report], Shapes]
+ReadShapes = Callable[[GroupedBoxes, ReadOptions, Report], Shapes]
 
 
 class RawBoxes(NamedTuple):
@@ -73,7 +73,7 @@ class RawBoxes(NamedTuple):
     corners: ArrayLike
     labels: ArrayLike
     ignore: ArrayLike
-    locate: Callable[[int], str]  # where box i is written, for messages
+    locate: Locate
     angles: ArrayLike | None = None  # in radians, by which each box is turned about its centre
     may_be_fractions: bool = False  # converters leave YOLO's fractions in formats made for pixels
     read_shapes: ReadShapes | None = None
@@ -84,8 +84,8 @@ def assemble(
     sizes: ArrayLike,
     classes: Iterable[str],
     raw: RawBoxes,
+    options: ReadOptions,
     report: Report,
-    options: ReadOptions = DEFAULTS,
 ) -> Annotations:
     """Put corners in order, clip them, drop boxes with no area, and group the rest by image."""
     sizes, classes = np.asarray(sizes, np.int64).reshape(-1, 2), tuple(classes)
@@ -99,11 +99,11 @@ def assemble(
         given = _upright(given, np.asarray(raw.angles, np.float64), raw.locate, report)
     corners, ignore = _clipped(given, limits, raw.locate, report), np.asarray(raw.ignore, bool)
 
-    def objects_of(chosen: np.ndarray) -> Candidates:
+    def objects_of(chosen: np.ndarray) -> GroupedBoxes:
         rows = np.flatnonzero(chosen)
         rows = rows[np.argsort(owners[rows], kind="stable")]
         offsets = offsets_of(np.bincount(owners[rows], minlength=len(sizes)))
-        return Candidates(
+        return GroupedBoxes(
             rows, corners[rows], ignore[rows], offsets, sizes, lambda n: raw.locate(rows[n])
         )
 
@@ -138,9 +138,7 @@ def has_area(corners: np.ndarray) -> np.ndarray:
     return (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
 
 
-def _clipped(
-    given: np.ndarray, limits: np.ndarray, locate: Callable[[int], str], report: Report
-) -> np.ndarray:
+def _clipped(given: np.ndarray, limits: np.ndarray, locate: Locate, report: Report) -> np.ndarray:
     low, high = np.minimum(given[:, 0], given[:, 1]), np.maximum(given[:, 0], given[:, 1])
     corners = np.hstack([low.clip(0, limits), high.clip(0, limits)]).astype(np.float32)
     corners[~np.isfinite(given).all(axis=(1, 2))] = 0
@@ -156,7 +154,7 @@ def _clipped(
 def _report_left_out(
     boxes: np.ndarray,
     given: np.ndarray,
-    locate: Callable[[int], str],
+    locate: Locate,
     options: ReadOptions,
     report: Report,
 ) -> None:
@@ -187,16 +185,17 @@ def look_like_fractions(corners: np.ndarray) -> np.ndarray:
 def _in_pixels(
     given: np.ndarray,
     limits: np.ndarray,
-    locate: Callable[[int], str],
+    locate: Locate,
     options: ReadOptions,
     report: Report,
 ) -> np.ndarray:
-    small = np.flatnonzero(np.abs(given[:, 1, 0]) <= LARGEST_FRACTION)
+    """Scale the boxes if all are in fractions. Fractions among pixels are an error."""
+    small = np.flatnonzero(np.abs(given[:, 1, 0]) <= LARGEST_FRACTION)  # by x2 first, for speed
     small = small[(np.abs(given[small]) <= LARGEST_FRACTION).all(axis=(1, 2))]
     fractions = small[look_like_fractions(given[small].reshape(-1, 4))]
     if len(fractions) and len(small) == len(given):
         for box in np.flatnonzero((given[:, 0] > given[:, 1]).any(axis=1)):
-            problem = "the box is in fractions, and ends before it starts as a centre and size may"
+            problem = "the box, in fractions, ends before it starts, so it may be a centre and size"
             report.error(locate(box), f"{problem}; write its corners, in pixels")
         kind = "boxes in fractions of the image, scaled to pixels"
         count_boxes(report, kind, small, locate)
@@ -209,9 +208,7 @@ def _in_pixels(
     return given
 
 
-def _upright(
-    given: np.ndarray, angles: np.ndarray, locate: Callable[[int], str], report: Report
-) -> np.ndarray:
+def _upright(given: np.ndarray, angles: np.ndarray, locate: Locate, report: Report) -> np.ndarray:
     """Turned boxes become the upright ones that enclose them."""
     turned = np.flatnonzero(angles)
     if len(turned):
@@ -264,7 +261,7 @@ def count_repeated_images(paths: Sequence[str], report: Report) -> bool:
 
 
 def _count_shared_names(
-    classes: Sequence[str], labels: np.ndarray, locate: Callable[[int], str], report: Report
+    classes: Sequence[str], labels: np.ndarray, locate: Locate, report: Report
 ) -> None:
     if len(set(classes)) < len(classes):
         # Roboflow's first category has no boxes, and may be called like a real one.
@@ -275,7 +272,7 @@ def _count_shared_names(
                 report.repaired("classes that share a name, kept apart", where)
 
 
-def count_boxes(report: Report, kind: str, boxes: np.ndarray, locate: Callable[[int], str]) -> None:
+def count_boxes(report: Report, kind: str, boxes: np.ndarray, locate: Locate) -> None:
     """Report a repair that was made to each of ``boxes``."""
     if report.collect:
         for box in boxes:

@@ -1,26 +1,52 @@
-"""A detection set as the writers take it: its splits, their objects, and the images' files."""
+"""A detection set as the writers take it. Images keep their bytes, under portable names."""
 
-from __future__ import annotations
-
+import io
+import os
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 from tqdm import tqdm
 
 from gluon_reid.core.columns import Ragged
 from gluon_reid.core.errors import DataError, Report
+from gluon_reid.core.files import IMAGE_SUFFIXES
 from gluon_reid.datasets.detection import Shapes, held_shapes
 from gluon_reid.datasets.detection_joining import match_classes, shared_keypoints
 from gluon_reid.datasets.outlines import Outline, decode_outlines
-from gluon_reid.formats.common.paths import base_name, stem
-from gluon_reid.formats.detection.image_files import FreeNames, write_image
+from gluon_reid.formats.common.paths import base_name, is_image, loose_key, stem
+from gluon_reid.images import ImageFiles, encoded_size, image_size
 
-Tell = Callable[[str, str, int], None]  # a `Report`'s `note` or `repaired`
+_LONGEST = 240  # bytes of a stem; file systems take 255 for the whole name
+_SUFFIX = "|".join(suffix[1:] for suffix in IMAGE_SUFFIXES)
+_NOT_PORTABLE = re.compile(
+    r'[\x00-\x1f\x7f-\x9f<>:"/\\|?*\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]'  # Windows and XML
+    r"|^[.\s]|[.\s]$"  # hidden, or stripped from a list's row
+    rf"|\.(?=(?:{_SUFFIX})[\s,;])",  # in a list, that would end the name
+    re.IGNORECASE,
+)
+_SIGNATURES = {b"\xff\xd8": ".jpg", b"\x89P": ".png"}
+
+_Count = Callable[[str, str, int], None]  # a `Report`'s `note` or `repaired`
+
+
+class Picture(NamedTuple):
+    """An image that has been written as `file`. Splits that share it have the same `number`."""
+
+    number: int
+    file: str
+    height: int
+    width: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
 
 
 class Objects(NamedTuple):
@@ -59,28 +85,9 @@ class Split:
             raise DataError(f"{self.dataset.describe(index)}: {error}") from None
         return [outlines[row] for row in rows]
 
-    def keypoints(self, index: int, rows: list[int], count: int) -> np.ndarray:
-        """Their keypoints, which are unlabelled in a split without any."""
-        if self.shapes.keypoints is None:
-            return np.zeros((len(rows), count, 3))
-        return self.shapes.keypoints[index][rows].astype(np.float64)
-
     def counts(self) -> dict[str, int]:
         dropped = int(self.dataset.ignore.values.sum()) if self.drop_ignored else 0
         return {"images": len(self.dataset), "boxes": len(self.labels.values) - dropped}
-
-
-class Picture(NamedTuple):
-    """An image that has been written as `file`. Splits that share it have the same `number`."""
-
-    number: int
-    file: str
-    height: int
-    width: int
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.height, self.width
 
 
 class WriteOptions(NamedTuple):
@@ -109,7 +116,7 @@ class Contents:
             self.classes, labels = match_classes(parts, classes, rename, options.exact_names)
 
         self.splits: dict[str, Split] = {}
-        names = FreeNames(taken=["images"])  # YOLO finds labels by the last folder of that name
+        names = UniqueNames(taken=["images"])  # YOLO finds labels by the last folder of that name
         for (name, dataset), own in zip(datasets.items(), labels, strict=True):
             if not len(dataset):
                 report.repaired("splits with no images, left out", name)
@@ -129,11 +136,11 @@ class Contents:
         if options.drop_ignored:
             self.drop_ignored(report.note)
 
-    def drop_ignored(self, tell: Tell) -> None:
+    def drop_ignored(self, record: _Count) -> None:
         """Leave out the boxes that are flagged as ignored."""
         for split in self.splits.values():
             split.drop_ignored = True
-        self.count_ignored(tell, "crowd or difficult boxes left out")
+        self.count_ignored(record, "crowd or difficult boxes left out")
 
     @property
     def splits_overlap(self) -> bool:
@@ -165,12 +172,12 @@ class Contents:
                     count += 1
                     yield name, split, index
 
-    def count_ignored(self, tell: Tell, kind: str) -> None:
+    def count_ignored(self, record: _Count, kind: str) -> None:
         """Report the boxes that are flagged as ignored, once for each picture."""
         if any(split.dataset.ignore.values.any() for split in self.splits.values()):
             for _, split, index in self.each_once():
                 if count := int(split.dataset.ignore[index].sum()):
-                    tell(kind, split.dataset.describe(index), count)
+                    record(kind, split.dataset.describe(index), count)
 
     def note_lost_ids(self) -> None:
         """For formats without COCO's ids, which results need and training does not."""
@@ -182,28 +189,44 @@ class Contents:
 
         No two in a folder share a stem, since that is what ties a label file to its image.
         """
-        todo = [(folder_of(name), split.dataset, index) for name, split, index in self.each_once()]
-        sources = [base_name(dataset.paths[index]) for _, dataset, index in todo]
-        wanted = defaultdict(list)
-        for (folder, _, _), source in zip(todo, sources, strict=True):
-            wanted[folder].append(_stem(source))
-        names = {folder: FreeNames(wanted=stems) for folder, stems in wanted.items()}
+        todo, wanted = [], defaultdict(list)
+        for name, split, index in self.each_once():
+            folder, own = folder_of(name), _stem(base_name(split.dataset.paths[index]))
+            todo.append((folder, own, split.dataset, index))
+            wanted[folder].append(own)
+        names = {folder: UniqueNames(wanted=stems) for folder, stems in wanted.items()}
         for folder in names:
             folder.mkdir(parents=True, exist_ok=True)
 
         pictures = []
         with tqdm(todo, desc="images", unit="image", leave=False, disable=None) as bar:
-            for number, (folder, dataset, index) in enumerate(bar):
-                own = _stem(sources[number])
+            for number, (folder, own, dataset, index) in enumerate(bar):
                 free = names[folder].take(own)
-                file, size = write_image(
-                    dataset, index, folder / free, self.options.link, self._report
-                )
+                file, size = self._write_image(dataset, index, folder / free)
                 if free != own:
                     kind = "images renamed, as their names were taken or not portable"
                     self._report.repaired(kind, f"{dataset.describe(index)} to {file}")
                 pictures.append(Picture(number, file, *size))
         return {name: [pictures[n] for n in numbers] for name, numbers in self._numbers.items()}
+
+    def _write_image(self, dataset: Any, index: int, path: Path) -> tuple[str, tuple[int, int]]:
+        """Write an image at `path` and a suffix. Return the file's name, and the upright size."""
+        store, source = dataset.images, dataset.paths[index]
+        if self.options.link and isinstance(store, ImageFiles) and is_image(source):
+            size = image_size(source)
+            file = Path(f"{path}{os.path.splitext(source)[1]}")
+            file.symlink_to(os.path.realpath(source))
+        else:
+            name = store.name(index)
+            if self.options.link:
+                self._report.note("images copied, as they have no file to link to", name)
+            data, suffix = _as_file(store, index)
+            size = encoded_size(data, name)
+            with open(file := Path(f"{path}{suffix}"), "xb") as output:
+                output.write(data)
+        if all(stated := tuple(dataset.sizes[index].tolist())) and stated != size:
+            dataset.load(index)  # refuses boxes that were drawn for another size, and says why
+        return file.name, size
 
 
 def _chosen_shapes(dataset: Any, options: WriteOptions) -> Shapes:
@@ -217,3 +240,35 @@ def _stem(name: str) -> str:
     """A record has no name but its place, as in `val.rec#7`."""
     store, mark, position = name.rpartition("#")
     return f"{stem(store)}_{position}" if mark and position.isdecimal() else stem(name)
+
+
+class UniqueNames:
+    """Gives out file names that are valid and distinct on any system.
+
+    A name that is taken gets a number, chosen so that the result is none of the `wanted` ones.
+    """
+
+    def __init__(self, taken: Iterable[str] = (), wanted: Iterable[str] = ()) -> None:
+        self._taken = set(map(loose_key, taken))
+        self._wanted = set(map(loose_key, wanted))
+        self._uses: Counter[str] = Counter()
+
+    def take(self, name: str) -> str:
+        short = _NOT_PORTABLE.sub("_", name).encode()[:_LONGEST].decode(errors="ignore")
+        free = plain = _NOT_PORTABLE.sub("_", short) or "_"
+        while (key := loose_key(free)) in self._taken or (free != name and key in self._wanted):
+            self._uses[loose_key(plain)] += 1
+            free = f"{plain}_{self._uses[loose_key(plain)] + 1}"
+        self._taken.add(key)
+        return free
+
+
+def _as_file(store: Any, index: int) -> tuple[bytes, str]:
+    data, source = store.encoded(index), store.paths[index]
+    if data is not None and is_image(source):
+        return bytes(data), os.path.splitext(source)[1]
+    if data is not None and (suffix := _SIGNATURES.get(bytes(data[:2]))):
+        return bytes(data), suffix
+    buffer = io.BytesIO()
+    Image.fromarray(store.read(index)).save(buffer, "PNG")
+    return buffer.getvalue(), ".png"

@@ -1,10 +1,7 @@
 """Makes detection datasets of what the COCO, Pascal VOC and YOLO readers give."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +10,6 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.detection import DetectionDataset, Shapes, held_shapes
 from gluon_reid.formats.common.splits import report_linked_splits
 from gluon_reid.formats.detection.boxes import Annotations, count_repeated_images
-from gluon_reid.formats.detection.options import IF_ANY
 from gluon_reid.formats.format import EVERYTHING
 from gluon_reid.images import ImageFiles
 
@@ -25,22 +21,25 @@ def initialise(
     found: Annotations,
     report: Report,
     transform: Callable[..., Any] | None = None,
+    reread: Callable[[Report], Annotations] | None = None,
 ) -> Detections:
-    """Give a new dataset its columns. `open_any` parses a set once, and does so for each split."""
+    """Give a new dataset its columns. `open_any` parses a set once, and does so for each split.
+
+    `reread` parses the files again with their masks and keypoints, for `stored_shapes`.
+    """
     paths, boxes, labels, ignore, sizes, classes, shapes = found
     DetectionDataset.__init__(
         dataset, ImageFiles(paths), boxes, labels, ignore, sizes, classes, transform, shapes
     )
-    dataset.report = report
+    vars(dataset).update(report=report, _reread=reread)
     return dataset
 
 
 def stored_shapes(dataset: Any) -> Shapes:
     """The masks and keypoints in a set's files, whether or not it was opened with them."""
-    if "reread" in vars(dataset):
+    if reread := getattr(dataset, "_reread", None):
         with suppress(DataError):
-            options = replace(dataset.read_options, masks=IF_ANY, keypoints=IF_ANY)
-            again = dataset.reread(Report(collect=True), options)
+            again = reread(Report(collect=True))
             if np.array_equal(again.labels.offsets, dataset.labels.offsets):
                 return again.shapes
     return held_shapes(dataset)

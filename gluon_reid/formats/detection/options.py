@@ -1,7 +1,7 @@
 """The options of the COCO, YOLO and VOC readers, as keywords and as flags."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any, Literal, TypedDict, get_args
 
@@ -45,6 +45,10 @@ class ReadOptions:
             if (value := getattr(self, name)) not in (None, *get_args(kind)):
                 raise DataError(f"{name}: found {value!r}; choose from {shown(get_args(kind))}")
 
+    def with_any_shapes(self) -> "ReadOptions":
+        """The same options, asking for whichever masks and keypoints the files have."""
+        return replace(self, masks=IF_ANY, keypoints=IF_ANY)
+
 
 def imported_on_call(name: str) -> Callable[..., Any]:
     """The function ``module:name`` of a format, which `--help` should not have to import."""
@@ -52,8 +56,6 @@ def imported_on_call(name: str) -> Callable[..., Any]:
         *arguments, **options
     )
 
-
-DEFAULTS = ReadOptions()
 
 COMMON_OPTIONS = (ENCODING, SKIP_UNMATCHED, EXACT_NAMES)
 SHAPE_OPTIONS = (

@@ -1,7 +1,5 @@
 """Masks and keypoints as columns, with the checks that they go through in any format."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 
@@ -12,7 +10,7 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.detection import Shapes
 from gluon_reid.datasets.outlines import MAX_REACH, Outline, encode_outlines, outline_box
 from gluon_reid.formats.common.options import unmatched
-from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, Candidates, count_boxes, has_area
+from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, GroupedBoxes, count_boxes, has_area
 from gluon_reid.formats.detection.options import IF_ANY, ReadOptions
 
 MAX_KEYPOINTS = 10_000
@@ -25,7 +23,7 @@ _NO_SWAP: Pairs = ((0, 0),)  # no pairs at all would mean that they are unknown
 
 
 def outline_column(
-    objects: Candidates,
+    objects: GroupedBoxes,
     outline_of: Callable[[int, int, int], Outline],
     options: ReadOptions,
     report: Report,
@@ -35,7 +33,7 @@ def outline_column(
     An object whose box does not fit its outline is given the outline's box.
     ``outline_of(object, height, width)`` may raise a `DataError`.
     """
-    data, lengths, bare = bytearray(), [], []
+    data, lengths, missing = bytearray(), [], []
     for image, size in enumerate(objects.sizes.tolist()):
         outlines = []
         for number in range(*objects.offsets[image : image + 2]):
@@ -43,7 +41,7 @@ def outline_column(
             try:
                 outline = _checked_outline(outline_of(number, *size), box, size)
                 if not (around := outline_box(outline, *size)):
-                    bare.append(number)
+                    missing.append(number)
                 elif not _fits(box, around) and (options.masks != IF_ANY or not _has_area(box)):
                     objects.corners[number] = around
                     report.repaired("boxes replaced by that of their mask", objects.locate(number))
@@ -53,10 +51,10 @@ def outline_column(
         row = encode_outlines(outlines)
         data += row.data
         lengths.append(len(row))
-    if len(bare) == len(objects.sources) and (options.masks == IF_ANY or bare):
+    if len(missing) == len(objects.sources) and (options.masks == IF_ANY or missing):
         return None
     # An empty mask would teach that nothing is there.
-    for number in bare if options.masks != IF_ANY else ():
+    for number in missing if options.masks != IF_ANY else ():
         if not objects.ignore[number]:
             problem = "the box has no outline, though others have; draw it, leave out masks=True"
             kind = "boxes with no outline, flagged as ignored"
@@ -79,8 +77,8 @@ def _checked_outline(outline: Outline, box: Sequence[float], size: Sequence[int]
             f"a polygon reaches to {reach:g}, far outside the image of {size[1]} x {size[0]} "
             "pixels; correct it"
         )
-    is_speck = _has_area(box) and max(box[2:]) <= 2 * LARGEST_FRACTION
-    if reach <= LARGEST_FRACTION and not is_speck:  # fractions of the image
+    is_tiny = _has_area(box) and max(box[2:]) <= 2 * LARGEST_FRACTION
+    if reach <= LARGEST_FRACTION and not is_tiny:  # fractions of the image
         polygons = [(np.reshape(each, (-1, 2)) * size[::-1]).ravel().tolist() for each in polygons]
     return Outline(polygons, outline.runs)
 
@@ -90,7 +88,7 @@ def _has_area(box: Sequence[float]) -> bool:
 
 
 def _fits(box: Sequence[float], around: Sequence[float]) -> bool:
-    """Whether a box is the one around its mask, but for rounding and a hand's slack."""
+    """Whether a box is the one around its mask, give or take 2 pixels and a tenth of its size."""
     if not _has_area(box):
         return False
     x1, y1, x2, y2 = box
@@ -104,7 +102,7 @@ def _fits(box: Sequence[float], around: Sequence[float]) -> bool:
 
 
 def keypoint_column(
-    objects: Candidates,
+    objects: GroupedBoxes,
     points_of: Callable[[int, int, int], np.ndarray | None],
     least: int,
     options: ReadOptions,

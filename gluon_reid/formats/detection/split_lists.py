@@ -1,7 +1,5 @@
 """Text files that list the images of a split, as VOC, VoTT, Darknet and PaddleDetection write."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -21,12 +19,12 @@ Find = Callable[[str, Path], str | None]  # a row and its list -> the file that 
 _TRIED_ROWS = 20
 _FLAG = re.compile(r"\s(-1|0|1)$")  # whether the image shows the class that the list is for
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
-_IMAGE_AND_MORE = re.compile(rf"(?i)\"?(.+?(?:{_SUFFIX}))\"?[\s,;]+(.+)")
+_IMAGE_AND_REST = re.compile(rf"(?i)\"?(.+?(?:{_SUFFIX}))\"?[\s,;]+(.+)")
 
 
-def image_and_more(row: str) -> tuple[str, str]:
+def image_and_rest(row: str) -> tuple[str, str]:
     """A row's image, and what follows it: PaddleDetection writes the XML file there."""
-    match = _IMAGE_AND_MORE.fullmatch(row)
+    match = _IMAGE_AND_REST.fullmatch(row)
     return (match[1], match[2].strip('"')) if match else (row.strip('"'), "")
 
 
@@ -37,7 +35,7 @@ def with_stem(files: PathResolver, written: str) -> list[str]:
 
 
 class SplitLists:
-    """Reads lists whose rows `find` can look up. ``wanted`` is what a row has to lead to."""
+    """Reads lists whose rows `find` can look up. Errors say that there is no ``wanted``."""
 
     def __init__(self, root: Path, find: Find, wanted: str, options: ReadOptions) -> None:
         self._root, self._find, self._wanted, self._options = root, find, wanted, options
@@ -111,10 +109,10 @@ class SplitLists:
         return found
 
 
-def lists_over_folders(
+def splits_from(
     lists: dict[str, list[Path]], folders: Iterable[str]
 ) -> tuple[dict[str, list[Path]], list[str]]:
-    """The lists that count, and all splits. Folders win only if every list has one of its name."""
+    """The lists to read, and the names of all splits. Lists that all mirror folders are unused."""
     folders = set(folders)
     listed = set(map(standard_split, lists))
     if listed <= set(map(standard_split, folders)):

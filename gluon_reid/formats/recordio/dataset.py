@@ -1,4 +1,4 @@
-"""Datasets over MXNet's `.rec` files."""
+"""The dataset over MXNet's `.rec` files, whose float32 labels hold identities or boxes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -15,11 +15,14 @@ from gluon_reid.core.samples import LabelledSample
 from gluon_reid.datasets.detection import DetectionDataset
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.steps import refuse_stranding_boxes
-from gluon_reid.formats.detection.boxes import assemble
+from gluon_reid.formats.detection.boxes import Locate, RawBoxes, assemble
 from gluon_reid.formats.detection.options import ReadOptions
-from gluon_reid.formats.recordio.labels import first_numbers, holds_boxes, read_boxes
 from gluon_reid.formats.recordio.reader import Records, read_records
 from gluon_reid.images import ImageRefs, ImageStore, encoded_size
+
+MAX_CLASSES = 1 << 20  # of a detection file that does not name them
+
+_OBJECT_WIDTH = 5  # class, xmin, ymin, xmax, ymax
 
 
 class RecordImages(ImageStore):
@@ -98,7 +101,7 @@ class RecordIODataset(ImageDataset[LabelledSample]):
         super().__init__(RecordImages(records), transform)
         self.path = records.file.path
         self._stored_labels = stored = records.labels
-        firsts = first_numbers(stored)
+        firsts = _first_numbers(stored)
         whole = firsts.dtype == np.int64
         if identities and not whole:
             raise DataError(
@@ -107,7 +110,7 @@ class RecordIODataset(ImageDataset[LabelledSample]):
             )
         single = identities or records.has_face_header or bool((stored.lengths == 1).all())
         self.labels = firsts if single else stored
-        self.has_boxes = not single and bool(holds_boxes(stored).all())
+        self.has_boxes = not single and bool(_holds_boxes(stored).all())
         self.loose_boxes = "fractions" if self.has_boxes else None
         refuse_stranding_boxes(self, self._pipeline)
         if whole and not self.has_boxes:
@@ -145,11 +148,11 @@ class RecordIODataset(ImageDataset[LabelledSample]):
         names = list(images.paths)
         sizes = [encoded_size(images.encoded(n) or b"", name) for n, name in enumerate(names)]
         table = np.array(sizes, np.int64).reshape(-1, 2)
-        raw, classes = read_boxes(
+        raw, classes = _read_boxes(
             self._stored_labels, table, classes, normalized, names.__getitem__, report
         )
         options = ReadOptions(skip_unmatched=skip_unmatched)
-        found = assemble(names, table, classes, raw, report, options=options)
+        found = assemble(names, table, classes, raw, options, report)
         _, boxes, labels, ignore, table, classes, _ = found
         dataset: DetectionDataset = DetectionDataset(
             images, boxes, labels, ignore, table, classes, transform
@@ -160,3 +163,87 @@ class RecordIODataset(ImageDataset[LabelledSample]):
 
     def __repr__(self) -> str:
         return f"<RecordIODataset {self.path}: {len(self):,} images>"
+
+
+def _first_numbers(labels: Ragged) -> np.ndarray:
+    """The first number of each label, as int64 if all of them are whole."""
+    firsts = labels.values[labels.offsets[:-1]]
+    return frozen(firsts, np.int64 if _is_whole(firsts).all() else np.float32)
+
+
+def _is_whole(values: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return (np.abs(values) < 2.0**63) & (values == np.rint(values))
+
+
+def _holds_boxes(labels: Ragged) -> np.ndarray:
+    """Which labels have im2rec's detection layout: header length, object length, then objects."""
+    lengths = labels.lengths
+    header, width = (labels.values.take(labels.offsets[:-1] + n, mode="clip") for n in range(2))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        fits = (header >= 2) & (header <= lengths) & ((lengths - header) % width == 0)
+        return fits & _is_whole(header) & _is_whole(width) & (width >= _OBJECT_WIDTH)
+
+
+def _read_boxes(
+    labels: Ragged,
+    sizes: np.ndarray,
+    classes: Sequence[str] | None,
+    normalized: bool,
+    name: Locate,
+    report: Report,
+) -> tuple[RawBoxes, Sequence[str]]:
+    """The objects of all labels, in pixels, and the classes. `name` gives a record's place."""
+    count = MAX_CLASSES if classes is None else len(classes)
+    owners: list[int] = []
+    tables = [np.empty((0, _OBJECT_WIDTH + 1))]
+    for index, has_layout in enumerate(_holds_boxes(labels)):
+        label = labels[index]
+        if not has_layout:
+            report.error(
+                name(index),
+                "expected a detection label (header length, object length, then objects), found "
+                f"{label[:8].tolist()}; write the file with im2rec's --pack-label",
+            )
+            continue
+        objects = label[int(label[0]) :].reshape(-1, int(label[1]))
+        objects = objects[objects[:, 0] != -1]  # padding
+        ids = objects[:, 0]
+        if len(unknown := ids[~_is_whole(ids) | (ids < 0) | (ids >= count)]):
+            report.error(
+                name(index),
+                f"expected a class from 0 to {count - 1}, found {unknown[0]:g}; "
+                "name every class in classes=, or correct the label",
+            )
+        elif normalized and (objects[:, 1:_OBJECT_WIDTH] > 2).any():
+            report.error(
+                name(index),
+                f"expected corners from 0 to 1, found {objects[:, 1:_OBJECT_WIDTH].max():g}; "
+                "pass normalized=False if they are in pixels",
+            )
+        else:
+            owners += [index] * len(objects)
+            tables.append(np.pad(objects, ((0, 0), (0, 1)))[:, : _OBJECT_WIDTH + 1])
+    table = np.concatenate(tables)
+    corners = table[:, 1:_OBJECT_WIDTH]
+    if normalized:
+        corners = corners * sizes[owners][:, [1, 0, 1, 0]]
+    if classes is None:
+        classes = [str(number) for number in range(int(table[:, 0].max(initial=-1)) + 1)]
+
+    def locate(box: int) -> str:
+        return name(owners[box])
+
+    ignore = _difficult(table[:, -1], locate, report)
+    raw = RawBoxes(owners, corners, table[:, 0], ignore, locate, may_be_fractions=not normalized)
+    return raw, classes
+
+
+def _difficult(sixths: np.ndarray, locate: Locate, report: Report) -> np.ndarray:
+    """An object's sixth number flags it as difficult, unless it is a landmark, angle or score."""
+    others = np.flatnonzero((sixths != 0) & (sixths != 1))
+    if len(others):
+        kind = "objects whose sixth number is not 0 or 1, so that none is read as difficult"
+        report.repaired(kind, locate(others[0]), len(others))
+        return np.zeros(len(sixths), bool)
+    return sixths == 1

@@ -36,7 +36,7 @@ class Records(NamedTuple):
     spans: np.ndarray  # the start and end of each image in the file
     joined: dict[int, bytes]  # the rare images that lie in several parts, and so have no span
     labels: Ragged
-    has_face_header: bool  # InsightFace's
+    has_face_header: bool  # whether it has InsightFace's header record
 
     def image(self, index: int) -> bytes:
         """The encoded image of one record."""
@@ -65,30 +65,30 @@ def read_records(path: PathLike, report: Report, skip_unmatched: bool = False) -
     else:
         offsets, remedy = _scan(file, report), _REMEDY
 
-    # Sound records in one part are read all at once, and the few others one by one.
+    # Valid records in one part are read all at once, and the few others one by one.
     magic, lengths, counts, ids = (
         words.take(offsets // 4 + step, mode="clip").astype(np.int64) for step in (0, 1, 2, 4)
     )
-    sound = (offsets % 4 == 0) & (magic == _MAGIC) & (lengths <= _LENGTH_MASK)
-    sound &= offsets + _PART.size + lengths <= len(file.data)
-    sound &= _HEADER_BYTES + 4 * counts <= lengths
-    covered, joined = int((_PART.size + (lengths[sound] + 3) // 4 * 4).sum()), {}
-    for row in np.flatnonzero(~sound).tolist():
+    valid = (offsets % 4 == 0) & (magic == _MAGIC) & (lengths <= _LENGTH_MASK)
+    valid &= offsets + _PART.size + lengths <= len(file.data)
+    valid &= _HEADER_BYTES + 4 * counts <= lengths
+    covered, joined = int((_PART.size + (lengths[valid] + 3) // 4 * 4).sum()), {}
+    for row in np.flatnonzero(~valid).tolist():
         try:
             record, following = _joined_record(file, int(offsets[row]))
         except _Damaged as damage:
             report.error(_place(file, row, offsets[row]), f"{damage}; {remedy}")
             continue
         counts[row], _, ids[row] = np.frombuffer(record[:12], "<u4")
-        sound[row], lengths[row], joined[row] = True, len(record), record
+        valid[row], lengths[row], joined[row] = True, len(record), record
         covered += following - offsets[row]
-    if is_indexed and sound.all() and covered < len(file.data):
+    if is_indexed and valid.all() and covered < len(file.data):
         problem = f"does not list every record of {file.path.name}; delete it to read them all"
         kind = "files with records that the .idx does not list, left out"
         unmatched(report, skip_unmatched, index, problem, kind)
 
     skipped = _HEADER_BYTES + 4 * counts
-    empty = sound & (skipped == lengths)
+    empty = valid & (skipped == lengths)
     # InsightFace's header and identity records hold a range of records and no image. The ranges
     # are float32, so past 2**24 images they are rounded: go by the missing image instead.
     if (ranges := empty & (counts >= 2)).any():
@@ -98,7 +98,7 @@ def read_records(path: PathLike, report: Report, skip_unmatched: bool = False) -
         problem = "has a label and no image; write the file again"
         unmatched(report, skip_unmatched, where, problem, kind, len(blank))
 
-    rows = np.flatnonzero(sound & ~empty)
+    rows = np.flatnonzero(valid & ~empty)
     starts = offsets[rows] + _PART.size
     records = {n: joined[rows[n]] for n in np.flatnonzero(np.isin(rows, list(joined))).tolist()}
     return Records(

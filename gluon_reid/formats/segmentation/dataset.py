@@ -1,32 +1,36 @@
-"""`SegmentationFolders`, which pairs each image with its mask by name."""
+"""`SegmentationFolders`: pairs each image with its mask by name, and reads each pixel's class."""
 
+import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from gluon_reid.batchify import PadSegmentations
 from gluon_reid.core.columns import path_column
 from gluon_reid.core.errors import DataError, Report, require_int
-from gluon_reid.core.files import PathLike, expand
+from gluon_reid.core.files import PathLike, expand, read_bytes
 from gluon_reid.core.public import public
 from gluon_reid.core.samples import SegmentationSample
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.formats.common.image_listing import list_photos
 from gluon_reid.formats.common.options import unmatched
 from gluon_reid.formats.common.paths import loose_key
-from gluon_reid.formats.segmentation.masks import (
-    BLACK_AND_WHITE,
-    LabelMap,
-    is_black_and_white,
-    read_mask,
-)
-from gluon_reid.images import ImageFiles
+from gluon_reid.images import ImageFiles, decode_image, encoded_size
+from gluon_reid.images.limits import MAX_IMAGE_BYTES
+
+# From a stored grey level, palette index or RGB colour to its class.
+LabelMap = Mapping[int, int] | Mapping[tuple[int, int, int], int]
+
+_BLACK_AND_WHITE = {0: 0, 255: 1}
+_SAMPLED_MASKS = 100
+_JPEG_NOISE = 48  # the grey levels by which JPEG may move nearly all of a black and white mask
 
 
 @public()
@@ -76,12 +80,12 @@ class SegmentationFolders(ImageDataset[SegmentationSample]):
         super().__init__(ImageFiles(path_column(list(pairs))), transform)
         self.mask_paths = path_column(list(pairs.values()))
         if not label_map:
-            label_map = BLACK_AND_WHITE if is_black_and_white(self.mask_paths) else None
+            label_map = _BLACK_AND_WHITE if _is_black_and_white(self.mask_paths) else None
         self.label_map = label_map
         self.report.warn(images)
 
     def annotate(self, index: int, image: np.ndarray) -> SegmentationSample:
-        mask = read_mask(self.mask_paths[index], self.label_map, self.ignore)
+        mask = _read_mask(self.mask_paths[index], self.label_map, self.ignore)
         if mask.shape != image.shape[:2]:
             raise DataError(
                 f"{self.describe(index)}: the upright image has {image.shape[1]} x "
@@ -118,12 +122,10 @@ def _pairs(images: Path, masks: Path, suffix: str, skip: bool, report: Report) -
     listed = list_photos(images, report, skip_unmatched=skip)
     image_names = [name for name in listed if images / name not in taken]
     # Names lose their shared words only if that pairs more of them.
-    choices = [(i, m) for i in _keyings(image_names) for m in _keyings(mask_names)]
+    choices = [(i, m) for i in _key_choices(image_names) for m in _key_choices(mask_names)]
     image_keys, mask_keys = max(choices, key=lambda keys: len(set(keys[0]) & set(keys[1])))
-    by_image, by_mask = (
-        _by_key(images, image_names, image_keys),
-        _by_key(masks, mask_names, mask_keys),
-    )
+    by_image = _by_key(images, image_names, image_keys)
+    by_mask = _by_key(masks, mask_names, mask_keys)
     if not by_image.keys() & by_mask.keys():
         raise DataError(
             f"{masks}: none of its {len(by_mask):,} masks is named after one of the "
@@ -139,8 +141,8 @@ def _pairs(images: Path, masks: Path, suffix: str, skip: bool, report: Report) -
     return {path: by_mask[key] for key, path in by_image.items() if key in by_mask}
 
 
-def _keyings(names: list[str]) -> list[list[str]]:
-    """The names less their suffixes, and also less the words that all end or start with."""
+def _key_choices(names: list[str]) -> list[list[str]]:
+    """Lists of keys to pair by: the names' stems, less none or some of the words all share."""
     paths = [posixpath.split(loose_key(posixpath.splitext(name)[0])) for name in names]
     words = [re.split(r"(?=[-_. ])|(?<=[-_. ])", stem) for _, stem in paths]
     starts, ends = (_shared_words([each[::way] for each in words]) for way in (1, -1))
@@ -155,7 +157,7 @@ def _keyings(names: list[str]) -> list[list[str]]:
 
 
 def _shared_words(names: list[list[str]]) -> int:
-    """How many words and separators all names start with. A number is never just a label."""
+    """How many words and separators all names start with. A number is always kept."""
     shared = list(os.path.commonprefix(names))[:6]  # noqa: RUF071 (these are lists of words)
     return next((place for place, word in enumerate(shared) if word.isdecimal()), len(shared))
 
@@ -169,3 +171,83 @@ def _by_key(folder: Path, names: list[str], keys: list[str]) -> dict[str, str]:
                 'or choose among masks with mask_suffix=".png"'
             )
     return found
+
+
+def _read_mask(path: str, label_map: LabelMap | None, ignore: int) -> np.ndarray:
+    """Each pixel's class, as int64 of shape (height, width)."""
+    by_colour = any(isinstance(value, tuple) for value in label_map or ())
+    values, mode = _stored(path, by_colour)
+    if by_colour:
+        values = values[..., :3] @ np.array([1 << 16, 1 << 8, 1])
+    elif values.ndim == 3:
+        colours = np.unique(values.reshape(-1, 3), axis=0)[:8].tolist()
+        example = {tuple(colour): label for label, colour in enumerate(colours)}
+        raise DataError(
+            f"{path}: this mask is in colours; give each one's class, as in label_map={example}"
+        )
+    if mode == "JPEG" and label_map == _BLACK_AND_WHITE:
+        return (values > 127).astype(np.int64)
+    if mode == "JPEG":
+        raise DataError(f"{path}: JPEG has changed this mask's classes; export the masks as PNG")
+    if values.dtype.kind == "f" and not np.array_equal(values, values.clip(-1e9, 1e9).round()):
+        raise DataError(
+            f"{path}: this mask holds fractions; store each pixel's class as an integer"
+        )
+    values = values.astype(np.int64)
+    return values if label_map is None else _mapped(path, values, label_map, ignore)
+
+
+def _is_black_and_white(paths: Sequence[str]) -> bool:
+    """Whether grey masks hold only 0 and 255. Then 255 is the object, and not a void pixel."""
+    has_white, sampled = False, paths[:: -(-len(paths) // _SAMPLED_MASKS) or 1]
+    # Where objects are rare, as defects are, the sample may be all black. Then look further.
+    for count, path in enumerate(chain(sampled, paths if len(sampled) < len(paths) else ())):
+        if has_white and count >= len(sampled):
+            break
+        try:
+            values, mode = _stored(path, False)
+        except DataError:
+            continue  # which is raised when its sample is loaded
+        if mode == "P" or values.ndim == 3 or values.dtype != np.uint8:
+            return False
+        distances = np.minimum(values, 255 - values)
+        if np.mean(distances > _JPEG_NOISE) > 0.05 if mode == "JPEG" else distances.any():
+            return False
+        has_white = has_white or values.max() > 127
+    return has_white
+
+
+def _stored(path: str, as_colours: bool) -> tuple[np.ndarray, str]:
+    """A mask's upright values, with a channel axis only if they are colours, and its mode."""
+    data = read_bytes(path, MAX_IMAGE_BYTES)
+    encoded_size(data, path)  # refuses what is too large, or no image
+    with Image.open(io.BytesIO(data)) as image:
+        mode = "JPEG" if image.format == "JPEG" else image.mode
+        if mode in ("P", "1", "I", "I;16", "I;16B", "F") and not as_colours:
+            if mode not in ("I", "F"):  # whose values may be too wide for a photo
+                decode_image(data, path)  # refuses damage that Pillow would fill with zeros
+            return np.asarray(ImageOps.exif_transpose(image)), mode
+    pixels = decode_image(data, path)
+    is_grey = mode == "L" or (pixels == pixels[..., :1]).all()
+    return (pixels[..., 0] if is_grey and not as_colours else pixels), mode
+
+
+def _mapped(path: str, values: np.ndarray, label_map: LabelMap, ignore: int) -> np.ndarray:
+    codes = {
+        int.from_bytes(bytes(value), "big") if isinstance(value, tuple) else value: label
+        for value, label in label_map.items()
+    }
+    by_colour = isinstance(next(iter(label_map)), tuple)
+    if not by_colour:
+        codes.setdefault(ignore, ignore)
+    known, labels = np.array(sorted(codes.items()), np.int64).T
+    places = np.minimum(known.searchsorted(values), len(known) - 1)
+    if len(unknown := values[known[places] != values]):
+        code = int(unknown[0])
+        value = tuple(code.to_bytes(3, "big")) if by_colour else code
+        mended: dict[object, int] = dict([*label_map.items(), (value, ignore)])
+        raise DataError(
+            f"{path}: the mask holds {value}, which has no class; give it one, or have it "
+            f"ignored, as in label_map={mended}"
+        )
+    return labels[places]

@@ -4,33 +4,36 @@ from pathlib import Path
 from typing import Any
 
 from gluon_reid.core.errors import DataError, Report
-from gluon_reid.formats.common.options import SKIP_UNMATCHED
+from gluon_reid.formats.common.options import SKIP_UNMATCHED, unmatched
 from gluon_reid.formats.common.paths import is_image, names_in
-from gluon_reid.formats.common.splits import folders_named, split_folders
+from gluon_reid.formats.common.splits import folders_named, open_each, split_folders
 from gluon_reid.formats.format import EVERYTHING, Evidence, Format, Option, Source, Splits
 
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir")
 _MASK_FOLDERS = ("masks", "mask", "annotations", "ann_dir", "labels")
 
 
-def _folders(root: Path) -> dict[str, tuple[Path, Path]]:
-    """Each split's folders, from `<split>/images`, `images/<split>` or `images` alone."""
-    if not (both := _side_by_side(root)):
-        found = {name: _side_by_side(folder) for folder, name in split_folders(root).items()}
-        return {name: pair for name, pair in found.items() if pair}
-    images, masks = both
-    splits = {name: (f, masks / f.name) for f, name in split_folders(images).items()}
-    return {name: pair for name, pair in splits.items() if pair[1].is_dir()} or {EVERYTHING: both}
+def _folders(root: Path) -> dict[str, tuple[Path, Path | None]]:
+    """Each split's images and any masks, in `<split>/images`, `images/<split>` or `images`."""
+    images, masks = _first(root, _IMAGE_FOLDERS), _first(root, _MASK_FOLDERS)
+    if not (images and masks):
+        return {
+            name: (own, _first(folder, _MASK_FOLDERS))
+            for folder, name in split_folders(root).items()
+            if (own := _first(folder, _IMAGE_FOLDERS))
+        }
+    masks_of = {name: folder for folder, name in split_folders(masks).items()}
+    splits = {name: (folder, masks_of.get(name)) for folder, name in split_folders(images).items()}
+    return splits if splits and masks_of else {EVERYTHING: (images, masks)}
 
 
-def _side_by_side(folder: Path) -> tuple[Path, Path] | None:
-    images, masks = (folders_named(folder, names) for names in (_IMAGE_FOLDERS, _MASK_FOLDERS))
-    return (next(iter(images.values())), next(iter(masks.values()))) if images and masks else None
+def _first(parent: Path, names: tuple[str, ...]) -> Path | None:
+    return next(iter(folders_named(parent, names).values()), None)
 
 
 def _recognise(source: Source) -> Evidence:
     for _, masks in _folders(source.path).values():
-        names = names_in(str(masks))
+        names = names_in(str(masks)) if masks else []
         if 2 * sum(map(is_image, names)) > len(names):  # and so not YOLO's or VOC's labels
             return Evidence.MARKED
     return Evidence.NONE
@@ -39,16 +42,20 @@ def _recognise(source: Source) -> Evidence:
 def _open(path: Path, report: Report, **options: Any) -> Splits:
     from gluon_reid.formats.segmentation.dataset import SegmentationFolders
 
-    if not (folders := _folders(path)):
+    folders = _folders(path)
+    if not (pairs := {name: (own, masks) for name, (own, masks) in folders.items() if masks}):
         raise DataError(
             f"{path}: expected the folders images and masks, in it or in each split's folder; "
             "name other folders with SegmentationFolders(images, masks)"
         )
-    splits = {}
-    for name, (images, masks) in folders.items():
-        with report.attempt():
-            splits[name] = SegmentationFolders(images, masks, report=report, **options)
-    return splits
+    for name in sorted(folders.keys() - pairs.keys()):
+        # Test splits are often published without their masks.
+        skip = name == "test" or options.get("skip_unmatched", False)
+        problem = "this split has no folder of masks; add it"
+        unmatched(report, skip, folders[name][0], problem, "splits without masks, left out")
+    return open_each(
+        pairs, lambda pair: SegmentationFolders(*pair, report=report, **options), report
+    )
 
 
 def _parse_label_map(text: str) -> dict[Any, int]:

@@ -70,9 +70,19 @@ def open_shards(
 
         train = open_shards("~/data/beans", "train", transforms.classification_train())
     """
-    options = LabelOptions(columns, encoding, skip_unmatched, exact_names, None, classes, alphabet)
-    chosen = {"image_column": image_column, "label_column": label_column, "label_kind": label_kind}
-    shards = ShardSet(source, replace(options, **chosen), report := report or Report())  # type: ignore[arg-type]
+    options = LabelOptions(
+        image_column=image_column,
+        label_column=label_column,
+        label_kind=label_kind,
+        columns=columns,
+        classes=classes,
+        alphabet=alphabet,
+        encoding=encoding,
+        skip_unmatched=skip_unmatched,
+        exact_names=exact_names,
+    )
+    report = report or Report()
+    shards = ShardSet(source, options, report)
     named = [name for name in shards.splits if name != EVERYTHING or name == split]
     names = list(shards.splits) if split is None else [pick_split(split, named, shards.root)]
     dataset = shards.dataset(names, transform)
@@ -96,11 +106,11 @@ class ShardSet:
             paths = [path for path in paths if not is_parquet(path)]
         self.root = expand(source) if isinstance(source, str | os.PathLike) else paths[0]
         self.splits = by_split(paths, self.root if self.root.is_dir() else None)
-        self._options, self._report = shard_labels.settled(options, self.root), report
+        self._options, self._report = shard_labels.with_implied(options, self.root), report
         self._read: dict[str, list[Shard]] = {}
 
     def read(self, split: str, is_asked: bool = True) -> list[Shard]:
-        """A split's shards. What one lacks is no error if it is read only for its classes."""
+        """A split's shards. Gaps are no error in one that is read only for its classes."""
         if split not in self._read:
             options = self._options if is_asked else replace(self._options, skip_unmatched=True)
             report = self._report if is_asked else Report()
@@ -124,7 +134,7 @@ class ShardSet:
         shards, report = [shard for name in splits for shard in self.read(name)], self._report
         if not any(len(shard.names) for shard in shards):
             raise DataError(f"{self.splits[splits[0]][0]}: expected images, found none; check it")
-        where, images, (kind, symbols) = shards[0].file.path, _images_of(shards), self._meaning
+        where, images, (kind, symbols) = shards[0].file.path, _images_of(shards), self._vocabulary
         listed = (name for shard in shards for name in shard.names)
         names = images.names if isinstance(images, ShardImages) else Strings(listed)
         labels = [each for shard in shards for each in shard_labels.labels_in(shard, kind, symbols)]
@@ -154,20 +164,18 @@ class ShardSet:
         return dataset
 
     @cached_property
-    def _meaning(self) -> tuple[LabelKind, Sequence[str]]:
+    def _vocabulary(self) -> tuple[LabelKind, Sequence[str]]:
         """The kind of label, and the classes or the alphabet that all splits share."""
-        options = self._options
+        options, report = self._options, self._report
         shards = [shard for own in self._read.values() for shard in own]
-        is_typed = shard_labels.strings_in(shards) or options.label_kind == "text"
-        if is_typed and options.classes is None and options.alphabet is None:
+        has_strings = shard_labels.strings_in(shards) or options.label_kind == "text"
+        if has_strings and options.classes is None and options.alphabet is None:
             shards = [shard for name in self.splits for shard in self.read(name, is_asked=False)]
-        kind = shard_labels.kind_of(shards, options, self._report)
+        kind = shard_labels.kind_of(shards, options, report)
         if kind == "text":
             texts = (text or "" for shard in shards for text in shard_labels.texts_in(shard))
             return kind, alphabet_of(texts, options.alphabet)
-        return kind, () if kind == "none" else shard_labels.classes_of(
-            shards, options, self._report
-        )
+        return kind, () if kind == "none" else shard_labels.classes_of(shards, options, report)
 
 
 def _images_of(shards: list[Shard]) -> ImageStore:

@@ -10,17 +10,12 @@ from gluon_reid.core.errors import DataError, Report, shown
 from gluon_reid.core.text import name_key
 from gluon_reid.formats.shards.images import Shard
 from gluon_reid.formats.tables.columns import LABEL_HEADINGS, check_roles, given_columns, plain_name
-from gluon_reid.formats.tables.labels import (
-    HEADINGS,
-    LabelKind,
-    LabelOptions,
-    class_list,
-)
+from gluon_reid.formats.tables.labels import HEADINGS, LabelKind, LabelOptions, class_list
 
 _LISTED = 10  # columns in a message
 
 
-def settled(options: LabelOptions, where: object) -> LabelOptions:
+def with_implied(options: LabelOptions, where: object) -> LabelOptions:
     """The options, with the columns and the kind of label that the others imply."""
     given, kind = check_roles(options.columns, ("image", "path", "label", "text"), where), None
     if options.label_kind not in (None, *get_args(LabelKind)):
@@ -125,11 +120,11 @@ def classes_of(shards: Sequence[Shard], options: LabelOptions, report: Report) -
     for names in dict.fromkeys(shard.classes or () for shard in shards):
         known = set(declared)
         declared += [name for name in names if name not in known]
-    typed = sorted(set(map(name_key, strings_in(shards))).difference(declared))
+    strings = sorted(set(map(name_key, strings_in(shards))).difference(declared))
     if options.classes is None and declared:
-        return declared + typed
+        return declared + strings
     used = {text for shard in shards if shard.classes for text in texts_in(shard) if text}
-    return class_list([*sorted(used), *typed], options, shards[0].file.path, report)
+    return class_list([*sorted(used), *strings], options, shards[0].file.path, report)
 
 
 def texts_in(shard: Shard) -> list[str | None]:

@@ -27,10 +27,10 @@ from gluon_reid.formats.tables.reading import PATH_HEADING, locate_image
 
 MAX_GROUP_BYTES = (1 << 31) - 1  # what an Arrow array of bytes can hold
 MAX_ROWS = 100_000_000  # in one file
-MIN_ROW_LIMIT = 1 << 18  # A smaller file may have this many rows, and a larger one a row a byte.
+MIN_ROW_LIMIT = 1 << 18  # rows that any file may have; beyond it, one for each of its bytes
 CACHE_BYTES = 256 << 20  # in each process
 
-_WASTE = 16  # times the bytes that were asked for may be decompressed before the user is told
+_WASTE = 16  # warn once this many images have been decompressed for each one that was used
 _TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
@@ -76,15 +76,15 @@ def read_parquet(file: ShardFile, options: LabelOptions, report: Report) -> Shar
     with _opened(file) as parquet:
         schema, rows = parquet.schema_arrow, _row_count(file, parquet.metadata)
         options = by_name(options, schema.names, file.path)
-        if not (pictured := _image_columns(schema) or _path_columns(schema, options)):
+        if not (candidates := _image_columns(schema) or _path_columns(schema, options)):
             raise DataError(
                 f"{file.path}: expected a column of encoded images or of their paths, found only "
                 f"{shown(schema.names, 10)}; name it with image_column= or --image-column"
             )
-        image = choose_image(file.path, pictured, options)
+        image = choose_image(file.path, candidates, options)
         kind = schema.field(image).type
-        has_bytes = kind not in _TEXTS and _has_values(parquet.metadata, pictured[image])
-        groups = list(_groups(file, parquet.metadata, pictured[image])) if has_bytes else []
+        has_bytes = kind not in _TEXTS and _has_values(parquet.metadata, candidates[image])
+        groups = list(_groups(file, parquet.metadata, candidates[image])) if has_bytes else []
         declared = _class_names(schema)
         columns = [name for name in schema.names if name != image]
         single = [name for name in columns if _is_label(schema.field(name).type)]
@@ -131,8 +131,8 @@ def _has_values(metadata: Any, column: str) -> bool:
     place = _place(metadata, column)
     groups = (metadata.row_group(number) for number in range(metadata.num_row_groups))
     counts = ((group.column(place).statistics, group.num_rows) for group in groups)
-    is_typed = metadata.schema.column(place).physical_type == "BYTE_ARRAY"
-    return is_typed and any(known is None or known.null_count != rows for known, rows in counts)
+    is_binary = metadata.schema.column(place).physical_type == "BYTE_ARRAY"
+    return is_binary and any(known is None or known.null_count != rows for known, rows in counts)
 
 
 def _path_columns(schema: pa.Schema, options: LabelOptions) -> dict[str, str]:
@@ -212,7 +212,7 @@ def _read_group(groups: Sequence[_Group], number: int) -> pa.ChunkedArray:
 
 
 def _spans_of(group: _Group, images: pa.ChunkedArray) -> list[tuple[int, int]] | None:
-    """Where the file has the very bytes of each image, if it has them in one piece."""
+    """The start and length of each image in the file, or None unless all are in one piece."""
     first, length = group.span or (0, 0)
     with group.file.open() as stream:
         stream.seek(first)

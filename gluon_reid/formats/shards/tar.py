@@ -36,11 +36,11 @@ def read_tar(file: ShardFile, options: LabelOptions, report: Report) -> Shard:
         samples = _samples(_members(stream, file, options, report), file, report)
         columns = list(dict.fromkeys(column for sample in samples for column in sample))
         options = by_name(options, columns, file.path)
-        pictured = _image_columns(file, columns, options)
-        paired = {c for sample in samples if not pictured.isdisjoint(sample) for c in sample}
+        suffixes = _image_columns(file, columns, options)
+        paired = {c for sample in samples if not suffixes.isdisjoint(sample) for c in sample}
         images, kept = [], []
         for sample in samples:
-            own = [member for column, member in sample.items() if column in pictured]
+            own = [member for column, member in sample.items() if column in suffixes]
             where = f"{file.path} ({next(iter(own or sample.values()))[0]})"
             if len(own) > 1:
                 raise DataError(
@@ -59,7 +59,7 @@ def read_tar(file: ShardFile, options: LabelOptions, report: Report) -> Shard:
                 images += own
                 kept.append(sample)
         reader = _Labels(stream, file, options, report)
-        columns = list(dict.fromkeys(c for sample in kept for c in sample if c not in pictured))
+        columns = list(dict.fromkeys(c for sample in kept for c in sample if c not in suffixes))
         columns += reader.json_columns(kept) if "json" in columns else []
         column = choose_label(file.path, columns, options)
         labels = reader.column(kept, column)
@@ -147,9 +147,9 @@ def _image_columns(file: ShardFile, columns: list[str], options: LabelOptions) -
             "the file, or give the images' suffix as image_column= or --image-column"
         )
     plain = {column for column in found if "." not in column}
-    return (
-        plain if plain and not options.image_column else {choose_image(file.path, found, options)}
-    )
+    if plain and not options.image_column:
+        return plain
+    return {choose_image(file.path, found, options)}
 
 
 class _Labels:
@@ -178,7 +178,7 @@ class _Labels:
         suffix, _, key = column.partition(".")
         if column in sample and column != "json":
             text = self._text(sample[column])
-            return text.strip() or None if column in _NUMBERED else text.rstrip("\n")
+            return (text.strip() or None) if column in _NUMBERED else text.rstrip("\n")
         if suffix != "json" or "json" not in sample:
             return None
         value = self._json(sample["json"])

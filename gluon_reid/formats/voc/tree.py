@@ -1,7 +1,5 @@
 """Where a VOC set keeps its XML files, images and splits."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from pathlib import Path
@@ -13,11 +11,11 @@ from gluon_reid.formats.common.options import unmatched
 from gluon_reid.formats.common.paths import PathResolver, base_name, is_image, loose_key, stem
 from gluon_reid.formats.common.splits import pick_split, split_folder, standard_split
 from gluon_reid.formats.detection.boxes import existing_folder
-from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
+from gluon_reid.formats.detection.options import ReadOptions
 from gluon_reid.formats.detection.split_lists import (
     SplitLists,
-    image_and_more,
-    lists_over_folders,
+    image_and_rest,
+    splits_from,
     with_stem,
 )
 
@@ -25,7 +23,7 @@ from gluon_reid.formats.detection.split_lists import (
 class VocTree:
     """The XML files, images and splits under ``root``, by their names relative to it."""
 
-    def __init__(self, root: PathLike, options: ReadOptions = DEFAULTS) -> None:
+    def __init__(self, root: PathLike, options: ReadOptions) -> None:
         self.options = options
         self.root = existing_folder(root, "the images and their XML files")
         self._others: list[str] = []
@@ -47,7 +45,7 @@ class VocTree:
                     self._by_class.setdefault(split, []).extend(self._lists[name])
             self.splits = sorted((self._lists.keys() - split_of.keys()) | self._by_class.keys())
         else:
-            self._lists, self.splits = lists_over_folders(
+            self._lists, self.splits = splits_from(
                 self._reader.named_after_splits(names),
                 filter(None, map(split_folder, self.documents)),
             )
@@ -68,7 +66,9 @@ class VocTree:
         """The image named like the XML file. ``<filename>`` is often stale, so it comes last."""
         listed = self._listed_images.get(document, "")
         written, own = base_name(listed or filename), stem(document)
-        for each in filter(None, (stem(listed), own, stem(own), stem(written), written)):
+        # a.jpg.xml describes a.jpg, but a.001.xml does not.
+        inner = stem(own) if is_image(own) else ""
+        for each in filter(None, (stem(listed), own, inner, stem(written), written)):
             if found := with_stem(self._images_by_stem, each):
                 break
         else:
@@ -132,7 +132,7 @@ class VocTree:
         return list(merged)
 
     def _find_document(self, row: str, file: Path) -> str | None:
-        image, more = image_and_more(row)
+        image, more = image_and_rest(row)
         written = more if more.lower().endswith(".xml") else image
         name = base_name(written)
         found = with_stem(self._documents_by_stem, name)
@@ -148,7 +148,7 @@ class VocTree:
     def _remember_images(self, file: Path) -> None:
         """PaddleDetection's rows pair each XML file with an image, whatever the two are called."""
         for row in self._reader.rows(file).values():
-            image, more = image_and_more(row)
+            image, more = image_and_rest(row)
             if more.lower().endswith(".xml") and (document := self._find_document(row, file)):
                 self._listed_images[document] = image.replace("\\", "/")
 

@@ -1,7 +1,5 @@
 """Writes Pascal VOC's tree: `JPEGImages/`, `Annotations/` and `ImageSets/Main/`."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -111,17 +111,17 @@ class YoloDetection(DetectionDataset[Sample]):
             skip_unmatched=skip_unmatched,
             exact_names=exact_names,
         )
-        self.reread, self.read_options = partial(read_yolo, expand(root_or_yaml), split), options
-        initialise(self, self.reread(report, options), report, transform)
+        read = partial(read_yolo, expand(root_or_yaml), split)
+        reread = partial(read, options.with_any_shapes())
+        initialise(self, read(options, report), report, transform, reread)
         report.warn(root_or_yaml)
 
 
 def open_splits(path: Path, report: Report, **given: Any) -> Splits:
     """Every split of the set, which is parsed once."""
-    splits: Splits = {}
-    options = ReadOptions(**given)
-    for name, found in read_yolo_splits(path, report, options).items():
-        splits[name] = initialise(YoloDetection.__new__(YoloDetection), found, report)
-        read = partial(read_yolo, path, None if name == EVERYTHING else name)
-        splits[name].reread, splits[name].read_options = read, options
+    options, splits = ReadOptions(**given), {}
+    for name, found in read_yolo_splits(path, options, report).items():
+        split = None if name == EVERYTHING else name
+        reread = partial(read_yolo, path, split, options.with_any_shapes())
+        splits[name] = initialise(YoloDetection.__new__(YoloDetection), found, report, None, reread)
     return splits

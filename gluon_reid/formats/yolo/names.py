@@ -1,7 +1,5 @@
 """The names of a YOLO set's classes, which its label files call by their numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path

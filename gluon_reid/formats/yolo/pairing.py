@@ -1,7 +1,5 @@
 """Checks that a YOLO set's images and label files pair up, so that no object is missed."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re
@@ -29,7 +27,7 @@ def holds_rows(file: str) -> bool:
 def check_pairs(tree: YoloTree, split: str | None, labels_of: LabelFiles, report: Report) -> None:
     """Report the files that have no partner.
 
-    An image with no label file is a background, by YOLO's rule, unless its labels lie astray.
+    An image with no label file is a background, by YOLO's rule, unless its labels are misplaced.
     """
     skip, uses = tree.options.skip_unmatched, Counter(labels_of.values())
     files = sorted(set(_files_around(tree, split, labels_of)))

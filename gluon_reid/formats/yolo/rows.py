@@ -1,7 +1,5 @@
 """YOLO's label files: a row for each box or polygon, in fractions of the image's size."""
 
-from __future__ import annotations
-
 import math
 import re
 from array import array
@@ -88,26 +86,26 @@ class RowReader:
             return True
         if self._task in ("pose", "segment", "obb"):
             return self._task == "pose"
-        if _has_marks(values):
+        if _cannot_be_polygon(values):
             return True
         if (self._options.masks is True) != (self._options.keypoints is True):
             return self._options.keypoints is True
-        if len(values) not in self._marked_lengths and self._may_be_poses:
+        if len(values) not in self._pose_lengths and self._may_be_poses:
             raise DataError(
                 "the row may be a polygon, or a box and keypoints; give keypoints=True "
                 "(--keypoints) or masks=True (--masks), or write kpt_shape or 'task: segment' in "
                 "a data.yaml"
             )
-        return len(values) in self._marked_lengths
+        return len(values) in self._pose_lengths
 
     @cached_property
     def _first_rows(self) -> list[tuple[float, ...]]:
         return list(islice(self._long_rows(), _SAMPLED_ROWS))
 
     @cached_property
-    def _marked_lengths(self) -> set[int]:
-        """All rows of a set with keypoints have one length, which some rows' marks may show."""
-        return {len(row) for row in self._first_rows if _has_marks(row)}
+    def _pose_lengths(self) -> set[int]:
+        """The lengths of the rows that are surely keypoints. All such rows of a set have one."""
+        return {len(row) for row in self._first_rows if _cannot_be_polygon(row)}
 
     @cached_property
     def _may_be_poses(self) -> bool:
@@ -121,21 +119,21 @@ class RowReader:
                 yield from (_numbers(fields[1:]) for _, fields in lines if len(fields) > 6)
 
 
-def in_threes(values: tuple[float, ...]) -> bool:
-    """Whether each point after the box has a visibility of 0, 1 or 2."""
-    return len(values) % 3 == 1 and {0, 1, 2}.issuperset(values[6::3])
+def has_visibilities(points: Sequence[float]) -> bool:
+    """Whether the numbers after a box are triples that end in 0, 1 or 2."""
+    return len(points) % 3 == 0 and {0, 1, 2}.issuperset(points[2::3])
 
 
-def _has_marks(values: tuple[float, ...]) -> bool:
+def _cannot_be_polygon(values: tuple[float, ...]) -> bool:
     """Whether a row has what no polygon can: a visibility, or -1 -1 for an absent landmark."""
-    if in_threes(values) and (2 in values[6::3] or len(values) % 2):
+    if has_visibilities(values[4:]) and (2 in values[6::3] or len(values) % 2):
         return True
     return len(values) % 2 == 0 and (-1, -1) in zip(values[4::2], values[5::2], strict=True)
 
 
 def _fits_pose(values: tuple[float, ...]) -> bool:
     """Whether the points lie in the box before them, and the whole would make an odd polygon."""
-    step = 3 if in_threes(values) else 2
+    step = 3 if has_visibilities(values[4:]) else 2
     if (len(values) - 4) % step or len(values) > 4 + step * _MOST_KEYPOINTS:
         return False
     centre, size = np.array(values[:2]), np.array(values[2:4])
@@ -157,7 +155,7 @@ def _crosses_itself(polygon: tuple[float, ...]) -> bool:
 
 
 def _fields(line: str) -> list[str]:
-    """A row's numbers. A comma is a decimal mark where something else parts them."""
+    """A row's fields. A comma is a decimal mark where something else separates them."""
     line = line.partition("#")[0]
     fields = line.replace(";", " ").split()
     if "," not in line:

@@ -1,7 +1,5 @@
 """What a YOLO set says of itself, in Ultralytics' data.yaml or Darknet's obj.data."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from pathlib import Path

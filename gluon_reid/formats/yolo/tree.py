@@ -1,7 +1,5 @@
 """Where a YOLO set keeps its images, label files and splits, with or without a data.yaml."""
 
-from __future__ import annotations
-
 import os
 import re
 from contextlib import suppress
@@ -12,11 +10,11 @@ from gluon_reid.core.files import PathLike, distinct_files, expand, list_files, 
 from gluon_reid.formats.common.paths import PathResolver, is_image, path_parts, stem
 from gluon_reid.formats.common.splits import pick_split, report_linked, split_folder
 from gluon_reid.formats.detection.boxes import existing_folder
-from gluon_reid.formats.detection.options import DEFAULTS, ReadOptions
+from gluon_reid.formats.detection.options import ReadOptions
 from gluon_reid.formats.detection.split_lists import (
     SplitLists,
-    image_and_more,
-    lists_over_folders,
+    image_and_rest,
+    splits_from,
     with_stem,
 )
 from gluon_reid.formats.yolo.settings import (
@@ -35,7 +33,7 @@ class YoloTree:
     Otherwise the set is all that lies under ``root``, which is ``files``.
     """
 
-    def __init__(self, source: PathLike, report: Report, options: ReadOptions = DEFAULTS) -> None:
+    def __init__(self, source: PathLike, options: ReadOptions, report: Report) -> None:
         path, encoding = expand(source), options.encoding
         path = path.resolve() if ".." in path.parts else path
         self.options, self.folders = options, PathResolver()
@@ -55,9 +53,9 @@ class YoloTree:
         self.splits = self.settings.splits
         self.is_listed = bool(self.splits)
         if not self.is_listed:
-            self._survey(report)
+            self._find_splits(report)
         if file is None and split_folder(f"{self.root.name}/"):
-            # One split's folder was given: its names are still those of the whole set.
+            # The folder of one split was given. Its classes are still those of the whole set.
             beside = self.root.parent / "data.yaml"
             if os.path.isfile(beside):
                 self.settings = read_data_yaml(beside, encoding)
@@ -68,6 +66,8 @@ class YoloTree:
             split = self.pick(split)
         if self.is_listed and "train" in self.splits and split != "train":
             report_linked(self.whole_folders("train"), self.whole_folders(split), report)
+            if split is not None:
+                self._require_apart_from_train(split)
         if self.is_listed and split is None:
             splits = (self._listed_images(name, report) for name in self.present_splits())
             return list(dict.fromkeys(image for images in splits for image in images))
@@ -79,7 +79,7 @@ class YoloTree:
         return list(map(self._absolute, distinct_files(self.root, chosen, report)))
 
     def readable_images(self, split: str | None) -> list[str]:
-        """`images_of`, for a look at splits whose faults are for their own readers to report."""
+        """`images_of` without errors, for the splits that are not being opened."""
         with suppress(DataError):
             return self.images_of(split, Report(collect=True))
         return []
@@ -121,7 +121,18 @@ class YoloTree:
         paths = (self._find(entry, folder) for folder in (beside, self.root))
         return next((path for path in paths if path and path.is_file()), None)
 
-    def _survey(self, report: Report) -> None:
+    def _require_apart_from_train(self, split: str) -> None:
+        """Two paths from another machine may end alike, and so be found at one place."""
+        trained = {self.locate(entry): entry for entry in self.settings.entries("train")}
+        for entry in self.settings.entries(split):
+            path = self.locate(entry)
+            if path and path_parts(trained.get(path, entry)) != path_parts(entry):
+                raise DataError(
+                    f"{self.settings.file}, {split}: {entry!r} and train's {trained[path]!r} are "
+                    f"both found at {path}; write each path relative to this file"
+                )
+
+    def _find_splits(self, report: Report) -> None:
         self.files = list_files(self.root, ("",), True, every_name=True)
         pictures = list(filter(is_image, self.files))
         # Unlabelled pictures beside images/ are masks and plots.
@@ -150,7 +161,7 @@ class YoloTree:
             if files not in lists.values():
                 lists.setdefault(split, files)
         folders = filter(None, map(split_folder, self._images))
-        self._lists, self.splits = lists_over_folders(lists, folders)
+        self._lists, self.splits = splits_from(lists, folders)
 
     def _absolute(self, name: str) -> str:
         return f"{self.root.as_posix()}/{name}"
@@ -172,7 +183,7 @@ class YoloTree:
         return images
 
     def _find_image(self, row: str, file: Path) -> str | None:
-        written = image_and_more(row)[0].replace("\\", "/")
+        written = image_and_rest(row)[0].replace("\\", "/")
         for folder in dict.fromkeys([file.parent, self.root]):
             if (path := self._find(written, folder)) and path.is_file():
                 return path.as_posix()

@@ -1,25 +1,26 @@
 """Writes `data.yaml`, `images/SPLIT/` and `labels/SPLIT/`, as Ultralytics reads them."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import yaml
 
 from gluon_reid.core.errors import DataError, Report
-from gluon_reid.datasets.outlines import Outline
+from gluon_reid.datasets.outlines import Outline, draw_masks, encode_outlines
 from gluon_reid.formats.common.paths import stem
 from gluon_reid.formats.common.splits import SPLITS, standard_split
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION
 from gluon_reid.formats.detection.contents import Contents, Picture, Split
 from gluon_reid.formats.detection.shapes import flip_idx_of
-from gluon_reid.formats.yolo.polygons import one_polygon, snapped
 
 _DECIMALS = 4  # of a pixel
+_ROUNDING = 0.11  # pixels: a dataset holds polygons to a fifth of a pixel, and boxes exactly
+_MOST_COMPARED = 100  # parts, each of which is compared with all the others
+_BAND = 32  # pixels: the height of the bands along which parts are linked
 
 
 def write(contents: Contents, folder: Path, report: Report) -> dict[str, str]:
@@ -84,7 +85,9 @@ def _rows(
     low, high = objects.boxes[:, :2] / sides, objects.boxes[:, 2:] / sides
     rows = list(map(text, np.hstack([(low + high) / 2, (high - low).clip(10**-decimals)]).tolist()))
     if task == "pose":
-        points = split.keypoints(index, objects.rows, contents.keypoint_count) / (*sides, 1)
+        points = np.zeros((len(rows), contents.keypoint_count, 3))
+        if split.shapes.keypoints is not None:
+            points = split.shapes.keypoints[index][objects.rows].astype(np.float64) / (*sides, 1)
         if (far := (np.abs(points[..., :2]) > LARGEST_FRACTION).any(axis=2)).any():
             report.repaired("keypoints far outside the image, left out", where, int(far.sum()))
             points[far] = 0
@@ -101,7 +104,7 @@ def _rows(
 def _polygon(
     outline: Outline, box: np.ndarray, picture: Picture, where: str, report: Report
 ) -> np.ndarray:
-    polygon = one_polygon(outline, picture.size)
+    polygon = _one_polygon(outline, picture.size)
     if polygon is None and any(outline) and (box[2:] - box[:2]).min() < 2:
         return box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)  # a sliver between pixels' centres
     if polygon is None:  # Ultralytics drops every polygon of a set that also has boxes
@@ -111,7 +114,7 @@ def _polygon(
         )
     if np.abs(np.concatenate([polygon.min(axis=0), polygon.max(axis=0)]) - box).max() > 1:
         report.repaired("boxes that become the one around their polygon", where)
-    return snapped(polygon, box)
+    return _snapped(polygon, box)
 
 
 def _split_names(splits: list[str], report: Report) -> dict[str, str]:
@@ -149,3 +152,68 @@ def _quoted(name: str) -> str:
 def _write_lines(file: Path, lines: Iterable[str]) -> None:
     with open(file, "x", encoding="utf-8", newline="\n") as output:
         output.writelines(f"{line}\n" for line in lines)
+
+
+def _snapped(points: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Move a polygon's outermost points onto its box, if only rounding keeps them from it."""
+    low, high = points.min(axis=0), points.max(axis=0)
+    if np.abs(np.concatenate([low, high]) - box).max() > _ROUNDING:
+        return points
+    return np.where(points == low, box[:2], np.where(points == high, box[2:], points))
+
+
+def _one_polygon(outline: Outline, size: tuple[int, int]) -> np.ndarray | None:
+    """An outline as (N, 2) inside the image, or None if it covers nothing.
+
+    Where one polygon overlaps itself it has a hole, and moving corners into the image changes its
+    shape. So parts that overlap or overhang are drawn, and their mask is traced.
+    """
+    loops = [np.reshape(each, (-1, 2)) for each in outline.polygons]
+    if outline.runs or (loops and not _are_apart_and_inside(loops, size)):
+        loops = _traced(draw_masks(encode_outlines([outline]), *size)[0])
+    if not loops:
+        return None
+    whole = _joined(loops).clip(0, size[::-1])
+    return whole if np.ptp(whole, axis=0).all() else None
+
+
+def _are_apart_and_inside(loops: list[np.ndarray], size: tuple[int, int]) -> bool:
+    if len(loops) > _MOST_COMPARED:
+        return False
+    low, high = (np.array([pick(loop, axis=0) for loop in loops]) for pick in (np.min, np.max))
+    overlap = (np.maximum(low[:, None], low) < np.minimum(high[:, None], high)).all(axis=2)
+    is_inside = low.min() >= -_ROUNDING and (high - size[::-1]).max() <= _ROUNDING
+    return is_inside and not np.triu(overlap, 1).any()
+
+
+def _traced(mask: np.ndarray) -> list[np.ndarray]:
+    """The edges between a mask's pixels and the others, less the points on straight stretches."""
+    from contourpy import contour_generator
+
+    loops = []
+    for line in contour_generator(z=np.pad(mask, 1)).lines(0.5):
+        loop = np.asarray(line)[:-1] - 0.5
+        turns = np.roll(loop, 1, axis=0) + np.roll(loop, -1, axis=0) != 2 * loop
+        loops.append(loop[turns.any(axis=1)])
+    return loops
+
+
+def _joined(loops: list[np.ndarray]) -> np.ndarray:
+    """One path from loop to loop and back the same way, so that the links have no width."""
+    from scipy.spatial import KDTree
+
+    def place(loop: np.ndarray) -> tuple[float, float]:
+        """Back and forth across the image, so that the links are short."""
+        band = loop[0, 1] // _BAND
+        return band, -loop[0, 0] if band % 2 else loop[0, 0]
+
+    loops = sorted(loops, key=place)
+    there, back, entry = [], [], 0
+    for loop, following in pairwise(loops):
+        loop = np.concatenate([loop[entry:], loop[: entry + 1]])
+        distances, nearest = KDTree(loop).query(following)
+        entry = distances.argmin()
+        there.append(loop[: nearest[entry] + 1])
+        back.append(loop[nearest[entry] :])
+    last = loops[-1]
+    return np.concatenate([*there, last[entry:], last[: entry + bool(there)], *back[::-1]])

@@ -18,7 +18,7 @@ import gluon_reid as gr
 from gluon_reid import CaffeLmdbDataset, DataError, LabelledSample, transforms
 from gluon_reid.caffe import array_to_datum, datum_to_array, write_lmdb
 from gluon_reid.datasets.batches import fused_fetch
-from gluon_reid.formats.caffe import lmdb_files
+from gluon_reid.formats.caffe import writer
 from tests.conftest import real_folder
 from tests.helpers import gluons_loader, mx
 from tests.packing.sets import assert_same, batches, encode, every, pixels
@@ -120,7 +120,7 @@ def test_a_damaged_datum_raises_only_data_errors(place, noise):
 
 
 def test_the_writer_grows_its_map_and_keeps_the_order(folder, monkeypatch):
-    monkeypatch.setattr(lmdb_files, "_TRANSACTION_RECORDS", 5)
+    monkeypatch.setattr(writer, "_TRANSACTION_RECORDS", 5)
     samples = [*SAMPLES, LabelledSample(pixels(0, 900, 900), -1)]
     assert_same(every(CaffeLmdbDataset(write_lmdb(iter(samples), folder))), samples)
 

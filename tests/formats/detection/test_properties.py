@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from gluon_reid import CocoDetection, DataError, VocDetection, YoloDetection
 from gluon_reid.core.errors import Report
 from gluon_reid.formats.detection.boxes import RawBoxes, assemble
+from gluon_reid.formats.detection.options import ReadOptions
 from tests.formats.detection.sets import (
     CLASSES,
     PICTURES,
@@ -158,7 +159,7 @@ def test_a_rotated_box_becomes_the_box_around_its_corners(angle, width, height):
     reach = np.abs([corners.real, corners.imag]).max(axis=1)
     box = [50 - width, 50 - height, 50 + width, 50 + height]
     raw = RawBoxes([0], [box], [0], [False], str, [angle])
-    found = assemble(["a"], [(100, 100)], ["cat"], raw, Report()).boxes[0]
+    found = assemble(["a"], [(100, 100)], ["cat"], raw, ReadOptions(), Report()).boxes[0]
     np.testing.assert_allclose(found, [[*(50 - reach), *(50 + reach)]], atol=1e-4)
 
 

@@ -156,6 +156,17 @@ def test_a_part_of_a_detection_file_stays_a_part_and_boxes_are_not_left_behind(p
     assert RecordIODataset(path, gr.transforms.reid_test())[0].label.tolist() == DETECTIONS[0]
 
 
+def test_a_pack_does_not_leave_the_boxes_in_its_labels_behind(path):
+    file = gr.pack(
+        RecordIODataset(write_rec(path, labelled(DETECTIONS))), path.with_suffix(".arrow")
+    )
+    with pytest.raises(DataError, match="leave the boxes"):
+        gr.PackedDataset(file, transforms.RandomFlip())
+    with pytest.raises(DataError, match="leave the boxes"):
+        gr.PackedDataset(file).transform(transforms.RandomFlip())
+    assert gr.PackedDataset(file, transforms.reid_test())[0].label.tolist() == DETECTIONS[0]
+
+
 def test_boxes_in_pixels_need_saying_so(path):
     dataset = RecordIODataset(write_rec(path, labelled([[2, 5, 0, 1, 1, 5, 7]])))
     with pytest.raises(DataError, match="normalized=False"):

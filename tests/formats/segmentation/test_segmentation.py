@@ -51,6 +51,21 @@ def test_jpeg_masks_serve_only_in_black_and_white(tmp_path):
         gr.SegmentationFolders(*write(tmp_path, **names))[0]
 
 
+def test_white_is_an_object_also_where_few_masks_have_any(tmp_path):
+    names = [f"{number:03}.png" for number in range(102)]
+    folders = write(tmp_path, MASK * 0, names, names)
+    write(tmp_path, (MASK == 1) * np.uint8(255), [], [names[51]])
+    assert np.array_equal(gr.SegmentationFolders(*folders)[51].mask, MASK == 1)
+
+
+def test_a_mask_of_floats_is_not_scaled_as_a_photo_is(tmp_path):
+    names = {"masks": ["1.tif", "2.tif"]}
+    folders = write(tmp_path, np.float32(MASK), **names)
+    assert np.array_equal(gr.SegmentationFolders(*folders)[0].mask, MASK)
+    with pytest.raises(gr.DataError, match="holds fractions"):
+        gr.SegmentationFolders(*write(tmp_path, np.float32(MASK / 2), **names))[0]
+
+
 def test_colours_need_their_classes(tmp_path):
     folders = write(tmp_path, COLOURS[MASK])
     label_map = {tuple(colour): label for label, colour in enumerate(COLOURS.tolist())}
@@ -108,6 +123,16 @@ def test_open_any_finds_the_splits(tmp_path, layout):
             target.parent.mkdir(parents=True, exist_ok=True)
             folder.rename(target)
     assert np.array_equal(gr.open_any(tmp_path / "set")["val"][0].mask, MASK)
+
+
+def test_only_a_test_split_is_left_out_for_having_no_masks(tmp_path):
+    images = [f"{split}/1.jpg" for split in ("train", "validation", "test")]
+    write(tmp_path, MASK, images, ["train/1.png"])
+    with pytest.raises(gr.DataError, match=r"validation: .*no folder of masks.*skip_unmatched"):
+        gr.open_any(tmp_path)
+    assert list(gr.open_any(tmp_path, skip_unmatched=True)) == ["train"]
+    write(tmp_path, MASK, [], ["val/1.png"])
+    assert list(gr.open_any(tmp_path)) == ["train", "val"]
 
 
 def first_batch(root, arrays):

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gluon_reid as gr
-from gluon_reid.formats.caffe.lmdb_files import LmdbReader, write_values
+from gluon_reid.formats.caffe.reader import LmdbReader
+from gluon_reid.formats.caffe.writer import write_values
 from gluon_reid.formats.common import mapped
 from tests.packing.sets import encode, pixels
 

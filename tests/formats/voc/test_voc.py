@@ -286,6 +286,15 @@ def test_a_row_is_never_taken_for_a_shorter_name(tmp_path):
         read(tmp_path, "train")
 
 
+def test_an_xml_file_is_never_given_the_image_of_a_shorter_name(tmp_path):
+    save_image(tmp_path / "a.jpg")
+    file = save_text(tmp_path / "a.jpg.xml", voc_document(CAT))
+    assert stems(read(tmp_path)) == ["a"]
+    file.rename(tmp_path / "a.001.xml")
+    with pytest.raises(DataError, match=r"found no image named a\.001"):
+        read(tmp_path)
+
+
 def test_suffixes_and_names_in_another_case(tmp_path):
     write_voc(tmp_path)
     (tmp_path / "Annotations/a.xml").rename(tmp_path / "Annotations/A.XML")

@@ -102,6 +102,14 @@ def test_an_absent_split_is_never_mistaken_for_another_folder(tmp_path):
         read(tmp_path, "test")
 
 
+def test_two_lost_folders_are_not_found_at_one_place(tmp_path):
+    write_yolo(tmp_path, images="images", labels="labels")
+    save_text(tmp_path / "data.yaml", "train: /old/day/images\nval: /old/night/images\n" + NAMES)
+    for opener in (open_any, lambda root: read(root, "val")):
+        with pytest.raises(DataError, match=r"val: '/old/night/images' and train's .* both found"):
+            opener(tmp_path)
+
+
 def test_unnamed_classes_are_numbers_and_the_same_in_every_split(tmp_path):
     write_yolo(tmp_path, yaml=False)
     write_yolo(tmp_path, {"c": PICTURES["c"]}, "valid/images", "valid/labels", yaml=False)
