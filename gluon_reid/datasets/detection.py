@@ -14,9 +14,11 @@ from gluon_reid.core.samples import DETECTION_SAMPLES
 from gluon_reid.core.seeding import SampleKey
 from gluon_reid.datasets.base import Sample
 from gluon_reid.datasets.image import ImageDataset
-from gluon_reid.datasets.outlines import draw_masks
+from gluon_reid.datasets.loading import blank_image
+from gluon_reid.datasets.outlines import lazy_masks
 from gluon_reid.images import ImageStore
 from gluon_reid.transforms import Compose
+from gluon_reid.transforms.engine.masks import with_drawn_masks
 
 
 class Shapes(NamedTuple):
@@ -74,6 +76,9 @@ class DetectionDataset(ImageDataset[Sample]):
             self._check_column(name, getattr(self, name))
 
     def annotate(self, index: int, image: np.ndarray) -> Sample:
+        return with_drawn_masks(self._lazy_sample(index, image))
+
+    def _lazy_sample(self, index: int, image: np.ndarray) -> Sample:
         height, width = self.sizes[index].tolist()
         if height and width and (height, width) != image.shape[:2]:
             turned = (width, height) == image.shape[:2]
@@ -89,7 +94,7 @@ class DetectionDataset(ImageDataset[Sample]):
         further = {}
         if self.outlines is not None:
             try:
-                further["masks"] = draw_masks(self.outlines[index], *image.shape[:2])
+                further["masks"] = lazy_masks(self.outlines[index], *image.shape[:2])
             except DataError as error:
                 raise DataError(f"{self.describe(index)}: {error}") from None
         if self.keypoints is not None:
@@ -101,6 +106,10 @@ class DetectionDataset(ImageDataset[Sample]):
             self.ignore[index].astype(bool),
             **further,
         )
+
+    def _annotated(self, indices: np.ndarray, sizes: np.ndarray) -> Sequence[Any]:
+        pairs = zip(indices.tolist(), sizes.tolist(), strict=True)
+        return [self._lazy_sample(index, blank_image(*size)) for index, size in pairs]
 
     def batchify(self, round_to: int | None = None, max_boxes: int | None = None) -> PadDetections:
         """Pads images to the batch's largest, or up to a multiple of `round_to`, and pads boxes."""

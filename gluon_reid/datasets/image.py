@@ -12,14 +12,14 @@ from gluon_reid.core.declarations import inherits
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike
 from gluon_reid.core.public import public
-from gluon_reid.core.samples import LabelledSample, TextSample
+from gluon_reid.core.samples import LabelledSample
 from gluon_reid.core.seeding import KeyArray
 from gluon_reid.datasets.base import Dataset, Sample
 from gluon_reid.datasets.loading import SampleColumns, blank_image, plain_tuple
 from gluon_reid.images import ImageStore
-from gluon_reid.images.bulk import Chunk, chunks
+from gluon_reid.images.bulk import chunks
 from gluon_reid.images.sources import store_of
-from gluon_reid.transforms.engine.groups import Columns, Group
+from gluon_reid.transforms.engine.groups import Group
 
 _PILLOWS_SUFFIXES = (".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".pbm", ".pnm")
 _BARE = SampleColumns(lambda image: image)
@@ -90,14 +90,13 @@ class ImageDataset(Dataset[Sample]):
         table = self.sample_columns() if inherits(self, ImageDataset.annotate) else _BARE
         for chunk in chunks(self.images, keys.indices):
             indices = keys.indices[chunk.rows]
-            yield Group(table.beside_images(indices) or self._annotated(indices, chunk), chunk)
+            samples = table.beside_images(indices) or self._annotated(indices, chunk.sizes)
+            yield Group(samples, chunk)
 
-    def _annotated(self, indices: np.ndarray, chunk: Chunk) -> Sequence[Any]:
-        pairs = zip(indices.tolist(), chunk.sizes.tolist(), strict=True)
-        samples: list[Any] = [self.annotate(index, blank_image(*size)) for index, size in pairs]
-        if type(samples[0]) is TextSample:  # As a column, the targets cost the steps nothing.
-            return Columns(TextSample, np.fromiter((s.target for s in samples), object))
-        return samples
+    def _annotated(self, indices: np.ndarray, sizes: np.ndarray) -> Sequence[Any]:
+        """What `annotate` gives, around placeholders for images of these sizes."""
+        pairs = zip(indices.tolist(), sizes.tolist(), strict=True)
+        return [self.annotate(index, blank_image(*size)) for index, size in pairs]
 
     def describe(self, index: int) -> str:
         return self.images.name(index)

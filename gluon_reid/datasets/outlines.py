@@ -14,9 +14,10 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.jit import bare_kernel
+from gluon_reid.transforms.engine.annotations import MAX_MASK_BYTES
+from gluon_reid.transforms.engine.masks import LazyMasks
 
 MAX_REACH = 10  # how many times the image's longer side a polygon's coordinate may be
-MAX_MASK_BYTES = (1 << 31) - 1  # of one image's masks together
 
 # pycocotools rounds coordinates to fifths of a pixel, so keeping only those loses nothing.
 _STEPS = 5
@@ -91,7 +92,12 @@ def decode_outlines(row: np.ndarray, height: int, width: int) -> list[Outline]:
 
 
 def draw_masks(row: np.ndarray, height: int, width: int, step: int = 1) -> np.ndarray:
-    """Masks of 0 and 1, uint8 (N, height, width), or only every ``step``-th pixel of them."""
+    """Masks of 0 and 1, uint8 (N, height, width), or only every `step`-th pixel of them."""
+    return lazy_masks(row, height, width, step).drawn
+
+
+def lazy_masks(row: np.ndarray, height: int, width: int, step: int = 1) -> LazyMasks:
+    """What `draw_masks` gives, still as run lengths."""
     from pycocotools.mask import frPyObjects
 
     shape = (_count(row), -(-height // step), -(-width // step))
@@ -102,10 +108,9 @@ def draw_masks(row: np.ndarray, height: int, width: int, step: int = 1) -> np.nd
         )
     owners, polygons, runs = _pieces(row, height, width)
     drawn = frPyObjects(polygons, height, width) if polygons else []
-    masks = np.zeros(shape, np.uint8)
-    for owner, own in zip(owners, [runs_of_text(d["counts"]) for d in drawn] + runs, strict=True):
-        _paint(masks[owner], own, height, step)
-    return masks
+    pieces = zip(owners, [runs_of_text(each["counts"]) for each in drawn] + runs, strict=True)
+    shown = np.arange(0, height, step), np.arange(0, width, step)
+    return LazyMasks(shape[0], list(pieces), (height, width), *shown)
 
 
 def _count(row: np.ndarray) -> int:
@@ -175,18 +180,3 @@ def _decompress(text: np.ndarray, runs: np.ndarray) -> int:
             runs[count] += runs[count - 2] if count > 2 else 0
             count, shift = count + 1, 0
     return 0 if shift else count
-
-
-@bare_kernel
-def _paint(mask: np.ndarray, runs: np.ndarray, height: int, step: int) -> None:
-    """Runs go down the columns, and start with a gap."""
-    end = 0
-    for at in range(1, len(runs), 2):
-        start = end + runs[at - 1]
-        end = start + runs[at]
-        for x in range(-(-(start // height) // step), mask.shape[1]):
-            top = x * step * height
-            if top >= end:
-                break
-            for y in range(-(-max(start - top, 0) // step), -(-min(end - top, height) // step)):
-                mask[y, x] = 1

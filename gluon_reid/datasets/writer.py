@@ -10,6 +10,7 @@ from gluon_reid.backend.arrays import use_allocator
 from gluon_reid.batchify.base import Stacked, check_batch_size
 from gluon_reid.batchify.images import PaddedImages
 from gluon_reid.transforms.engine.groups import Columns, Group
+from gluon_reid.transforms.engine.masks import with_drawn_masks
 from gluon_reid.transforms.engine.resampled import Resampled
 from gluon_reid.transforms.targets import image_of, with_image
 
@@ -73,7 +74,7 @@ class BatchWriter:
         if group.images is not None and self._has_room_for(group, group.images.sizes):
             assert self.batch is not None
             write_images(self.batch.view, rows, group)
-            return group.with_arrays([]) if is_table else group.samples
+            return group.with_arrays([]) if is_table else list(map(with_drawn_masks, group.samples))
         samples = group.finished()
         images = Group(samples).arrays() if is_table else map(_image_in, samples)
         for row, image in zip(rows.tolist(), images, strict=True):

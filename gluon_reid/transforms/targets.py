@@ -260,7 +260,7 @@ def is_per_box(field: Target, count: int) -> bool:
     if not (isinstance(value, list) or getattr(value, "ndim", 0) > 0) or len(value) != count:
         return False
     if field.role in MOVING:
-        return field.role != "mask" and as_numpy(value).ndim == 3
+        return field.role != "mask" and np.ndim(value) == 3
     if named is not None:
         return field.role in named or field.key in named
     return field.role is not None and not _OF_THE_IMAGE.search(field.role)

@@ -20,6 +20,7 @@ from gluon_reid.formats.tables.labels import LabelOptions, alphabet_of, in_alpha
 from gluon_reid.formats.tables.nearby import tables_near
 from gluon_reid.formats.text.reader import labels_from_folder
 from gluon_reid.images import ImageFiles, ImageStore
+from gluon_reid.transforms.engine.groups import Columns
 
 BLANK = 0
 
@@ -34,6 +35,7 @@ class TextDataset(ImageDataset[TextSample]):
     """
 
     columns = (*ImageDataset.columns, "texts")
+    suits_threads = True
 
     def __init__(
         self,
@@ -56,6 +58,11 @@ class TextDataset(ImageDataset[TextSample]):
     def annotate(self, index: int, image: np.ndarray) -> TextSample:
         return TextSample(image, self.encode(self.texts[index]))
 
+    def _annotated(self, indices: np.ndarray, sizes: np.ndarray) -> Columns:
+        # As a column, the targets cost the steps nothing.
+        targets = map(self.encode, self.texts.take(indices))
+        return Columns(TextSample, np.fromiter(targets, object, len(indices)))
+
     def batchify(self, round_to: int | None = None, pad_val: int = BLANK) -> PadTexts:
         """Pads images to the batch's largest or to a multiple of `round_to`, and pads targets."""
         return PadTexts(round_to, pad_val)
@@ -63,8 +70,9 @@ class TextDataset(ImageDataset[TextSample]):
     def encode(self, text: str) -> np.ndarray:
         """The int64 target for `text`: the index of each character."""
         text = name_key(text)
-        in_alphabet(text, self._indices, repr(text), Report())
-        return np.array([self._indices[symbol] for symbol in text], np.int64)
+        if not self._indices.keys() >= set(text):
+            in_alphabet(text, self._indices, repr(text), Report())
+        return np.fromiter(map(self._indices.__getitem__, text), np.int64, len(text))
 
     def decode(self, indices: Any, *, merge_repeats: bool = False) -> str:
         """The text of one target, without blanks and padding.

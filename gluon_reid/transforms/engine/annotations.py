@@ -9,7 +9,9 @@ import numpy as np
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.samples import SegmentationSample
 from gluon_reid.transforms import targets
+from gluon_reid.transforms.engine.masks import LazyMasks
 from gluon_reid.transforms.engine.moves import Move
+from gluon_reid.transforms.engine.placement import Placement
 from gluon_reid.transforms.targets import Target, as_corners, as_numpy, current_schema, is_per_box
 
 MAX_MASK_BYTES = (1 << 31) - 1  # of one image's masks together
@@ -138,7 +140,11 @@ def _outside(points: np.ndarray, move: Move) -> np.ndarray:
     return ((points < 0) | (points > move.canvas[::-1])).any(axis=-1)
 
 
-def _moved_shapes(field: Target, rows: np.ndarray | slice, move: Move, sample: Any) -> np.ndarray:
+def _moved_shapes(field: Target, rows: np.ndarray | slice, move: Move, sample: Any) -> Any:
+    is_lazy = isinstance(field.value, LazyMasks) and field.role == "masks" and rows is _ALL
+    if is_lazy and isinstance(move, Placement) and field.value.shape[1:] == move.source:
+        _require_room(field.key, (len(field.value), *move.canvas), 1)
+        return field.value.resampled(*move.nearest())
     given, move = as_numpy(field.value), move.for_field(field.key, rows)
     if isinstance(rows, np.ndarray) and len(rows) < len(given):
         given = given[rows]

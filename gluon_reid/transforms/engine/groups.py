@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gluon_reid.transforms.engine.masks import with_drawn_masks
 from gluon_reid.transforms.engine.pixels import ArrayImages, Chained, Images, borrow
 from gluon_reid.transforms.engine.resampled import PLAIN, Form, Resampled
 from gluon_reid.transforms.engine.tables import Seeds
@@ -46,7 +47,8 @@ class Group:
     """Samples that are transformed together.
 
     Attributes:
-        samples: If there are `images`, the samples' own images are only placeholders.
+        samples: If there are `images`, the samples' own images are only placeholders, and their
+            masks may be `LazyMasks`.
         images: RGB pixels that are yet to be decoded or computed, or None.
         form: The layout and dtype in which `images` are to be written.
         context: Set while a step works on the group.
@@ -106,7 +108,7 @@ class Group:
         """The samples, around these images."""
         if isinstance(self.samples, Columns):
             return Columns(self.samples.kind, *self.samples.columns, images=arrays)
-        return list(map(with_image, self.samples, arrays))
+        return list(map(with_image, map(with_drawn_masks, self.samples), arrays))
 
     def finished(self) -> Sequence[Any]:
         """The samples, with images that belong to the caller."""

@@ -50,7 +50,7 @@ class Placement(ImageMove):
         is_in_place = self.corner == (0, 0) and not (self.mirrored or self.upended)
         if is_in_place and self.source == self.window[1] == self.scaled == self.canvas:
             return masks
-        rows, columns = self._nearest(0, self.upended), self._nearest(1, self.mirrored)
+        rows, columns = self.nearest()
         canvas = np.zeros((*masks.shape[:-2], *self.canvas), masks.dtype)
         if fill:
             canvas[..., rows < 0, :] = canvas[..., columns < 0] = fill
@@ -59,8 +59,11 @@ class Placement(ImageMove):
         gather_masks(planes, rows, columns, canvas.view(bits).reshape(-1, *self.canvas))
         return canvas
 
+    def nearest(self) -> tuple[np.ndarray, np.ndarray]:
+        """The source's row for each of the canvas's, or -1 in the margins, and so for columns."""
+        return self._nearest(0, self.upended), self._nearest(1, self.mirrored)
+
     def _nearest(self, axis: int, is_flipped: bool) -> np.ndarray:
-        """The source's row or column for each of the canvas, or -1 in the margins."""
         (start, length), scaled = (pair[axis] for pair in self.window), self.scaled[axis]
         places = np.arange(self.canvas[axis], dtype=np.int64) - self.corner[axis]
         places = scaled - 1 - places if is_flipped else places

@@ -1,8 +1,8 @@
-"""Kernels that clip boxes, and that resize, flip and crop masks, which are mostly empty."""
+"""Kernels that clip boxes, and that draw, resize, flip and crop masks, which are mostly empty."""
 
 import numpy as np
 
-from gluon_reid.core.jit import brief_kernel, kernel
+from gluon_reid.core.jit import bare_kernel, brief_kernel, kernel
 
 
 @kernel
@@ -32,6 +32,32 @@ def gather_masks(
                 line, there = masks[number, rows[y]], canvas[number, y, left:]
                 for x in range(right - left):
                     there[x] = line[np.uint64(sources[x])]
+
+
+@bare_kernel
+def paint_runs(
+    mask: np.ndarray,
+    runs: np.ndarray,
+    rows: np.ndarray,
+    row_edges: np.ndarray,
+    columns: np.ndarray,
+    column_edges: np.ndarray,
+) -> None:
+    """Draw runs, which go down the source's columns and start with a gap.
+
+    The source's row `y` goes to `rows[row_edges[y] : row_edges[y + 1]]`, and so for columns.
+    """
+    end, height = 0, len(row_edges) - 1
+    for at in range(1, len(runs), 2):
+        start = end + runs[at - 1]
+        end = start + runs[at]
+        for x in range(start // height, -(-end // height)):
+            first = row_edges[max(start - x * height, 0)]
+            last = row_edges[min(end - x * height, height)]
+            for column in range(column_edges[x], column_edges[x + 1]):
+                place = np.uint64(columns[column])
+                for row in range(first, last):
+                    mask[np.uint64(rows[np.uint64(row)]), place] = 1
 
 
 @brief_kernel
