@@ -34,6 +34,7 @@ def main() -> int:
         entries = "".join(f"\n::: {module}.{name}\n" for name in _names(text))
         _write(reference[-1], f"# {title}\n\nIn `{module}`.\n{entries}")
 
+    _write("site.css", _read("docs/site.css"))
     config = yaml.safe_load(_read("docs/site.yml"))
     menu = {"Home": "README.md", **topics, "Reference": reference}
     config["nav"] = [{title: pages} for title, pages in menu.items()]

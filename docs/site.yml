@@ -3,6 +3,7 @@ site_name: gluon_reid
 docs_dir: pages
 site_dir: site
 use_directory_urls: false # so that the built pages also open from a folder
+extra_css: [site.css]
 
 theme:
   font: false # or each reader's browser would fetch fonts from Google
@@ -31,6 +32,7 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_overloads: false # they serve type checkers, and would bury the real signature
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true
