@@ -17,9 +17,9 @@ from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, atomic_write, expand
 from gluon_reid.core.overwriting import refuse_other_kind
 from gluon_reid.datasets.reid import NO_CAMERA
 from gluon_reid.formats.reid.cameras import camera_in, camera_numbers
-from gluon_reid.formats.reid.manifest_boxes import TRACK_HEADINGS, with_crops
+from gluon_reid.formats.reid.manifest_boxes import with_crops
 from gluon_reid.formats.reid.records import ReidOptions, Request
-from gluon_reid.formats.tables.box_columns import BOX_ROLES, find_box_columns
+from gluon_reid.formats.tables.box_columns import BOX_ROLES, TRACK_HEADINGS, find_box_columns
 from gluon_reid.formats.tables.cells import whole_numbers
 from gluon_reid.formats.tables.columns import check_roles
 from gluon_reid.formats.tables.reading import TABLE_SUFFIXES, find_tables, read_table

@@ -115,7 +115,9 @@ def split_folders(root: Path) -> dict[Path, str]:
 
 def repeats_splits(folder: Path) -> bool:
     """Whether a folder beside the splits is known to hold their images again."""
-    return folder.name.lower() in _COPIES or SPLIT_NAMES.get(folder.name.lower()) == "val"
+    if standard_split(folder.name) == "val":
+        return folder not in split_folders(folder.parent)  # `train_all` stands for it
+    return folder.name.lower() in _COPIES
 
 
 def report_linked(trained: Iterable[PathLike], tested: Iterable[PathLike], report: Report) -> None:

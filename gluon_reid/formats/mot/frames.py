@@ -1,6 +1,7 @@
 """Finds the frames of a sequence, with the numbers that its rows give them."""
 
 import configparser
+import math
 import os
 import re
 from collections import Counter
@@ -105,28 +106,29 @@ def _one_series(folder: Path, files: list[str], options: BoxOptions, report: Rep
 
 
 def _numbers(folder: Path, files: list[str], wanted: set[int]) -> dict[str, int]:
-    """Each file's frame number: the one in its name, or its place among the files."""
-    counted = {file: number for number, file in enumerate(files, 1)}
+    """Each file's frame number: the one in its name, or that counted from 1 at the first file."""
     matches = {file: match for file in files if (match := _NUMBERED.fullmatch(stem(file)))}
-    named = {file: int(match[2]) for file, match in matches.items()}
     prefixes = {match[1] for match in matches.values()}
-    if len(named) < len(files) or len(prefixes) != 1 or named == counted:
-        return counted
-    if prefixes == {""}:
-        if 0 not in named.values():
-            return named
-        readings = [named, {file: number + 1 for file, number in named.items()}]
-    elif list(named.values()) == list(range(len(files))) and 0 not in wanted:
+    if len(matches) < len(files) or len(prefixes) != 1:
+        return {file: number for number, file in enumerate(files, 1)}
+    named = {file: int(match[2]) for file, match in matches.items()}
+    first, is_bare = min(named.values()), prefixes == {""}
+    step = 1 if is_bare else math.gcd(*(number - first for number in named.values())) or 1
+    # Not by its place among the files: a missing one would shift all that follow.
+    counted = {file: (number - first) // step + 1 for file, number in named.items()}
+    if named == counted or 0 in wanted or (is_bare and (first or not wanted)):
+        return named
+    if not is_bare and (not wanted or (first, step) == (0, 1)):
         return counted  # frame_0 is the format's frame 1
-    else:
-        readings = [counted, named]
-    if wanted and all(wanted <= set(each.values()) for each in readings):
-        first, other = (each[files[0]] for each in readings)
+    shares = [len(wanted.intersection(each.values())) / len(wanted) for each in (named, counted)]
+    if min(shares) == 1 or 0 < min(shares) <= max(shares) < 1:
+        file = next(file for file in files if named[file] != counted[file])
         raise DataError(
-            f"{folder}: the rows may call {files[0]} frame {first} or frame {other}; say which, "
-            f"as in first_frame={other} (--first-frame {other})"
+            f"{folder}: the rows may call {file} frame {named[file]} or frame {counted[file]}; "
+            "say which is the first, as in first_frame=1 (--first-frame 1), or name the files by "
+            "the rows' numbers alone"
         )
-    return max(readings, key=lambda each: len(wanted.intersection(each.values())))
+    return named if shares[0] > shares[1] else counted
 
 
 def _read_settings(path: Path, encoding: str | None) -> dict[str, str]:

@@ -93,6 +93,12 @@ def read_sequence(
     limits = frames.sizes.astype(np.float32)[:, [1, 0, 1, 0]]
     clipped = rows.corners.clip(0, limits[frames.numbers.searchsorted(rows.frames)])
     is_empty = (clipped[:, 2:] <= clipped[:, :2]).any(axis=1)
+    if 2 * is_empty.sum() > len(is_empty) and not options.skip_unmatched:
+        report.error(
+            sequence.truth,
+            f"{is_empty.sum():,} of its {len(is_empty):,} boxes lie outside their frames; give "
+            "them in these frames' pixels, or pass skip_unmatched=True (--skip-unmatched)",
+        )
     if overhanging := int(((clipped != rows.corners).any(axis=1) & ~is_empty).sum()):
         report.note("boxes clipped to the frame", sequence.truth, overhanging)
     rows = rows._replace(corners=clipped)

@@ -16,6 +16,7 @@ from gluon_reid.formats.mot.box_options import UNKNOWN
 from gluon_reid.formats.tables.box_columns import (
     FRAME_HEADINGS,
     NUMBER,
+    TRACK_HEADINGS,
     VISIBILITY_HEADINGS,
     find_box_columns,
     number_in,
@@ -28,7 +29,7 @@ MAX_ROWS_BYTES = 1 << 30
 _FRAME, _TRACK, _LEFT, _TOP, _WIDTH, _HEIGHT, _FLAG, _CLASS, _VISIBILITY = range(9)
 _NAMES = ("frame", "track id", "left", "top", "width", "height", "flag", "class", "visibility")
 _DEFAULTS = (1, UNKNOWN, UNKNOWN)  # of the last three
-_TRACK_HEADINGS = {"id", "track", "trackid", "objectid", "targetid", "personid", "identity", "pid"}
+_TRACK_HEADINGS = {*TRACK_HEADINGS, "id", "objectid", "targetid", "personid", "identity", "pid"}
 _OPTIONAL_HEADINGS = (
     {"flag", "conf", "confidence", "score", "mark", "consider", "active", "notignored"},
     {"class", "classid", "cls", "category", "categoryid", "label", "type"},
@@ -139,7 +140,7 @@ def _as_saved(data: bytes, path: Path | None, report: Report) -> tuple[np.ndarra
                 report.note("title rows and headers", where)
                 continue
             box = find_box_columns(header, path)
-            order = _named_order(header, box.columns) if box else []
+            order = _named_order(header, box.columns, path) if box else []
             width = len(order or cells)
         if order:
             cells = _in_order(cells, order)
@@ -160,7 +161,7 @@ def _as_saved(data: bytes, path: Path | None, report: Report) -> tuple[np.ndarra
             "the ground truth, in MOTChallenge's format"
         )
     table = np.frombuffer(values).reshape(-1, width or len(_NAMES))
-    if box and order:
+    if box:
         corners = box.corners(table[:, _LEFT:_FLAG])
         table[:, _LEFT:_FLAG] = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
     return table, np.frombuffer(lines, np.intc)
@@ -178,17 +179,22 @@ def _is_data(cells: list[str]) -> bool:
     return 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in plain) > len(plain) > 1
 
 
-def _named_order(header: list[str], box: list[int]) -> list[int | None]:
-    """Where each of the nine values stands, if the headings tell."""
+def _named_order(header: list[str], box: list[int], path: Path | None) -> list[int | None]:
+    """The column of each of the nine values. It is empty if they stand in the usual order."""
     names = list(map(plain_name, header))
     frame, track, *optional = (
         next((column for column, name in enumerate(names) if name in headings), None)
         for headings in (FRAME_HEADINGS, _TRACK_HEADINGS, *_OPTIONAL_HEADINGS)
     )
     order = [frame, track, *box, *optional]
-    if order[:_FLAG] == list(range(_FLAG)) and optional[0] is None and len(names) > _FLAG:
-        order[_FLAG] = None if _FLAG in optional else _FLAG  # the flag has no settled name
-    return [] if frame is None or track is None else order
+    is_usual = all(column in (place, None) for place, column in enumerate(order[:_FLAG]))
+    if frame is None or track is None:
+        if is_usual:
+            return []
+        raise DataError(f"{path}: cannot tell the frames and tracks; head them frame and id")
+    if is_usual and optional[0] is None and len(names) > _FLAG and _FLAG not in optional:
+        order[_FLAG] = _FLAG  # the flag has no settled name
+    return order
 
 
 def _in_order(cells: list[str], order: list[int | None]) -> list[str]:

@@ -15,7 +15,13 @@ from gluon_reid.core.text import name_key
 from gluon_reid.datasets.reid import NO_CAMERA
 from gluon_reid.formats.common.splits import split_folders, subfolders
 from gluon_reid.formats.reid.cameras import camera_folders, camera_in, camera_of, says_camera
-from gluon_reid.formats.reid.patterns import pattern_remedy, report_outside, some_images
+from gluon_reid.formats.reid.patterns import (
+    count_left_out,
+    is_spare,
+    pattern_remedy,
+    report_outside,
+    some_images,
+)
 from gluon_reid.formats.reid.records import Layout, Record, Request, tracklet_of
 
 _GLANCE = 12  # identities
@@ -130,6 +136,9 @@ def _parse(root: Path, request: Request, in_tracklets: bool) -> list[Record]:
         report_outside(root, request)
     records: list[Record] = []
     for folder, split in (splits or {root: ""}).items():
+        if is_spare(split, splits.values()):
+            count_left_out(folder, request)
+            continue
         names = request.images(folder)
         if not (in_tracklets or camera_folders(folder)) and _may_be_places(names):
             raise DataError(

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import IMAGE_SUFFIXES
@@ -14,17 +15,22 @@ from gluon_reid.core.text import name_key
 from gluon_reid.datasets.reid import NO_CAMERA
 from gluon_reid.formats.common.options import columns_remedy
 from gluon_reid.formats.common.paths import report_unlisted
-from gluon_reid.formats.common.splits import SPLIT_NAMES, split_folders, split_in, subfolders
+from gluon_reid.formats.common.splits import (
+    SPLIT_NAMES,
+    split_folders,
+    split_in,
+    standard_split,
+    subfolders,
+)
 from gluon_reid.formats.reid.cameras import camera_numbers, says_camera
 from gluon_reid.formats.reid.manifest_boxes import (
-    TRACK_HEADINGS,
     Moment,
     split_in_time,
     with_crops,
 )
 from gluon_reid.formats.reid.patterns import some_images
 from gluon_reid.formats.reid.records import JUNK, Layout, Record, Request
-from gluon_reid.formats.tables.box_columns import BOX_ROLES, find_box_columns
+from gluon_reid.formats.tables.box_columns import BOX_ROLES, TRACK_HEADINGS, find_box_columns
 from gluon_reid.formats.tables.cells import (
     are_distinct_integers,
     is_integer,
@@ -52,10 +58,17 @@ _CAMERA_LIKE = re.compile(r"(?i)(?<![a-z])[ck][aá]m(?:[eéa]ra|(?![a-z]))")
 # Among names, "NA" and "Nan" are people.
 _NO_IDENTITY = re.compile(r"nan|NaN|None|inf|(?i:n/a|null|unknown)|[?-]+|\dE\+\d\d")
 _MANY_CAMERAS = 20
+_PARTS_OF_SPLITS = {("train", "val"), ("test", "query"), ("test", "gallery")}
 
-_Row = tuple[
-    str, str, str, str, str
-]  # its place and image; its identity, camera and split as typed
+
+class _Entry(NamedTuple):
+    """A row's file and line, its image, and its values as typed."""
+
+    where: str
+    image: str
+    identity: str
+    camera: str
+    split: str
 
 
 def _tables(root: Path) -> dict[Path, str]:
@@ -105,7 +118,7 @@ def _parse(root: Path, request: Request) -> list[Record]:
             "manifest itself, or call it manifest.csv"
         )
     listed: list[str] = []
-    rows: list[_Row] = []
+    entries: list[_Entry] = []
     moments: dict[str, Moment] = {}
     for path, split in tables.items():
         table = read_table(
@@ -122,9 +135,9 @@ def _parse(root: Path, request: Request) -> list[Record]:
         has_identities = table.find("identity", *_IDENTITY) is not None
         table, own = with_crops(table, request, has_identities)
         moments |= own
-        rows += _rows(table, split, request) if table.rows else ()
+        entries += _entries(table, split, request) if table.rows else ()
     report_unlisted(listed, report)
-    records = list(_without_repeats(_records(rows, request), report))
+    records = list(_without_repeats(_records(entries, request), report))
     return split_in_time(records, moments, request) if moments else records
 
 
@@ -157,7 +170,8 @@ def _may_share_image(first: Record, second: Record) -> bool:
     return first.camera == second.camera and splits in ({"query", "gallery"}, {"query", "test"})
 
 
-def _rows(table: Table, split: str, request: Request) -> Iterator[_Row]:
+def _entries(table: Table, split: str, request: Request) -> Iterator[_Entry]:
+    """The rows of a table whose name gives `split`, or "". Their own splits may divide that."""
     identities, cameras, splits = (
         [""] * len(table.rows) if column is None else list(map(name_key, table.column(column)))
         for column in _columns(table, request)
@@ -165,16 +179,18 @@ def _rows(table: Table, split: str, request: Request) -> Iterator[_Row]:
     values = zip(table.rows, whole_numbers(identities), whole_numbers(cameras), splits, strict=True)
     for row, identity, camera, own in values:
         identity = JUNK if identity == "\N{MINUS SIGN}1" else identity
-        yield table.where(row), row.image, identity, camera, (split or own).lower()
+        is_part = (split, standard_split(own)) in _PARTS_OF_SPLITS
+        own = own.lower() if is_part or not split else split
+        yield _Entry(table.where(row), row.image, identity, camera, own)
 
 
-def _records(rows: list[_Row], request: Request) -> Iterator[tuple[str, Record]]:
-    missing = _missing_identities({identity for _, _, identity, _, _ in rows})
-    numbers = camera_numbers(camera for *_, camera, _ in rows)
-    if request.options.ignore_cameras and any(camera not in numbers for *_, camera, _ in rows):
+def _records(entries: list[_Entry], request: Request) -> Iterator[tuple[str, Record]]:
+    missing = _missing_identities({entry.identity for entry in entries})
+    numbers = camera_numbers(entry.camera for entry in entries)
+    if request.options.ignore_cameras and any(entry.camera not in numbers for entry in entries):
         numbers = {}
-    has_splits = any(split for *_, split in rows)
-    for where, image, identity, camera, split in rows:
+    has_splits = any(entry.split for entry in entries)
+    for where, image, identity, camera, split in entries:
         if not identity or identity in missing:
             found = (
                 f"{identity!r}, which stands for a lost or missing value" if identity else "empty"

@@ -17,6 +17,7 @@ from gluon_reid.formats.reid.records import JUNK, Record, Request
 from gluon_reid.formats.reid.splits import assign_splits, choose_queries, halves_of
 from gluon_reid.formats.tables.box_columns import (
     FRAME_HEADINGS,
+    TRACK_HEADINGS,
     VISIBILITY_HEADINGS,
     BoxColumns,
     find_box_columns,
@@ -26,8 +27,6 @@ from gluon_reid.formats.tables.columns import Row, Table
 from gluon_reid.images import image_size
 from gluon_reid.images.crops import crop_name, pixel_windows
 from gluon_reid.images.video import frame_name, is_video, open_video
-
-TRACK_HEADINGS = {"track", "trackid", "trackerid"}
 
 _OTHER_HEADINGS = {"conf", "confidence", "score", "width", "height", "imagewidth", "imageheight"}
 
@@ -97,36 +96,39 @@ def _numbers(
     table: Table, box: BoxColumns, frame: int | None, visibility: int | None, report: Report
 ) -> tuple[list[Row], np.ndarray]:
     """The sound rows, and their four coordinates, frame and visibility."""
-    rows, values, columns = [], [], [*box.columns, frame, visibility]
+    rows, values = [], []
     for row in table.rows:
-        own: list[float] = []
         cells = box.cells(row.cells)
-        if box.columns[0] == box.columns[1] and not (cells[0].strip() or is_video(row.image)):
+        if box.is_packed and not (cells[0].strip() or is_video(row.image)):
             # Wildlife sets leave `bbox` empty where the animal is the whole image.
             cells = ["0", "0", *map(str, image_size(row.image)[::-1])]
-        cells += ["" if column is None else row.cells[column] for column in columns[4:]]
-        for place, (column, cell) in enumerate(zip(columns, map(str.strip, cells), strict=True)):
-            is_needed = place < 4 or (place == 4 and is_video(row.image))
-            number = number_in(cell, row.cells)
-            if number is None and not is_needed and (not cell or place == 4):
-                number = UNKNOWN  # an image's own "frame" may be a name
-            elif (
-                number is None
-                or not math.isfinite(number)
-                or (place == 4 and not (0 <= number < 1 << 31 and number % 1 == 0))
+        with report.attempt():
+            own = [_number(table, row, *pair) for pair in zip(box.columns, cells, strict=True)]
+            number = share = float(UNKNOWN)
+            # The "frame" of an image may be a name.
+            if frame is not None and (
+                is_video(row.image) or number_in(row.cells[frame], row.cells) is not None
             ):
-                kind = "a frame's number" if place == 4 else "a number such as 1234.5"
-                under = (
-                    repr(table.header[column or 0].strip()) if table.header else f"column {column}"
-                )
-                message = f"expected {kind} under {under}, found {cell!r}"
-                report.error(table.where(row), f"{message}; correct the row, or delete it")
-                break
-            own.append(number)
-        else:
+                number = _number(table, row, frame, row.cells[frame], is_frame=True)
+            if visibility is not None and row.cells[visibility].strip():
+                share = _number(table, row, visibility, row.cells[visibility])
             rows.append(row)
-            values.append(own)
-    return rows, np.array(values, np.float64).reshape(-1, len(columns))
+            values.append([*own, number, share])
+    return rows, np.array(values, np.float64).reshape(-1, 6)
+
+
+def _number(table: Table, row: Row, column: int, cell: str, is_frame: bool = False) -> float:
+    number = number_in(cell, row.cells)
+    if number is not None and (
+        0 <= number < 1 << 31 and number.is_integer() if is_frame else math.isfinite(number)
+    ):
+        return number
+    expected = "a frame's number" if is_frame else "a number such as 1234.5"
+    heading = repr(table.header[column].strip()) if table.header else f"column {column}"
+    raise DataError(
+        f"{table.where(row)}: expected {expected} under {heading}, found {cell.strip()!r}; correct "
+        "the row, or delete it"
+    )
 
 
 def _frames(
@@ -164,14 +166,20 @@ def _windows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each box in whole pixels inside its frame, and whether it is sound."""
     corners, limits, report = box.corners(values), sizes[:, [1, 0, 1, 0]], request.report
-    if (np.abs(values) <= LARGEST_FRACTION).all() and look_like_fractions(values).any():
+    is_fraction, is_small = look_like_fractions(values), (abs(values) <= LARGEST_FRACTION).all(1)
+    is_whole_frame = (corners == limits * [0, 0, 1, 1]).all(axis=1)
+    if is_fraction.any() and (is_small | is_whole_frame).all():
         report.note("boxes in fractions of the frame, scaled to pixels", table.path, len(rows))
-        corners = corners * limits
+        corners[is_small] *= limits[is_small]
+        is_fraction[:] = False
+    for index in np.flatnonzero(is_fraction).tolist():
+        problem = "expected pixels, as in other rows, found fractions of the frame; correct the row"
+        request.unmatched(table.where(rows[index]), problem, "boxes in other units, left out")
     clipped = corners.clip(0, limits)
-    if box.columns[0] == box.columns[1] and box.form == "size" and "bbox" not in table.given:
+    if box.is_packed and box.form == "size" and "bbox" not in table.given:
         _refuse_corners_as_sizes(table, box.columns[0], values, limits)
-    kept = (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
-    for index in np.flatnonzero(~kept & sizes.all(axis=1)).tolist():
+    kept = (clipped[:, 2:] > clipped[:, :2]).all(axis=1) & ~is_fraction
+    for index in np.flatnonzero(~kept & ~is_fraction & sizes.all(axis=1)).tolist():
         problem = (
             f"expected a box with an area inside the {sizes[index, 1]} x {sizes[index, 0]} frame, "
             f"found the corners ({', '.join(f'{value:g}' for value in corners[index])}); correct "

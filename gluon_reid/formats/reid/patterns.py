@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import islice
@@ -168,13 +168,19 @@ def _wanted(
     splits = {split for _, split, _ in starts}
     for folder, split, template in starts:
         is_numbered = "{identity:d}" in template and "{camera:d}" in template
-        if split == "test" and {"query", "gallery"} <= splits:
-            _count_left_out(folder, request)
+        if is_spare(split, splits):
+            count_left_out(folder, request)
         elif split in request.splits or not (is_numbered and splits <= set(SPLITS)):
             yield folder, split, template
 
 
-def _count_left_out(folder: Path, request: Request) -> None:
+def is_spare(split: str, splits: Collection[str]) -> bool:
+    """Whether it is `test` beside `query` and `gallery`, which already state what is tested."""
+    return split == "test" and "query" in splits and "gallery" in splits
+
+
+def count_left_out(folder: Path, request: Request) -> None:
+    """Note how many images a folder has that is not read."""
     count = len(list_images(folder, recursive=True, every_name=True))
     request.report.note(f"images in {folder.name} left out", folder, count)
 
@@ -185,7 +191,7 @@ def report_outside(root: Path, request: Request) -> None:
     strays = [root / name for name in request.images(root, recursive=False)]
     for folder in subfolders(root):
         if folder not in splits and repeats_splits(folder):
-            _count_left_out(folder, request)
+            count_left_out(folder, request)
         elif folder not in splits:
             strays += [folder / name for name in request.images(folder)]
     for path in strays:

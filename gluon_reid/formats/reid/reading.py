@@ -28,7 +28,7 @@ from gluon_reid.formats.reid.records import (
     ReidColumns,
     Request,
 )
-from gluon_reid.formats.reid.splits import assign_splits, find_distractor
+from gluon_reid.formats.reid.splits import IF_ONE_PERSON, assign_splits, find_distractor
 from gluon_reid.images import ImageFiles
 from gluon_reid.images.crops import frame_of, named_images
 
@@ -48,6 +48,9 @@ def read_reid(
     records = _without_junk(records, request)
     pids = _number_identities({record.identity for record in records})
     refuse_alike(pids.keys() - {distractor}, "identities", folder, report, options.exact_names)
+    for name in () if options.exact_names else pids:
+        if name.lower() == "unknown":
+            report.error(folder, f"the identity {name!r} may hold strangers; {IF_ONE_PERSON}")
     records = assign_splits(records, request, distractor)
     if set(splits) != {"train"}:
         trained = [record for record in records if record.split == "train"]

@@ -11,6 +11,8 @@ import numpy as np
 
 from gluon_reid.formats.reid.records import DISTRACTOR, JUNK, Record, Request
 
+IF_ONE_PERSON = "pass exact_names=True (--exact-names) if it is one person, or else call it -1"
+
 _MARKET_DISTRACTOR = re.compile(r"0000(_c\d+s|C\d+T)\d")  # and MARS's
 _LEAST_GAP = 2  # frames from a query to its matches
 
@@ -33,7 +35,7 @@ def find_distractor(records: list[Record], request: Request) -> str | None:
         request.report.error(
             own[0].path,
             f"the identity 0000 has {len(own):,} images, so may hold strangers, as in Market-1501; "
-            "pass exact_names=True (--exact-names) if it is one person, or else call it -1",
+            + IF_ONE_PERSON,
         )
     return None
 

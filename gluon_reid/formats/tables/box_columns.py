@@ -13,6 +13,7 @@ FRAME_HEADINGS = {
     *("frame", "frameid", "frameno", "framenr", "framenum", "framenumber"),
     *("frameidx", "frameindex"),
 }
+TRACK_HEADINGS = {"track", "trackid", "trackerid"}
 VISIBILITY_HEADINGS = {"visibility", "vis", "visibilityratio"}
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 
@@ -59,9 +60,14 @@ class BoxColumns(NamedTuple):
     columns: list[int]
     form: str
 
+    @property
+    def is_packed(self) -> bool:
+        """Whether one column holds all four numbers, as in `[10, 20, 30, 40]`."""
+        return len(set(self.columns)) == 1
+
     def cells(self, row: Sequence[str]) -> list[str]:
-        """A row's four numbers as text. One column holds them as in `[10, 20, 30, 40]`."""
-        if len(set(self.columns)) > 1:
+        """A row's four numbers as text."""
+        if not self.is_packed:
             return [row[column] for column in self.columns]
         packed = row[self.columns[0]]
         numbers = re.split(r"\s*[,;]\s*|\s+", packed.strip().strip("[]()").strip())

@@ -128,7 +128,7 @@ def read_table(
         where, padded = f"{path}, line {line}", _padded(cells, width)
         if _names_litter(padded[column]):
             report.note("rows that name an operating system's litter", where)
-        elif any(cell.strip() for cell in cells[width:]):
+        elif _filled(cells[width:]):
             report.error(
                 where,
                 f"expected {width} cells, found {len(cells)}; put double quotes around a value "
@@ -150,7 +150,7 @@ def _layout(
     images: dict[tuple[str, int], list[str]] = defaultdict(list)
     for separator, rows in samples.items():
         for _, cells in rows:
-            if sum(bool(cell.strip()) for cell in cells) > 1:
+            if _filled(cells) > 1:
                 for column, cell in enumerate(cells[:MAX_COLUMNS]):
                     if image := image_of(cell):
                         images[separator, column].append(image)
@@ -180,7 +180,13 @@ def _header_and_body(
     path: Path, rows: list[Cells], column: int, finder: PathResolver, report: Report
 ) -> tuple[list[str], list[Cells]]:
     start = next((n for n, row in enumerate(rows) if _is_data(row[1], column, finder)), len(rows))
-    header = _header(rows[:start], column)
+    # A header has a heading over the paths and over something else.
+    above = {n: cells for n, (_, cells) in enumerate(rows[:start]) if _filled(cells) > 1}
+    above = {n: cells for n, cells in above.items() if _filled(cells[column : column + 1])}
+    headed = [n for n, cells in above.items() if PATH_HEADING.fullmatch(plain_name(cells[column]))]
+    top = max(headed or above, default=start)
+    header = above.get(top, [])
+    start = min((n for n in above if n > top), default=start)  # rows whose image is missing
     if titles := start - bool(header):
         report.note("title rows", path, titles)
     body = [row for row in rows[start:] if not _is_remark(row[1], header, column, finder)]
@@ -196,7 +202,7 @@ def _is_data(cells: list[str], column: int, finder: PathResolver) -> bool:
         return False
     if is_lost(cell):
         return True
-    if sum(bool(other.strip()) for other in cells) < 2 or cell.startswith("#"):
+    if _filled(cells) < 2 or cell.startswith("#"):
         return finder.exact(cell) is not None or (is_image(cell) and " " not in cell)
     looks_like_path = re.fullmatch(r"\S+\.\w{3,4}|[\w/\\-]*\d[\w/\\-]*", cell[:MAX_PATH])
     return is_image(cell) or bool(finder.similar(cell)) or bool(looks_like_path)
@@ -211,13 +217,8 @@ def _is_remark(cells: list[str], header: list[str], column: int, finder: PathRes
     return not (0 < column < len(cells) and finder.similar(cells[column]))
 
 
-def _header(preamble: list[Cells], column: int) -> list[str]:
-    """The last row above the data that has a heading over the paths and over something else."""
-    for _, cells in reversed(preamble):
-        filled = [index for index, cell in enumerate(cells) if cell.strip()]
-        if column in filled and len(filled) > 1:
-            return cells
-    return []
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
 
 
 def _in_words(

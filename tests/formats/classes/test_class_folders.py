@@ -223,3 +223,10 @@ def test_refusals_name_the_remedy(pets):
         gr.ClassFolders(pets, "test")
     with pytest.raises(gr.DataError, match="a folder of images for each class"):
         gr.ClassFolders(pets / "train/cat")
+
+
+def test_a_val_folder_without_classes_is_not_passed_over(tmp_path):
+    tree(tmp_path, "train/cat", "train/dog", "val")
+    assert type(gr.open_any(tmp_path, kind="classes")["val"]) is gr.ImageFolder
+    with pytest.raises(gr.DataError, match=r"val.1\.png: has no class"):
+        gr.ClassFolders(tmp_path)

@@ -319,3 +319,42 @@ def test_the_real_sequence():
     assert (len(train), train.num_classes) == (88, 22)
     assert (len(frames), len(frames.boxes.values), frames.ignore.values.sum()) == (4, 156, 68)
     assert np.array_equal(train[0].image, frames[0].image[417:796, 1337:1504])
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_missing_frame_never_shifts_the_later_ones(tmp_path, first):
+    write_sequence(tmp_path, walking(5, tracks=1), name="frame_{:04}.jpg", first=first)
+    (tmp_path / f"img1/frame_{first + 1:04}.jpg").unlink()
+    with pytest.raises(gr.DataError, match="frame 2 is not there"):
+        gr.MotDetection(tmp_path)
+    frames = gr.MotDetection(tmp_path, skip_unmatched=True)
+    assert frames.frame_numbers.tolist() == [1, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image_id,tracker_id,xmin,ymin,xmax,ymax\n1,7,11,21,31,61",
+        "f,obj,x1,y1,x2,y2\n1,7,11,21,31,61",
+        "tracker_id,frame,cx,cy,w,h\n7,1,21,41,20,40",
+    ],
+)
+def test_the_headings_of_a_box_hold_whatever_the_others_are(tmp_path, text):
+    (write_sequence(tmp_path, MIXED) / "gt/gt.txt").write_text(text)
+    frames = gr.MotDetection(tmp_path)
+    assert (frames[0].boxes.tolist(), frames.tracks[0].tolist()) == ([[10, 20, 30, 60]], [7])
+
+
+def test_a_box_out_of_place_needs_headings_for_frame_and_track(tmp_path):
+    (write_sequence(tmp_path, MIXED) / "gt/gt.txt").write_text("x,y,w,h,a,b\n1,2,9,9,1,7")
+    with pytest.raises(gr.DataError, match="head them frame and id"):
+        gr.MotDetection(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*no area inside the frame")
+@pytest.mark.parametrize("box", [(0.3, 0.4, 0.1, 0.2), (900, 500, 80, 200)])
+def test_boxes_in_other_units_do_not_leave_frames_as_background(tmp_path, box):
+    write_sequence(tmp_path, [MIXED[0], *((1, track, *box, 1, 1, 1) for track in (2, 3))])
+    with pytest.raises(gr.DataError, match=r"2 of its 3 boxes lie outside.*skip_unmatched"):
+        gr.MotDetection(tmp_path)
+    assert len(gr.MotDetection(tmp_path, skip_unmatched=True)[0].boxes) == 1

@@ -197,3 +197,16 @@ def test_one_linked_file_is_not_tested_on_in_a_benchmark(tmp_path, link):
     assert len(people(tmp_path)) == 2
     with pytest.raises(gr.DataError, match="also the training image"):
         people(tmp_path, "gallery")
+
+
+def test_a_test_folder_is_not_added_to_a_stated_gallery(tmp_path):
+    write(tmp_path, "query/a/1.jpg", "gallery/a/2.jpg", "test/a/1.jpg", "test/a/2.jpg")
+    gallery = gr.open_reid(tmp_path, "gallery")
+    assert (len(gallery), gallery.report.counts["images in test left out"]) == (1, 2)
+
+
+def test_a_folder_of_unknown_people_is_one_person_only_on_request(tmp_path):
+    write(tmp_path, "Ana/1.jpg", "Unknown/1.jpg", "Unknown/2.jpg")
+    with pytest.raises(gr.DataError, match=r"'Unknown' may hold strangers.*exact_names=True"):
+        people(tmp_path)
+    assert ("Unknown", -1) in people(tmp_path, exact_names=True)

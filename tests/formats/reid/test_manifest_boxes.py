@@ -103,3 +103,11 @@ def test_tracks_in_numbered_frames_are_divided_in_time(tmp_path):
     assert (train.num_classes, len(train), len(query), len(gallery)) == (2, 16, 4, 12)
     assert {name.split("#")[0][-5] for name in query.paths} == {"1", "8"}
     assert len(gr.open_reid(path, test_fraction=0, frame_step=4)) == 8
+
+
+def test_fractions_are_never_read_as_pixels(folder):
+    text = f"path,pid,bbox\n{FRAME},1,0.25 0.5 0.5 0.25\n{FRAME},2,"
+    assert opened(folder, text).images.windows.tolist() == [[40, 48, 120, 72], [0, 0, 160, 96]]
+    with pytest.raises(gr.DataError, match=r"line 2: expected pixels.*fractions.*skip_unmatched"):
+        opened(folder, text + "1 1 9 9")
+    assert opened(folder, text + "1 1 9 9", skip_unmatched=True).pids.tolist() == [2]

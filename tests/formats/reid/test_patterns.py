@@ -221,3 +221,18 @@ def test_a_table_in_the_only_split_is_not_passed_over(tmp_path):
     table.write_text("file_name,caption\nday1/1.jpg,a red coat")
     with pytest.raises(gr.DataError, match="which column holds the identity"):
         gr.open_reid(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"train": ["a,train", "d,val"], "test": ["b,query", "c,gallery"]},
+        {"train": ["a,train"], "query": ["b,test"], "gallery": ["c,test"]},
+    ],
+)
+def test_a_column_of_splits_divides_the_split_of_its_table(tmp_path, tables):
+    write(tmp_path, [f"{name}.jpg" for name in "abcd"])
+    for split, rows in tables.items():
+        lines = [f"{row[0]}.jpg,{row}" for row in rows]
+        (tmp_path / f"{split}.csv").write_text("\n".join(["path,identity,split", *lines]))
+    assert people(tmp_path) == {"train": [("a", -1)], "query": [("b", -1)], "gallery": [("c", -1)]}

@@ -136,6 +136,7 @@ def test_rows_without_an_image_may_be_skipped(root):
         ("img/gone.png,x\n" + BARE, "line 1: .*'img/gone.png', which names none"),
         ("img/a1.pnx,x\n" + BARE, "line 1: .*names none"),
         ("a9,x\na1,y\n", "line 1: .*names none"),
+        ("file,text\ngone,x\na1,y\n", "line 2: .*names none"),
         (CLEAN + "ana/2.png,x", "line 5: .*names none"),
         (CLEAN + "1.png,x", "line 5: '1.png' could be .*ana.1.png or .*bo.1.png"),
         (CLEAN + "bo/1.png,well, well", "line 5: expected 2 cells, found 3; put double quotes"),
