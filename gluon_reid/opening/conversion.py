@@ -14,7 +14,7 @@ from gluon_reid.core.public import public
 from gluon_reid.datasets.adapters import source_files
 from gluon_reid.datasets.detection_joining import require_detection
 from gluon_reid.formats.common.paths import is_image
-from gluon_reid.formats.common.splits import standard_split
+from gluon_reid.formats.common.splits import pick_split
 from gluon_reid.formats.detection.contents import Contents, WriteOptions
 from gluon_reid.formats.detection.options import IF_ANY
 from gluon_reid.formats.format import EVERYTHING, Evidence, Source
@@ -96,13 +96,13 @@ def convert(
     elif options:
         raise DataError(f"convert: {min(options)}= is for opening a path; leave it out")
     require_new_folder(target)
-    splits = _checked(
-        _opened(expand(source), wanted, report, **options) if is_path else source, source
-    )
+    opened = _opened(expand(source), wanted, report, **options) if is_path else source
+    splits = _checked(opened, source)
     files = (each for each in source_files(*splits.values()) if is_image(os.fspath(each)))
     _refuse_writing_into(target, set(map(os.path.dirname, files)))
     if split is not None:
-        splits = _only(split, splits, source if is_path else "convert")
+        split = pick_split(split, list(splits), source if is_path else "convert")
+        splits = {split: splits[split]}
 
     contents = Contents(splits, wanted, report)
     with atomic_folder(target) as folder:
@@ -125,17 +125,17 @@ def _opened(
         "exact_names": wanted.exact_names or bool(wanted.rename) or wanted.classes is not None,
     }
     options |= {each.name: asked[each.name] for each in chosen.options if each.name in asked}
-    splits = open_any(path, kind=(kind := chosen.name), **options)
+    splits = open_any(path, kind=chosen.name, **options)
     for name, dataset in splits.items():
         if getattr(dataset, "has_boxes", False):  # a .rec file keeps them in its labels
             splits[name] = dataset = dataset.as_detection()
         if not hasattr(dataset, "boxes"):
             raise DataError(
-                f"{path}: is read as {kind}, with no boxes; give a COCO, YOLO or VOC set, or name "
-                "its format with kind= or --kind"
+                f"{path}: is read as {chosen.name}, with no boxes; give a COCO, YOLO or VOC set, "
+                "or name its format with kind= or --kind"
             )
-    if kind in _UNREAD:
-        report.note("not read, and so not carried", _UNREAD[kind])
+    if chosen.name in _UNREAD:
+        report.note("not read, and so not carried", _UNREAD[chosen.name])
     return splits
 
 
@@ -151,17 +151,6 @@ def _checked(given: Any, source: Any) -> dict[str, Any]:
     if not any(map(len, splits.values())):
         raise DataError(f"{source}: has no images, so there is nothing to convert; check the path")
     return splits
-
-
-def _only(split: str, splits: dict[str, Any], where: object) -> dict[str, Any]:
-    def plain(name: str) -> str:
-        return standard_split(name.rstrip("0123456789_-"))
-
-    alike = [name for name in splits if plain(name) == standard_split(split)]
-    chosen = [split] if split in splits else alike
-    if len(chosen) != 1:
-        raise DataError(f"{where}: has no split {split!r}; choose from {list(splits)}")
-    return {chosen[0]: splits[chosen[0]]}
 
 
 def _refuse_writing_into(target: Path, folders: set[Any]) -> None:

@@ -294,7 +294,7 @@ def test_refusals(tmp_path):
     source, out = write_yolo(tmp_path / "source"), tmp_path / "out"
     with pytest.raises(gr.DataError, match="choose from coco, voc, yolo"):
         gr.convert(source, out, "csv")
-    with pytest.raises(gr.DataError, match=r"no split 'val'; choose from \['train'\]"):
+    with pytest.raises(gr.DataError, match=r"no split 'val'; choose from train"):
         gr.convert(source, out, "coco", split="val")
     with pytest.raises(gr.DataError, match="has a transform"):
         gr.convert(gr.YoloDetection(source, None, gr.transforms.RandomFlip()), out, "coco")

@@ -63,12 +63,12 @@ def _open(path: Path, report: Report, **options: Any) -> Splits:
 
 
 def _recognise_images(source: Source) -> Evidence:
-    if _is_gathered(source):
+    if _has_separate_sources(source):
         return Evidence.MARKED
     return Evidence.FITS if source.path.is_dir() else Evidence.NONE
 
 
-def _is_gathered(source: Source) -> bool:
+def _has_separate_sources(source: Source) -> bool:
     """Whether the subfolders are separate collections, each with nothing but its own licence."""
     others = [name for name in source.names if not is_image(name)]
     if not all(map(_LICENCE.fullmatch, others)):

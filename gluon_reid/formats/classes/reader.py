@@ -33,9 +33,9 @@ from gluon_reid.formats.tables.labels import (
     with_labels,
 )
 from gluon_reid.formats.tables.nearby import (
-    glance_at,
     images_root,
     is_metadata,
+    peek_table,
     tables_by_split,
     tables_near,
 )
@@ -130,16 +130,16 @@ class ClassReader:
         inner = [name for name in layout.likely_classes(root) if not split_in(name)]
         has_folders = bool(self._folders) or len(inner) > 1
         if has_folders and not self._options.columns:
-            tables = [table for table in tables if self._tells_more(table)]
+            tables = [table for table in tables if self._adds_labels(table)]
         if self._options.columns and not tables:
             raise DataError(f"{root}: a column was named, which needs a table; pass table= too")
         return tables_by_split(with_labels(tables, root, self._options), root)
 
-    def _tells_more(self, path: Path) -> bool:
+    def _adds_labels(self, path: Path) -> bool:
         """Whether a table labels a split without classes, or tells apart one folder's images."""
         split = split_in(path.stem if path.parent == self.root else path.parent.name)
         is_bare = self._folders and split and split not in map(split_in, self._folders)
-        table = glance_at(path, self.root, self._options.encoding, rows=None)
+        table = peek_table(path, self.root, self._options.encoding, rows=None)
         if table is None:
             return bool(is_bare) or is_metadata(path)
         if not (named := table.named(HEADINGS["classes"] | LABEL_HEADINGS)):

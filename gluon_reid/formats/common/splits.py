@@ -29,8 +29,8 @@ SPLIT_NAMES = {
     "testing": "test",
 }
 # `train` and `val` together, as the layumi baseline prepares a set.
-_WHOLE_TRAIN = ("train_all", "trainval")
-_COPIES = (*_WHOLE_TRAIN, "multi-query")
+WHOLE_TRAIN = ("train_all", "trainval")
+_COPIES = (*WHOLE_TRAIN, "multi-query")
 SPLITS = ("train", "val", "test", "trainval")  # of a set that is not for re-ID, in their order
 SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)}|trainval)(?![a-z])", re.IGNORECASE)
 
@@ -49,18 +49,25 @@ def split_in(name: str) -> str | None:
 def split_folder(relative_path: str) -> str | None:
     """The innermost folder on a file's path that is named after a split, such as `train2017`."""
     for part in reversed(relative_path.split("/")[:-1]):
-        if standard_split(part.rstrip("0123456789_-")) in SPLITS:
+        if _unnumbered(part) in SPLITS:
             return part
     return None
 
 
+def _unnumbered(name: str) -> str:
+    return standard_split(name.rstrip("0123456789_-"))
+
+
 def pick_split(split: str, available: Sequence[str], where: object) -> str:
-    """The available split that `split` means: "valid" for "val". An error if there is none."""
-    if split in available:
-        return split
-    for name in available:
-        if standard_split(name) == standard_split(str(split)):
-            return name
+    """The one available split that `split` means: "valid" or "val2017" for "val"."""
+    usual = standard_split(str(split))
+    for alike in (
+        [name for name in available if name == split],
+        [name for name in available if standard_split(name) == usual],
+        [name for name in available if _unnumbered(name) == usual],
+    ):
+        if len(alike) == 1:
+            return alike[0]
     found = f"choose from {', '.join(available)}, or" if available else "it has no splits, so"
     raise DataError(f"{where}: there is no split {split!r}; {found} pass split=None for everything")
 
@@ -107,7 +114,7 @@ def split_folders(root: Path) -> dict[Path, str]:
     """The folders of splits in `root`, each with the split's usual name."""
     folders = subfolders(root)
     found = {f: SPLIT_NAMES[f.name.lower()] for f in folders if f.name.lower() in SPLIT_NAMES}
-    whole = [folder for folder in folders if folder.name.lower() in _WHOLE_TRAIN]
+    whole = [folder for folder in folders if folder.name.lower() in WHOLE_TRAIN]
     if whole and "train" not in found.values():
         return {whole[0]: "train"} | {f: split for f, split in found.items() if split != "val"}
     return found

@@ -58,10 +58,10 @@ class BoxOptions:
             raise TypeError(f"there is no option {name!r}; {suggestion(name, known)}")
         return cls(**keywords)
 
-    def shortfalls(
+    def below_minimums(
         self, corners: np.ndarray, visibility: np.ndarray
     ) -> Iterator[tuple[str, np.ndarray]]:
-        """The name of each least value, with a mask of the boxes that are below it."""
+        """The name of each `min_` option, with a mask of the boxes that are below it."""
         yield "min_visibility", (visibility != UNKNOWN) & (visibility.clip(0) < self.min_visibility)
         yield "min_height", corners[:, 3] - corners[:, 1] < self.min_height
         yield "min_width", corners[:, 2] - corners[:, 0] < self.min_width

@@ -28,7 +28,7 @@ class MotDetection(DetectionDataset[DetectionSample]):
     """A detection set with a sample for each frame of MOTChallenge, CVAT or VisDrone sequences.
 
     `ignore` flags the boxes that do not count: those flagged 0, of a class that does not count, or
-    below a least value of `options`.
+    below `min_visibility`, `min_height` or `min_width`.
 
     Args:
         root: A sequence, a folder of sequences, or a folder of splits that hold them.
@@ -96,7 +96,7 @@ def _columns(
     step, frames = options.frame_step, placed.frames
     kept = placed.owners % step == 0
     rows, ignore = placed.rows.select(kept), ~placed.counts[kept]
-    for _, below in options.shortfalls(rows.corners, rows.visibility):
+    for _, below in options.below_minimums(rows.corners, rows.visibility):
         ignore |= below
     labels = np.array([classes.setdefault(name, len(classes)) for name in placed.classes], np.int64)
     return (

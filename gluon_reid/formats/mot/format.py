@@ -5,6 +5,7 @@ from typing import Any
 
 from gluon_reid.core.errors import Report
 from gluon_reid.formats.common.options import SKIP_UNMATCHED
+from gluon_reid.formats.common.splits import open_each
 from gluon_reid.formats.format import ENCODING, EVERYTHING, Evidence, Format, Option, Source, Splits
 
 
@@ -38,11 +39,11 @@ def _open(path: Path, report: Report, **options: Any) -> Splits:
     names = sorted({sequence.split for sequence in mot_sequences(path, Report())})
     if "" in names:
         return {EVERYTHING: MotDetection(path, report=report, **options)}
-    splits = {}
-    for name in names:
-        with report.attempt():
-            splits[name] = MotDetection(path, name, report=report, **options)
-    return splits
+    return open_each(
+        {name: name for name in names},
+        lambda name: MotDetection(path, name, report=report, **options),
+        report,
+    )
 
 
 FORMAT = Format("mot", _recognise, _open, BOX_OPTIONS)

@@ -35,7 +35,7 @@ class Frames(NamedTuple):
     sizes: np.ndarray
 
 
-def in_time(name: str) -> list[str | int]:
+def natural_key(name: str) -> list[str | int]:
     """A sort key for the names of frames: 2.jpg comes before 10.jpg."""
     return [int(part) if odd % 2 else part for odd, part in enumerate(_DIGITS.split(name))]
 
@@ -61,7 +61,7 @@ def read_frames(
             f"{folder}: expected frames in img1, or one video, found neither; add them (CVAT "
             "exports frames only with 'Save images')"
         )
-    files = sorted(files, key=in_time)
+    files = sorted(files, key=natural_key)
     if options.first_frame is not None:
         numbers = {file: number for number, file in enumerate(files, options.first_frame)}
     elif sequence.is_cvat:

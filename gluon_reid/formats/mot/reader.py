@@ -49,7 +49,7 @@ class PlacedRows(NamedTuple):
 def read_sequence(
     sequence: MotSequence, options: BoxOptions, report: Report, prefers_people: bool
 ) -> PlacedRows:
-    """Read every row that has an area inside its frame. No least value is applied.
+    """Read every row that has an area inside its frame. The `min_` options are not applied.
 
     With `prefers_people`, only people count in a set that has them among classes of its own.
     """

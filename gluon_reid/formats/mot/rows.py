@@ -64,7 +64,7 @@ def read_rows(
     `has_labels` says that the eighth column is a class. Without a `path` there are no rows.
     """
     data = read_utf8(path, MAX_ROWS_BYTES, encoding) if path else b""
-    values, lines = _plain(data) or _as_saved(data, path, report)
+    values, lines = _parse_plain_csv(data) or _parse_table(data, path, report)
     del data
     if values.shape[1] > len(_NAMES) and not has_labels and not _has_classes(values, path):
         values = values[:, :_CLASS]  # MOT15 has a place in the world there
@@ -112,7 +112,7 @@ def _has_classes(values: np.ndarray, path: Path | None) -> bool:
     return bool(classes.all())
 
 
-def _plain(data: bytes) -> tuple[np.ndarray, np.ndarray] | None:
+def _parse_plain_csv(data: bytes) -> tuple[np.ndarray, np.ndarray] | None:
     """The values and line numbers of a file of numbers and commas alone, by NumPy's parser."""
     if data[:1].isdigit() and not data.startswith(b"0,1,2,3,4,5"):
         with suppress(ValueError):
@@ -123,8 +123,8 @@ def _plain(data: bytes) -> tuple[np.ndarray, np.ndarray] | None:
     return None
 
 
-def _as_saved(data: bytes, path: Path | None, report: Report) -> tuple[np.ndarray, np.ndarray]:
-    """Any other file: with titles, headings, other separators, decimal commas or faults."""
+def _parse_table(data: bytes, path: Path | None, report: Report) -> tuple[np.ndarray, np.ndarray]:
+    """The same for a file with titles, headings, other separators, decimal commas or faults."""
     values, lines = array("d"), array("i")
     header: list[str] = []
     order: list[int | None] = []

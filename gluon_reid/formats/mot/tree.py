@@ -111,17 +111,19 @@ def _completeness(sequence: MotSequence) -> tuple[bool, int]:
 def _listed(root: Path) -> list[MotSequence]:
     if not root.is_dir():
         return _of_file(root) if root.is_file() else []
-    found = _at(root, "")
+    found = _sequences_in(root, "")
     if any(each.source == root for each in found):
         return found
     for folder in subfolders(root):
         # DanceTrack comes as train1, train2 and so on.
         if (split := standard_split(folder.name.rstrip("0123456789"))) not in SPLITS:
-            found += _at(folder, "", needs_sign=True)
-        elif own := _at(folder, split):
+            found += _sequences_in(folder, "", needs_truth=True)
+        elif own := _sequences_in(folder, split):
             found += own
         else:
-            found += [each for inner in subfolders(folder) for each in _at(inner, split, True)]
+            found += [
+                each for inner in subfolders(folder) for each in _sequences_in(inner, split, True)
+            ]
     return found
 
 
@@ -130,13 +132,13 @@ def _of_file(path: Path) -> list[MotSequence]:
     if not (is_video(path) or path.suffix == ".txt"):
         return []
     folder = path.parent.parent if path.parent.name == "gt" else path.parent
-    return [each for each in _at(folder, "") if path in (each.source, each.truth)]
+    return [each for each in _sequences_in(folder, "") if path in (each.source, each.truth)]
 
 
-def _at(folder: Path, split: str, needs_sign: bool = False) -> list[MotSequence]:
+def _sequences_in(folder: Path, split: str, needs_truth: bool = False) -> list[MotSequence]:
     """The sequence that `folder` is, or its videos that have rows beside them.
 
-    With `needs_sign`, it is listed only if it has a `gt`: a set may have many thousand folders.
+    With `needs_truth`, it is listed only if it has a `gt`: a set may have many thousand folders.
     """
     if visdrone := _visdrone(folder, split):
         return visdrone
@@ -146,7 +148,7 @@ def _at(folder: Path, split: str, needs_sign: bool = False) -> list[MotSequence]
     if has_frames and (truth or has_info or os.path.isfile(folder / "det/det.txt")):
         return own
     videos = []
-    if truth or not needs_sign:
+    if truth or not needs_truth:
         with suppress(DataError):
             videos = [folder / name for name in list_files(folder, VIDEO_SUFFIXES)]
     if truth and len(videos) == 1:

@@ -6,7 +6,7 @@ from pathlib import Path
 from gluon_reid.formats.reid.lists import LISTED
 from gluon_reid.formats.reid.manifest import VRIC
 from gluon_reid.formats.reid.mars import MARS
-from gluon_reid.formats.reid.patterns import has_names, read_patterns, start_folders
+from gluon_reid.formats.reid.patterns import paths_match, read_patterns, start_folders
 from gluon_reid.formats.reid.records import SPLITS, Layout, Record, Request
 
 
@@ -34,7 +34,7 @@ def _row(
             return False
         starts = {split: start for start, split, _ in start_folders(root, templates)}
         start = starts.get("train") or starts.get("gallery") or starts.get("")
-        return start is not None and (not mark or has_names(start, mark))
+        return start is not None and (not mark or paths_match(start, mark))
 
     def parse(root: Path, request: Request) -> list[Record]:
         records = read_patterns(root, templates, request)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gluon_reid.datasets.reid import NO_CAMERA
 from gluon_reid.formats.common.splits import subfolders
-from gluon_reid.formats.tables.cells import is_lost
+from gluon_reid.formats.tables.cells import is_spreadsheet_error
 
 # "c3", "cam03" or "c3s1" as a word of the path. The strict ends keep hashes from matching.
 _WORD = re.compile(
@@ -39,7 +39,7 @@ def camera_of(folder: str) -> int:
     return NO_CAMERA
 
 
-def says_camera(name: str) -> bool:
+def is_camera_name(name: str) -> bool:
     """Whether a name can only be a camera's, as `cam2` or `camera_north`, but not `c2` or `Cam`."""
     return bool(_FOLDER.fullmatch(name) or re.match(r"(?i)cam[_-]\w|camera[_ -]\w", name))
 
@@ -64,7 +64,7 @@ def camera_numbers(values: Iterable[str]) -> dict[str, int]:
     plain = {
         value: name
         for value in counts
-        if not is_lost(value)
+        if not is_spreadsheet_error(value)
         and (name := unicodedata.normalize("NFKC", value).casefold().rstrip(".")) not in _NONE
     }
     matches = {value: _NUMBERED.fullmatch(name) for value, name in plain.items()}

@@ -14,17 +14,17 @@ from gluon_reid.core.errors import DataError
 from gluon_reid.core.text import name_key
 from gluon_reid.datasets.reid import NO_CAMERA
 from gluon_reid.formats.common.splits import split_folders, subfolders
-from gluon_reid.formats.reid.cameras import camera_folders, camera_in, camera_of, says_camera
+from gluon_reid.formats.reid.cameras import camera_folders, camera_in, camera_of, is_camera_name
 from gluon_reid.formats.reid.patterns import (
     count_left_out,
     is_spare,
     pattern_remedy,
     report_outside,
-    some_images,
+    sample_images,
 )
 from gluon_reid.formats.reid.records import Layout, Record, Request, tracklet_of
 
-_GLANCE = 12  # identities
+_SAMPLE_SIZE = 12  # identities
 _MANY_PLACES = 8
 _PERSON = r"(?:person|subject|vehicle|pid|id)[_ -]?\d+"
 _STATED_IDENTITY = re.compile(rf"(?ai)(?:^|[_ -])({_PERSON})(?=[_ .-])|^(-1|\d+)_c\d")
@@ -43,13 +43,13 @@ _FIRST_FIELD = re.compile(
 def _is_identity(folder: Path) -> bool:
     """Whether it holds images, itself or in a folder per camera."""
     cameras = (inner for inner in subfolders(folder) if camera_in(f"{inner.name}/") != NO_CAMERA)
-    return bool(some_images(folder, 0)) or any(some_images(inner, 0) for inner in cameras)
+    return bool(sample_images(folder, 0)) or any(sample_images(inner, 0) for inner in cameras)
 
 
 def _holds_identities(folder: Path, least: int) -> bool:
     if cameras := camera_folders(folder):
         return any(map(_is_identity, _below_cameras(folder))) or any(
-            _STATED_IDENTITY.search(name) for camera in cameras for name in some_images(camera, 0)
+            _STATED_IDENTITY.search(name) for camera in cameras for name in sample_images(camera, 0)
         )
     return len(list(islice(filter(_is_identity, subfolders(folder)), least))) == least
 
@@ -69,10 +69,10 @@ def _below_cameras(folder: Path) -> list[Path]:
 
 
 def _holds_tracklets(folder: Path, least: int, are_people: bool = False) -> bool:
-    """`a/001` may as well be a place and a person, unless a name or a level of cameras tells."""
+    """Whether it holds `identity/tracklet/`. A bare `a/001` may be a camera and a person."""
 
     def is_tracklet(inner: Path, person: Path) -> bool:
-        if camera_of(inner.name) != NO_CAMERA or not (frames := some_images(inner, 0)):
+        if camera_of(inner.name) != NO_CAMERA or not (frames := sample_images(inner, 0)):
             return False
         is_person = (
             are_people
@@ -84,13 +84,13 @@ def _holds_tracklets(folder: Path, least: int, are_people: bool = False) -> bool
         return bool((re.compile(r"\d") if is_person else _SAYS_TRACKLET).search(inner.name))
 
     everyone = _below_cameras(folder)
-    people = everyone[:_GLANCE]
+    people = everyone[:_SAMPLE_SIZE]
     # No set has many places and far fewer people, so folders 1, 2, 3 in each count tracklets.
     names = {inner.name for person in people for inner in subfolders(person)}
     if all(map(str.isdecimal, names)) and min(map(int, names), default=2) < 2:
         are_people |= len(everyone) >= max(_MANY_PLACES, 2 * len(names))
     count = sum(
-        len(some_images(person, 0)) < 2  # a cover picture is only a stray
+        len(sample_images(person, 0)) < 2  # a cover picture is only a stray
         and any(is_tracklet(inner, person) for inner in _below_cameras(person)[:3])
         for person in people
     )
@@ -109,7 +109,7 @@ def _has_tracklets(root: Path) -> bool:
     )
 
 
-def _may_be_places(names: list[str]) -> bool:
+def _may_be_cameras(names: list[str]) -> bool:
     """Whether the top folders may be places, as in `door/ana/1.jpg` or `door/ana-1.jpg`."""
     tops, people, albums, fields = set(), set(), set(), Counter[tuple[str, str]]()
     for top, inner, *rest in (name.split("/") for name in names if "/" in name):
@@ -120,7 +120,7 @@ def _may_be_places(names: list[str]) -> bool:
         people.add(top)
         if (first := _FIRST_FIELD.match(inner)) and camera_of(first[1]) == NO_CAMERA:
             fields[top, first[1]] += 2 if first[2] else 1  # a lone 0001_x.jpg counts the photos
-    if 2 * len(people) < len(tops) or 2 * sum(map(says_camera, tops)) > len(tops):
+    if 2 * len(people) < len(tops) or 2 * sum(map(is_camera_name, tops)) > len(tops):
         return True
     if all(re.fullmatch(rf"(?i){_PERSON}|-?\d+|[a-z]\d{{4,}}|track.*", top) for top in tops):
         return False
@@ -140,7 +140,7 @@ def _parse(root: Path, request: Request, in_tracklets: bool) -> list[Record]:
             count_left_out(folder, request)
             continue
         names = request.images(folder)
-        if not (in_tracklets or camera_folders(folder)) and _may_be_places(names):
+        if not (in_tracklets or camera_folders(folder)) and _may_be_cameras(names):
             raise DataError(
                 f"{folder}: its folders may be cameras or places, and not identities; say what the "
                 f"paths mean, as in {pattern_remedy(root)}"
@@ -168,8 +168,7 @@ def _records(
             or is_by_camera == (camera == NO_CAMERA)
             or (in_tracklets and len(below) != 1)
         ):
-            for path in paths:
-                request.misfit(path, f"a path like {template} under {folder}")
+            request.strays(paths, f"a path like {template} under {folder}")
             continue
         if not is_by_camera:
             duke = _DUKE_FRAME.match(file) if in_tracklets else None
@@ -193,9 +192,7 @@ def _with_cameras_for_all_or_none(records: list[Record], request: Request) -> li
         f"a camera in the name, as {named[0].path} has (ignore_cameras=True, --ignore-cameras, "
         "reads the set without cameras)"
     )
-    for record in records:
-        if record.camera == NO_CAMERA:
-            request.misfit(record.path, expected)
+    request.strays((record.path for record in records if record.camera == NO_CAMERA), expected)
     return named
 
 

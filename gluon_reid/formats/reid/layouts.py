@@ -20,7 +20,7 @@ from gluon_reid.formats.reid.patterns import (
     pattern_remedy,
     read_patterns,
     report_outside,
-    some_images,
+    sample_images,
 )
 from gluon_reid.formats.reid.records import Layout, Record, ReidOptions, Request
 
@@ -47,7 +47,7 @@ def evidence(source: Source) -> Evidence:
             is_marked = bool(
                 {"query", "gallery"} & set(splits.values())
                 or any(map(camera_folders, [root, *splits]))
-                or any(map(MARKET_NAME.search, some_images(root)))
+                or any(map(MARKET_NAME.search, sample_images(root)))
             )
         else:
             is_marked = layout is not MANIFEST or is_marked_manifest(root)
@@ -84,7 +84,7 @@ def find_layout(root: Path, options: ReidOptions, layouts: Sequence[Layout]) -> 
         inside = ", ".join(folder.name for folder in subfolders(root)[:5]) or "no folders"
         raise DataError(f"{root}: expected {expected}, found {inside}; {remedy}")
     if found[0][0] in _PLAIN_FOLDERS:
-        _refuse_other_signs(root, found[0][1])
+        _refuse_other_layout(root, found[0][1])
     return found[0]
 
 
@@ -105,11 +105,11 @@ def _candidates(root: Path, layouts: Sequence[Layout]) -> list[tuple[Layout, Pat
     return []
 
 
-def _refuse_other_signs(root: Path, folder: Path) -> None:
-    """Refuse to take `folder`'s folders for identities if anything in `root` says otherwise."""
+def _refuse_other_layout(root: Path, folder: Path) -> None:
+    """Refuse a folder per identity if `root` also has other images, splits or split lists."""
     above = [parent for parent in folder.parents if parent.is_relative_to(root)]
     beside = [f for parent in above for f in subfolders(parent) if not folder.is_relative_to(f)]
-    if other := next(filter(some_images, beside), None):
+    if other := next(filter(sample_images, beside), None):
         raise DataError(
             f"{root}: has images in {other} as well as identities in {folder}; give the path of "
             f"the set itself, or describe the whole, as in {pattern_remedy(root)}"

@@ -15,7 +15,7 @@ from gluon_reid.core.text import read_text
 from gluon_reid.datasets.reid import NO_CAMERA
 from gluon_reid.formats.common.paths import stem
 from gluon_reid.formats.common.splits import folders_named
-from gluon_reid.formats.reid.patterns import has_names
+from gluon_reid.formats.reid.patterns import paths_match
 from gluon_reid.formats.reid.records import SPLITS, Layout, Record, Request
 from gluon_reid.formats.reid.splits import draw_single_shot
 from gluon_reid.formats.tables.reading import MAX_TABLE_BYTES
@@ -74,7 +74,7 @@ def _msmt17_folder(root: Path, part: str) -> Path:
 
 def _is_msmt17(root: Path) -> bool:
     return any((root / f"list_{split}.txt").is_file() for split in SPLITS) and any(
-        has_names(_msmt17_folder(root, part), _MSMT_NAME) for part in ("train", "test")
+        paths_match(_msmt17_folder(root, part), _MSMT_NAME) for part in ("train", "test")
     )
 
 

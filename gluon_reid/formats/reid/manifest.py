@@ -22,19 +22,19 @@ from gluon_reid.formats.common.splits import (
     standard_split,
     subfolders,
 )
-from gluon_reid.formats.reid.cameras import camera_numbers, says_camera
+from gluon_reid.formats.reid.cameras import camera_numbers, is_camera_name
 from gluon_reid.formats.reid.manifest_boxes import (
-    Moment,
+    FramePosition,
     split_in_time,
     with_crops,
 )
-from gluon_reid.formats.reid.patterns import some_images
+from gluon_reid.formats.reid.patterns import sample_images
 from gluon_reid.formats.reid.records import JUNK, Layout, Record, Request
 from gluon_reid.formats.tables.box_columns import BOX_ROLES, TRACK_HEADINGS, find_box_columns
 from gluon_reid.formats.tables.cells import (
     are_distinct_integers,
     is_integer,
-    is_lost,
+    is_spreadsheet_error,
     whole_numbers,
 )
 from gluon_reid.formats.tables.columns import SPLIT_HEADINGS, TEXT_HEADINGS, Table, check_roles
@@ -119,7 +119,7 @@ def _parse(root: Path, request: Request) -> list[Record]:
         )
     listed: list[str] = []
     entries: list[_Entry] = []
-    moments: dict[str, Moment] = {}
+    positions: dict[str, FramePosition] = {}
     for path, split in tables.items():
         table = read_table(
             path,
@@ -134,18 +134,18 @@ def _parse(root: Path, request: Request) -> list[Record]:
         listed += [row.image for row in table.rows]
         has_identities = table.find("identity", *_IDENTITY) is not None
         table, own = with_crops(table, request, has_identities)
-        moments |= own
+        positions |= own
         entries += _entries(table, split, request) if table.rows else ()
     report_unlisted(listed, report)
     records = list(_without_repeats(_records(entries, request), report))
-    return split_in_time(records, moments, request) if moments else records
+    return split_in_time(records, positions, request) if positions else records
 
 
 def _images_folder(table: Path, split: str) -> Path:
-    """A split's list may have a folder of its own, or lie in a folder beside the images."""
-    root = table.parent.parent if split and not some_images(table.parent) else table.parent
+    """Where a table's images are: in its split's folder, its own, or the one above."""
+    root = table.parent.parent if split and not sample_images(table.parent) else table.parent
     own = [folder for folder in subfolders(root) if split and split_in(folder.name) == split]
-    return own[0] if len(own) == 1 and root == table.parent and some_images(own[0]) else root
+    return own[0] if len(own) == 1 and root == table.parent and sample_images(own[0]) else root
 
 
 def _without_repeats(rows: Iterable[tuple[str, Record]], report: Report) -> Iterator[Record]:
@@ -212,7 +212,7 @@ def _records(entries: list[_Entry], request: Request) -> Iterator[tuple[str, Rec
 
 def _missing_identities(names: set[str]) -> set[str]:
     """The values that name nobody. They would make one person of all the unlabelled images."""
-    missing = {name for name in names if is_lost(name) or _NO_IDENTITY.fullmatch(name)}
+    missing = {name for name in names if is_spreadsheet_error(name) or _NO_IDENTITY.fullmatch(name)}
     others = names - missing - {"", JUNK, "NA"}
     return missing | {"NA"} if others and all(map(is_integer, others)) else missing
 
@@ -260,7 +260,7 @@ def _unnamed_identity(table: Table, rest: list[int]) -> int:
 
 
 def _identity_and_camera(table: Table, first: int, second: int) -> tuple[int, int]:
-    """Of two columns without headings the identity is first, unless the values speak against."""
+    """Of two columns without headings the identity is first, unless that has cameras' names."""
     if _holds_cameras(table, first) and not _holds_cameras(table, second):
         return second, first
     firsts, seconds = (len(set(table.column(column))) for column in (first, second))
@@ -273,7 +273,7 @@ def _identity_and_camera(table: Table, first: int, second: int) -> tuple[int, in
 
 
 def _holds_cameras(table: Table, column: int) -> bool:
-    return all(map(says_camera, set(table.column(column))))
+    return all(map(is_camera_name, set(table.column(column))))
 
 
 def _holds_splits(table: Table, column: int) -> bool:

@@ -14,7 +14,7 @@ from gluon_reid.formats.common.options import columns_remedy
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, look_like_fractions
 from gluon_reid.formats.mot.box_options import UNKNOWN
 from gluon_reid.formats.reid.records import JUNK, Record, Request
-from gluon_reid.formats.reid.splits import assign_splits, choose_queries, halves_of
+from gluon_reid.formats.reid.splits import assign_splits, choose_queries, in_second_half
 from gluon_reid.formats.tables.box_columns import (
     FRAME_HEADINGS,
     TRACK_HEADINGS,
@@ -31,7 +31,7 @@ from gluon_reid.images.video import frame_name, is_video, open_video
 _OTHER_HEADINGS = {"conf", "confidence", "score", "width", "height", "imagewidth", "imageheight"}
 
 
-class Moment(NamedTuple):
+class FramePosition(NamedTuple):
     """When a crop was seen: in which video or folder, and in which of its frames."""
 
     recording: str
@@ -40,11 +40,11 @@ class Moment(NamedTuple):
 
 def with_crops(
     table: Table, request: Request, has_identities: bool
-) -> tuple[Table, dict[str, Moment]]:
-    """The table with a crop as each row's image, and with the cells that it took emptied.
+) -> tuple[Table, dict[str, FramePosition]]:
+    """The table with a crop as each row's image, and each numbered crop's position by its name.
 
-    Unless it `has_identities` under a sure heading, a column of tracks gives them. The moments are
-    by the crops' names, if the rows number their frames.
+    The cells of box, frame and visibility are emptied, so that no other role is sought in them.
+    Unless the table `has_identities`, a column of tracks gives them.
     """
     box = find_box_columns(table.header, table.path, table.given)
     frame = table.find("frame", FRAME_HEADINGS)
@@ -64,9 +64,11 @@ def with_crops(
         numbers += 1 - (int(0 not in numbers) if first is None else first)
     names, sizes = _frames(table, rows, numbers, request)
     windows, kept = _windows(table, rows, box, values[:, :4], sizes, request)
-    moments = [Moment(_recording(r.image), n) for r, n in zip(rows, numbers.tolist(), strict=True)]
-    reasons = request.options.shortfalls(windows, values[:, 5])
-    for option, below in (("frame_step", _thinned(moments, names, request)), *reasons):
+    positions = [
+        FramePosition(_recording(r.image), n) for r, n in zip(rows, numbers.tolist(), strict=True)
+    ]
+    reasons = request.options.below_minimums(windows, values[:, 5])
+    for option, below in (("frame_step", _skipped_frames(positions, names, request)), *reasons):
         if (below := below & kept).any():
             where = table.where(rows[int(below.argmax())])
             request.report.note(f"boxes left out by {option}", where, int(below.sum()))
@@ -74,16 +76,16 @@ def with_crops(
 
     used = {*box.columns, frame, visibility, *table.named(_OTHER_HEADINGS)}
     track = None if has_identities else table.find("track", TRACK_HEADINGS)
-    are_several = len({moment.recording for moment in moments}) > 1
+    are_several = len({position.recording for position in positions}) > 1
     crops, seen = [], {}
     for index in np.flatnonzero(kept).tolist():
         cells = ["" if c in used else cell for c, cell in enumerate(rows[index].cells)]
         if track is not None and are_several and cells[track].strip() not in ("", JUNK):
-            recording = os.path.relpath(moments[index].recording, table.path.parent)
+            recording = os.path.relpath(positions[index].recording, table.path.parent)
             cells[track] = f"{recording.replace(os.sep, '/')}/{cells[track].strip()}"
         crops.append(Row(rows[index].line, crop_name(names[index], windows[index].tolist()), cells))
         if numbers[index] != UNKNOWN:
-            seen[crops[-1].image] = moments[index]
+            seen[crops[-1].image] = positions[index]
     given = table.given | ({} if track is None else {"identity": track})
     return replace(table, rows=crops, given=given), seen
 
@@ -205,10 +207,12 @@ def _refuse_corners_as_sizes(
         )
 
 
-def _thinned(moments: list[Moment], names: list[str], request: Request) -> np.ndarray:
+def _skipped_frames(
+    positions: list[FramePosition], names: list[str], request: Request
+) -> np.ndarray:
     """A mask of the rows that `frame_step` leaves out. Frames without numbers go by their names."""
-    frames = list(zip(moments, names, strict=True))
-    places: dict[tuple[Moment, str], int] = {}
+    frames = list(zip(positions, names, strict=True))
+    places: dict[tuple[FramePosition, str], int] = {}
     firsts: dict[str, int] = {}
     for place, frame in enumerate(sorted(set(frames))):
         places[frame] = place - firsts.setdefault(frame[0].recording, place)
@@ -216,24 +220,24 @@ def _thinned(moments: list[Moment], names: list[str], request: Request) -> np.nd
 
 
 def split_in_time(
-    records: Iterable[Record], moments: dict[str, Moment], request: Request
+    records: Iterable[Record], positions: dict[str, FramePosition], request: Request
 ) -> list[Record]:
     """Crops of numbered frames that state no camera or split are divided as MOT's tracks are."""
     given = list(records)
     people = [record for record in given if record.identity != JUNK]
     if request.options.ignore_cameras or not all(
-        record.camera == NO_CAMERA and not record.split and record.path in moments
+        record.camera == NO_CAMERA and not record.split and record.path in positions
         for record in people
     ):
         return given
-    recordings = np.unique([moments[p.path].recording for p in people], return_inverse=True)[1]
+    recordings = np.unique([positions[p.path].recording for p in people], return_inverse=True)[1]
     identities = np.unique([record.identity for record in people], return_inverse=True)[1]
     tracks = identities * len(people) + recordings
-    frames = np.array([moments[record.path].frame for record in people])
+    frames = np.array([positions[record.path].frame for record in people])
     is_query, _ = choose_queries(tracks, frames, request.options.query_gap)
     if not is_query.any():
         return given  # There are no tracks to speak of.
-    cameras = (2 * recordings + halves_of(tracks, frames) + 1).tolist()
+    cameras = (2 * recordings + in_second_half(tracks, frames) + 1).tolist()
     people = [p._replace(camera=camera) for p, camera in zip(people, cameras, strict=True)]
     held_out = {p.identity for p in assign_splits(people, request) if p.split != "train"}
     tested = np.array([record.identity in held_out for record in people])

@@ -11,7 +11,7 @@ from gluon_reid.core.errors import DataError, raise_if_exhausted
 from gluon_reid.core.files import read_bytes
 from gluon_reid.core.text import read_text
 from gluon_reid.formats.common.splits import folders_named, split_folders
-from gluon_reid.formats.reid.patterns import has_names, numbered_identity, read_patterns
+from gluon_reid.formats.reid.patterns import numbered_identity, paths_match, read_patterns
 from gluon_reid.formats.reid.records import Layout, Record, Request
 
 MAX_INFO_BYTES = 16 << 20  # the real files have under 50 kB
@@ -39,7 +39,7 @@ def _has_info(root: Path) -> bool:
 
 def _matches(root: Path) -> bool:
     names = rf"([\d-]+/)?{_NAME.pattern}"
-    return _has_info(root) or any(has_names(folder, names) for folder in _folders(root))
+    return _has_info(root) or any(paths_match(folder, names) for folder in _folders(root))
 
 
 def _parse(root: Path, request: Request) -> Iterator[Record]:

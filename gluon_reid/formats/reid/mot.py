@@ -16,7 +16,7 @@ from gluon_reid.formats.mot.box_options import UNKNOWN
 from gluon_reid.formats.mot.reader import PlacedRows, read_sequence
 from gluon_reid.formats.mot.tree import annotated, is_mot, mot_sequences
 from gluon_reid.formats.reid.records import Layout, Record, ReidColumns, Request
-from gluon_reid.formats.reid.splits import assign_splits, choose_queries, halves_of
+from gluon_reid.formats.reid.splits import assign_splits, choose_queries, in_second_half
 from gluon_reid.images.crops import ImageCrops, pixel_windows
 from gluon_reid.images.video import frame_store
 
@@ -37,7 +37,7 @@ class _Boxes(NamedTuple):
 def _counted(
     placed: PlacedRows, lengths: dict[str, int], request: Request
 ) -> tuple[np.ndarray, ...]:
-    """The first four columns of a sequence's `_Boxes`. It adds its tracks to `lengths`."""
+    """The first four columns of a sequence's `_Boxes`. Its tracks' lengths go into `lengths`."""
     rows, options, kept = placed.rows, request.options, np.ones(len(placed.owners), bool)
 
     def leave_out(kind: str, mask: np.ndarray) -> None:
@@ -56,7 +56,7 @@ def _counted(
     lengths.update(zip(names, counts.tolist(), strict=True))
     places = {name: place for place, name in enumerate(lengths)}
     leave_out("boxes left out by frame_step", placed.owners % options.frame_step != 0)
-    for option, below in options.shortfalls(windows, rows.visibility):
+    for option, below in options.below_minimums(windows, rows.visibility):
         leave_out(f"boxes left out by {option}", below)
     tracks = np.array([places[n] for n in names], np.int32)[ids.searchsorted(rows.tracks[kept])]
     return placed.owners[kept], windows[kept], rows.frames[kept], tracks
@@ -64,6 +64,7 @@ def _counted(
 
 def _held_out(lengths: dict[str, int], request: Request) -> np.ndarray:
     """A mask of the tracks to test on, drawn as any set's identities are."""
+    # That draw prefers identities with two cameras, then two images, so each track poses as one.
     records = [Record(name, name, 1, "") for name in lengths] + [
         Record(f"{name}/", name, 1 + (length >= _LONG_TRACK), "")
         for name, length in lengths.items()
@@ -106,7 +107,7 @@ def _read(root: Path, request: Request) -> dict[str, ReidColumns]:
         is_tested = np.array([each.split in tested for each in sequences])[boxes.sequences]
     else:
         is_tested = _held_out(lengths, request)[boxes.tracks]
-    halves = halves_of(boxes.tracks, boxes.frame_numbers)
+    halves = in_second_half(boxes.tracks, boxes.frame_numbers)
     rows = _split_rows(boxes, is_tested, halves, root, request)
 
     store, names = frame_store(path_column(frames)), list(lengths)

@@ -16,13 +16,14 @@ from gluon_reid.datasets.reid import NO_CAMERA
 from gluon_reid.formats.common.paths import is_image, stem
 from gluon_reid.formats.common.splits import (
     SPLIT_NAMES,
+    WHOLE_TRAIN,
     repeats_splits,
     split_folders,
     split_in,
     standard_split,
     subfolders,
 )
-from gluon_reid.formats.reid.cameras import camera_numbers, says_camera
+from gluon_reid.formats.reid.cameras import camera_numbers, is_camera_name
 from gluon_reid.formats.reid.records import JUNK, SPLITS, Record, Request, tracklet_of
 
 MAX_WILDCARDS = 16
@@ -31,17 +32,17 @@ MARKET_NAME = re.compile(r"(-?\d+)_c\d+(s\d|_f\d)")  # and DukeMTMC's
 _FIELDS = ("split", "identity", "camera", "tracklet")
 _TOKEN = re.compile(r"\{(\w*)(?::([^{}/]+))?\}|\*\*/|\*+|.", re.DOTALL)
 _FORMS = {"d": r"0*-0*1|[0-9]{1,18}", "w": r"[^\W_]+"}  # MARS writes -1 as 00-1
-_SPLIT = "|".join([*SPLIT_NAMES, "train_all", "trainval"])
+_SPLIT = "|".join([*SPLIT_NAMES, *WHOLE_TRAIN])
 _WHOLE_NUMBERS = r"(?!(?<=[0-9])[0-9])"  # so that no field starts or ends within a number
 _ENDING = re.compile(f"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})+$")
 _FIXED = re.compile(r"([^{}*]|\{\w+:(?![dw]\})[^{}*]+\})+")  # no wildcard, and no open field
-_GLANCE = 20  # images, or folders
-_GLANCE_ENTRIES = 1000
+_SAMPLE_SIZE = 20  # images, or folders
+_MAX_SCANNED = 1000
 
 
 @lru_cache(maxsize=256)
 def _regex(template: str, is_greedy: bool = False) -> re.Pattern[str]:
-    """Each wildcard and field takes as little as it can, or as much. A number is a whole field."""
+    """A template as a regular expression, with lazy or greedy wildcards and fields."""
     parts, seen, lazy = [], set(), "" if is_greedy else "?"
     anything = f"-?[0-9]+|[^/]+{lazy}"
     # `/{tracklet}*` makes the whole folder one tracklet, which has no name of its own.
@@ -118,7 +119,7 @@ def read_patterns(root: Path, templates: Mapping[str, str], request: Request) ->
                 strays[base + name] = template
                 continue
             if request.options.pattern:
-                _refuse_two_readings(template, match, base + name)
+                _refuse_ambiguous(template, match, base + name)
             found = match.groupdict()
             identity = numbered_identity(found["identity"]) if is_numbered else found["identity"]
             own, tracklet = split or found.get("split", "").lower(), ""
@@ -126,14 +127,16 @@ def read_patterns(root: Path, templates: Mapping[str, str], request: Request) ->
                 tracklet = f"{base}{name.rpartition('/')[0]}/{found['tracklet']}"
             groups[identity, found.get("camera", ""), own, tracklet].append(base + name)
     for path in sorted(set(strays).difference(*groups.values())):
-        request.misfit(path, f"a path like {strays[path].replace('**/', '')}")
+        request.strays([path], f"a path like {strays[path].replace('**/', '')}")
 
     cameras, records = camera_numbers(camera for _, camera, _, _ in groups), []
     for (identity, camera, split, tracklet), paths in groups.items():
-        values = identity, cameras.get(camera, NO_CAMERA), split and SPLIT_NAMES.get(split, "train")
-        if cameras and camera not in cameras:
-            for path in paths:
-                request.misfit(path, f"a camera like the others ({min(cameras)!r})")
+        usual = "train" if split in WHOLE_TRAIN else standard_split(split)
+        values = identity, cameras.get(camera, NO_CAMERA), usual
+        if usual and usual not in SPLIT_NAMES:
+            request.strays(paths, f"train, val, query, gallery or test as the split, not {split!r}")
+        elif cameras and camera not in cameras:
+            request.strays(paths, f"a camera like the others ({min(cameras)!r})")
         elif tracklet:
             records.append(tracklet_of(Record("", *values), paths))
         else:
@@ -141,8 +144,8 @@ def read_patterns(root: Path, templates: Mapping[str, str], request: Request) ->
     return records
 
 
-def _refuse_two_readings(template: str, match: re.Match[str], path: str) -> None:
-    """`{identity}-*` reads `mary-ann-1` as `mary`, and as `mary-ann`."""
+def _refuse_ambiguous(template: str, match: re.Match[str], path: str) -> None:
+    """Refuse an ambiguous match: `{identity}-*` reads `mary-ann-1` as `mary` or `mary-ann`."""
     other = _regex(template, is_greedy=True).fullmatch(match.string) or match
     for field, value in match.groupdict().items():
         if other[field] != value:
@@ -151,8 +154,7 @@ def _refuse_two_readings(template: str, match: re.Match[str], path: str) -> None
             raise DataError(
                 f"{path}: by the pattern its {field} may be {value!r} or {other[field]!r}; mark "
                 f"what is one word, as in pattern={spelled_out!r} (--pattern '{spelled_out}')"
-                + f" or {one_word!r}"
-                * (one_word != template)
+                + (f" or {one_word!r}" if one_word != template else "")
             )
 
 
@@ -164,7 +166,7 @@ def numbered_identity(digits: str) -> str:
 def _wanted(
     starts: list[tuple[Path, str, str]], request: Request
 ) -> Iterator[tuple[Path, str, str]]:
-    """The folders to list. Names are numbered over all splits, but numbers need only their own."""
+    """The folders to list: all, unless identities and cameras are numbers and need no ranking."""
     splits = {split for _, split, _ in starts}
     for folder, split, template in starts:
         is_numbered = "{identity:d}" in template and "{camera:d}" in template
@@ -194,46 +196,45 @@ def report_outside(root: Path, request: Request) -> None:
             count_left_out(folder, request)
         elif folder not in splits:
             strays += [folder / name for name in request.images(folder)]
-    for path in strays:
-        request.misfit(path, f"a path in train, val, query, gallery or test under {root}")
+    request.strays(strays, f"a path in train, val, query, gallery or test under {root}")
 
 
-def has_names(folder: Path, mark: str) -> bool:
-    """Whether the paths below `folder`, strays apart, start as the regular expression does."""
-    names = some_images(folder)
+def paths_match(folder: Path, mark: str) -> bool:
+    """Whether most of a sample of the paths below `folder` match the regular expression."""
+    names = sample_images(folder)
     return 2 * sum(bool(re.match(mark, name, re.IGNORECASE)) for name in names) > len(names)
 
 
-def some_images(folder: Path, depth: int = 3) -> list[str]:
+def sample_images(folder: Path, depth: int = 3) -> list[str]:
     """A few of the images below `folder`, as paths from it, found without listing them all."""
     names: list[str] = []
     with suppress(OSError), os.scandir(folder) as scan:
-        files = (entry.name for entry in islice(scan, _GLANCE_ENTRIES) if not entry.is_dir())
+        files = (entry.name for entry in islice(scan, _MAX_SCANNED) if not entry.is_dir())
         names = sorted(name for name in files if is_image(name) and not is_litter(name))
     if names:
-        return names[:: len(names) // _GLANCE + 1]
-    inner = subfolders(folder)[:_GLANCE] if depth else []
-    found = ([f"{each.name}/{name}" for name in some_images(each, depth - 1)] for each in inner)
+        return names[:: len(names) // _SAMPLE_SIZE + 1]
+    inner = subfolders(folder)[:_SAMPLE_SIZE] if depth else []
+    found = ([f"{each.name}/{name}" for name in sample_images(each, depth - 1)] for each in inner)
     return next(filter(None, found), [])
 
 
 def pattern_remedy(root: Path, below: Path | None = None) -> str:
     """Templates that fit the images in `root`, or in its folder `below`, for an error's message."""
-    folders = [] if below else list(filter(some_images, subfolders(root)[:_GLANCE]))
+    folders = [] if below else list(filter(sample_images, subfolders(root)[:_SAMPLE_SIZE]))
     splits = {split: each for each in folders if (split := split_in(each.name)) in SPLIT_NAMES}
     if len(splits) > 1:
-        each = {split: f"{f.name}/{_fitting(f)[0]}" for split, f in splits.items()}
+        each = {split: f"{f.name}/{_likely_templates(f)[0]}" for split, f in splits.items()}
         flag = ",".join(f"{split}={template}" for split, template in each.items())
         return f"pattern={each!r} (--pattern '{flag}')"
     below = below or (folders[0] if len(folders) == len(splits) == 1 else root)
     above = "".join(f"{name}/" for name in below.relative_to(root).parts)
-    first, *others = (above + template for template in _fitting(below))
+    first, *others = (above + template for template in _likely_templates(below))
     return f"pattern={first!r} (--pattern '{first}')" + "".join(f" or {t!r}" for t in others)
 
 
-def _fitting(folder: Path) -> list[str]:
+def _likely_templates(folder: Path) -> list[str]:
     """The likely templates of one image in `folder`, the likeliest first."""
-    *folders, name = "".join(some_images(folder)[:1]).split("/")
+    *folders, name = "".join(sample_images(folder)[:1]).split("/")
     named = "{identity}" + next((f"{each}*" for each in stem(name) if each in "_- "), "")
     if MARKET_NAME.match(name):
         return ["*/" * len(folders) + "{identity}_c{camera}*", "{identity}/*"][: 1 + len(folders)]
@@ -241,8 +242,8 @@ def _fitting(folder: Path) -> list[str]:
         return [named]
     if len(folders) == 1:
         templates = ["{identity}/*", f"{{camera}}/{named}"]
-        return templates[::-1] if says_camera(folders[0]) else templates
+        return templates[::-1] if is_camera_name(folders[0]) else templates
     above = "*/" * (len(folders) - 2)
-    if says_camera(folders[-1]):
+    if is_camera_name(folders[-1]):
         return [above + "{identity}/{camera}/*"]
     return [above + "{camera}/{identity}/*", above + "{identity}/{tracklet}/*"]

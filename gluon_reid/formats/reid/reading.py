@@ -142,7 +142,7 @@ def _without_trained_files(
 
 
 def _without_copies_of_queries(records: list[Record], report: Report) -> list[Record]:
-    """Leave queries' copies out of a gallery that has no cameras to hide them by."""
+    """Leave queries' copies out of the gallery. With cameras, the scoring rule hides them."""
     queries = defaultdict(list)
     for record in records:
         if record.split == "query":
@@ -158,7 +158,7 @@ def _without_copies_of_queries(records: list[Record], report: Report) -> list[Re
 
 
 def _own_name(record: Record) -> tuple[str, ...]:
-    """Every tracklet may start with a 1.jpg, so its folder is part of its name."""
+    """The file's name, and for a tracklet its folder's too: each may start with a 1.jpg."""
     return Path(record.path).parts[-2:] if record.frames else (os.path.basename(record.path),)
 
 

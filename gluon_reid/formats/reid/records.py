@@ -11,7 +11,7 @@ from gluon_reid.core.errors import DataError, Report, require_int
 from gluon_reid.formats.common.image_listing import list_photos
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
 from gluon_reid.formats.mot.box_options import BoxKeywords, BoxOptions
-from gluon_reid.formats.mot.frames import in_time
+from gluon_reid.formats.mot.frames import natural_key
 from gluon_reid.images import ImageStore
 
 JUNK = "-1"
@@ -54,7 +54,7 @@ class Record(NamedTuple):
 
 def tracklet_of(record: Record, paths: list[str]) -> Record:
     """`record` as the tracklet of these frames, which lie in one folder."""
-    frames = tuple(sorted((path.rpartition("/")[2] for path in paths), key=in_time))
+    frames = tuple(sorted((path.rpartition("/")[2] for path in paths), key=natural_key))
     return record._replace(path=f"{paths[0].rpartition('/')[0]}/{frames[0]}", frames=frames)
 
 
@@ -125,10 +125,11 @@ class Request:
         """Refuse a file or row that has no partner, or count it as `kind` if it may be skipped."""
         unmatched(self.report, self.options.skip_unmatched, where, problem, kind, count)
 
-    def misfit(self, path: object, expected: str) -> None:
-        """The same for an image that does not fit the layout."""
+    def strays(self, paths: Iterable[object], expected: str) -> None:
+        """The same for images that do not fit the layout."""
         problem = f"expected {expected}; rename or move the file, describe the paths with pattern="
-        self.unmatched(path, problem, "images skipped because they do not fit the layout")
+        for path in paths:
+            self.unmatched(path, problem, "images skipped because they do not fit the layout")
 
 
 class Layout(NamedTuple):

@@ -66,7 +66,7 @@ def assign_splits(
 def draw_single_shot(records: list[Record], seed: int) -> Iterator[Record]:
     """One record of each identity goes to the gallery, and all its others are queries."""
     for own in _by_identity(records).values():
-        chosen = min(own, key=lambda record: _lot(seed, os.path.basename(record.path)))
+        chosen = min(own, key=lambda record: _shuffle_key(seed, os.path.basename(record.path)))
         for record in own:
             yield record._replace(split="gallery" if record is chosen else "query")
 
@@ -93,7 +93,7 @@ def _by_identity(records: list[Record]) -> dict[str, list[Record]]:
     return groups
 
 
-def _lot(seed: int, name: str) -> bytes:
+def _shuffle_key(seed: int, name: str) -> bytes:
     """A place in a shuffled order that does not depend on the other names, or on the machine."""
     return hashlib.sha256(f"{seed}:{name}".encode(errors="surrogateescape")).digest()
 
@@ -113,7 +113,7 @@ def _held_out(
         """Identities that can be scored go first: seen by two cameras, or at least twice."""
         own = identities[name]
         one_camera = len({record.camera for record in own}) < 2
-        return one_camera, len(own) < 2, _lot(options.split_seed, name)
+        return one_camera, len(own) < 2, _shuffle_key(options.split_seed, name)
 
     drawn = sorted(set(people) - trained, key=preference)[:count]
     return set(drawn) | (identities.keys() - people)
@@ -121,7 +121,9 @@ def _held_out(
 
 def _draw_queries(own: list[Record], seed: int, distractor: str | None) -> Iterator[Record]:
     """Divide one identity's records so that each query has a match left in the gallery."""
-    own = sorted(own, key=lambda r: (_lot(seed, r.identity + os.path.basename(r.path)), r.path))
+    own = sorted(
+        own, key=lambda r: (_shuffle_key(seed, r.identity + os.path.basename(r.path)), r.path)
+    )
     cameras = defaultdict(list)
     for record in own:
         cameras[record.camera].append(record)
@@ -136,7 +138,7 @@ def _draw_queries(own: list[Record], seed: int, distractor: str | None) -> Itera
         yield record._replace(split="query" if record in queries else "gallery")
 
 
-def halves_of(tracks: np.ndarray, frames: np.ndarray) -> np.ndarray:
+def in_second_half(tracks: np.ndarray, frames: np.ndarray) -> np.ndarray:
     """Whether each box is in the later half of its track."""
     later = np.zeros(len(tracks), bool)
     for rows in _by_track(tracks, frames):

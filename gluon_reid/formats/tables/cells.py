@@ -14,13 +14,13 @@ _FRACTION = re.compile(r"-?\d+[.,]0*[1-9]\d*", re.ASCII)
 _INTEGER = re.compile(r"\d{1,18}", re.ASCII)
 
 
-def is_lost(cell: str) -> bool:
+def is_spreadsheet_error(cell: str) -> bool:
     """Whether a failed formula, or rounding as in `1.23E+11`, has replaced the value."""
     cell = cell.strip()
     return cell in _FAILURES or bool(_ROUNDED.fullmatch(cell))
 
 
-def as_shown(cell: str) -> str:
+def without_formula(cell: str) -> str:
     """`="007"` as `007`: exports write that formula so that a spreadsheet keeps the zeros."""
     return match[1] if (match := _KEPT_DIGITS.fullmatch(cell)) else cell
 

@@ -18,7 +18,7 @@ from gluon_reid.core.text import name_key, read_text
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
 from gluon_reid.formats.common.splits import split_in, standard_split
 from gluon_reid.formats.format import Evidence, Source
-from gluon_reid.formats.tables.cells import is_integer, is_lost, whole_numbers
+from gluon_reid.formats.tables.cells import is_integer, is_spreadsheet_error, whole_numbers
 from gluon_reid.formats.tables.columns import (
     CLASS_HEADINGS,
     LABEL_HEADINGS,
@@ -28,7 +28,7 @@ from gluon_reid.formats.tables.columns import (
     check_roles,
     plain_name,
 )
-from gluon_reid.formats.tables.nearby import glance_at, is_metadata, tables_by_split, tables_of
+from gluon_reid.formats.tables.nearby import is_metadata, peek_table, tables_by_split, tables_of
 from gluon_reid.formats.tables.reading import MAX_TABLE_BYTES, read_table
 
 LabelKind = Literal["classes", "text", "none"]
@@ -74,7 +74,7 @@ def table_evidence(source: Source, kind: LabelKind) -> Evidence:
         return Evidence.MARKED
     if not (tables := tables_of(source)):
         return Evidence.NONE
-    table = glance_at(tables[0], source.path, source.encoding)
+    table = peek_table(tables[0], source.path, source.encoding)
     if kind == "text":
         is_known = table and any(_synth90k_words(table, table.width - 1))
     else:
@@ -88,7 +88,7 @@ def with_labels(tables: list[Path], root: Path, options: LabelOptions) -> list[P
     splits = {split_in(name): table for name, table in tables_by_split(tables, root).items()}
     if "train" not in splits or "test" not in splits:
         return tables
-    train, test = (glance_at(splits[name], root, options.encoding) for name in ("train", "test"))
+    train, test = (peek_table(splits[name], root, options.encoding) for name in ("train", "test"))
     if not (train and test and test.header and set(test.header) < set(train.header)):
         return tables
     given = {
@@ -201,7 +201,7 @@ def _refuse_other_values(
                 f"each object and list its label{accept}"
             )
     for row, cell in zip(table.rows, cells, strict=True):
-        if is_lost(cell):
+        if is_spreadsheet_error(cell):
             raise DataError(
                 f"{table.where(row)}: expected a label, found {cell!r}, which a spreadsheet leaves "
                 f"of a lost value; type it again{lost_accept}"

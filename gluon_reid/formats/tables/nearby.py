@@ -43,7 +43,7 @@ def is_metadata(table: Path) -> bool:
 
 
 def tables_by_split(tables: Collection[Path], root: Path) -> dict[str, Path]:
-    """Each table under its stem, or under its folder's name where that tells more."""
+    """Each table by its split's name: its stem, or its folder's name if that is a split's."""
     parents = {table.parent for table in tables}
     if len(parents) == len(tables):
         if all(split_in(parent.name) and parent != root for parent in parents):
@@ -65,7 +65,7 @@ def images_root(table: Path, folder: Path) -> Path:
     return own if is_split else folder
 
 
-def glance_at(
+def peek_table(
     table: Path, folder: Path, encoding: str | None, rows: int | None = 200
 ) -> Table | None:
     """A table's first rows, if it can be read. If not, opening it will say why."""

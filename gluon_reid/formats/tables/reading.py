@@ -15,7 +15,7 @@ from gluon_reid.core.text import decode_text, read_text
 from gluon_reid.formats.common.image_listing import has_image_header
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
 from gluon_reid.formats.common.paths import MAX_PATH, PathResolver, is_image, path_parts
-from gluon_reid.formats.tables.cells import as_shown, is_integer, is_lost
+from gluon_reid.formats.tables.cells import is_integer, is_spreadsheet_error, without_formula
 from gluon_reid.formats.tables.columns import Row, Table, given_columns, plain_name
 from gluon_reid.formats.tables.splitting import (
     BLANKS,
@@ -60,11 +60,11 @@ def _lists_images(path: Path) -> bool:
     if _layout(samples, _named_image):
         return True
     # Kaggle's tables leave the suffix out, under a heading such as "id".
-    finder = PathResolver(path.parent)
+    resolver = PathResolver(path.parent)
     for rows in samples.values() if path.suffix.lower() != ".txt" else ():
         header, *body = [cells for _, cells in rows if len(cells) > 1] or [[]]
         is_headed = body and PATH_HEADING.fullmatch(plain_name(header[0]))
-        if is_headed and all(finder.similar(cells[0]) for cells in body):
+        if is_headed and all(resolver.similar(cells[0]) for cells in body):
             return True
     return False
 
@@ -95,10 +95,10 @@ def read_table(
         split_blanks: Read `a.jpg 7 2` as three cells, and not as a path and the text "7 2".
     """
     text = read_text(path, MAX_TABLE_BYTES, encoding)
-    finder = PathResolver(root, path.parent, suffixes)
+    resolver = PathResolver(root, path.parent, suffixes)
     objects = split_json_lines(text, path) if path.suffix.lower() == ".jsonl" else []
     samples = {"": objects[:SAMPLE_LINES]} if objects else sample_rows(text)
-    tests = (finder.exact, lambda cell: "".join(finder.similar(cell)[:1]), finder.any_file)
+    tests = (resolver.exact, lambda cell: "".join(resolver.similar(cell)[:1]), resolver.any_file)
     layout = next(filter(None, (_layout(samples, test) for test in (*tests, _named_image))), None)
     if layout is None:
         raise DataError(
@@ -106,23 +106,23 @@ def read_table(
             f"but the first {SAMPLE_LINES} lines have no such row; check the folder, and separate "
             "the columns by commas, semicolons or tabs"
         )
-    separator, rivals = layout
+    separator, candidates = layout
     if objects:
         header, body = objects[0][1], objects[1:limit]
     else:
         rows = split_rows(text, separator, path)[:limit]
         if '="' in text:
-            rows = [(line, list(map(as_shown, cells))) for line, cells in rows]
-        header, body = _header_and_body(path, rows, rivals[0], finder, report)
+            rows = [(line, list(map(without_formula, cells))) for line, cells in rows]
+        header, body = _header_and_body(path, rows, candidates[0], resolver, report)
     if split_blanks and separator == BLANKS:
-        header, body = _in_words(header, body, is_asked=len(columns or ()) > 1)
+        header, body = _split_at_blanks(header, body, is_asked=len(columns or ()) > 1)
 
     lengths = Counter(len(cells) for _, cells in body)
     usual = max(sorted(lengths), key=lengths.__getitem__, default=0)
-    require_narrow(path, width := max(len(header) or usual, rivals[-1] + 1, 2))
+    require_narrow(path, width := max(len(header) or usual, candidates[-1] + 1, 2))
     header = _padded(header, width) if header else []
     given = given_columns(columns or {}, header, width, path)
-    column = _path_column(Table(path, header, [], -1, width, given), rivals)
+    column = _path_column(Table(path, header, [], -1, width, given), candidates)
     table = Table(path, header, [], column, width, given)
     for line, cells in body:
         where, padded = f"{path}, line {line}", _padded(cells, width)
@@ -134,7 +134,7 @@ def read_table(
                 f"expected {width} cells, found {len(cells)}; put double quotes around a value "
                 f"that holds {separator!r}",
             )
-        elif image := locate_image(padded[column], finder, where, report, skip_unmatched):
+        elif image := locate_image(padded[column], resolver, where, report, skip_unmatched):
             table.rows.append(Row(line, image, padded))
     return table
 
@@ -163,23 +163,25 @@ def _layout(
     return best[0], sorted(key[1] for key in tied if key == best or images[key] != images[best])
 
 
-def _path_column(table: Table, rivals: list[int]) -> int:
-    """Where several columns name images, as an image's and its mask's do, the headings decide."""
+def _path_column(table: Table, candidates: list[int]) -> int:
+    """The column of paths. Among several that name images, such as masks, the headings decide."""
     if "path" in table.given:
         return table.given["path"]
-    rivals = [column for column in rivals if column not in table.given.values()]
+    candidates = [column for column in candidates if column not in table.given.values()]
     headed = [
-        n for n in rivals if table.header and PATH_HEADING.fullmatch(plain_name(table.header[n]))
+        n
+        for n in candidates
+        if table.header and PATH_HEADING.fullmatch(plain_name(table.header[n]))
     ]
-    if len(headed or rivals) != 1:
-        raise table.unclear("path", rivals)
-    return (headed or rivals)[0]
+    if len(headed or candidates) != 1:
+        raise table.unclear("path", candidates)
+    return (headed or candidates)[0]
 
 
 def _header_and_body(
-    path: Path, rows: list[Cells], column: int, finder: PathResolver, report: Report
+    path: Path, rows: list[Cells], column: int, resolver: PathResolver, report: Report
 ) -> tuple[list[str], list[Cells]]:
-    start = next((n for n, row in enumerate(rows) if _is_data(row[1], column, finder)), len(rows))
+    start = next((n for n, row in enumerate(rows) if _is_data(row[1], column, resolver)), len(rows))
     # A header has a heading over the paths and over something else.
     above = {n: cells for n, (_, cells) in enumerate(rows[:start]) if _filled(cells) > 1}
     above = {n: cells for n, cells in above.items() if _filled(cells[column : column + 1])}
@@ -189,39 +191,39 @@ def _header_and_body(
     start = min((n for n in above if n > top), default=start)  # rows whose image is missing
     if titles := start - bool(header):
         report.note("title rows", path, titles)
-    body = [row for row in rows[start:] if not _is_remark(row[1], header, column, finder)]
+    body = [row for row in rows[start:] if not _is_remark(row[1], header, column, resolver)]
     if remarks := len(rows) - start - len(body):
         report.note("comments, totals and repeated headers", path, remarks)
     return header, body
 
 
-def _is_data(cells: list[str], column: int, finder: PathResolver) -> bool:
+def _is_data(cells: list[str], column: int, resolver: PathResolver) -> bool:
     """Whether a row is meant as data: a first row with a wrong path must not pass for a title."""
     cell = cells[column].strip() if column < len(cells) else ""
     if PATH_HEADING.fullmatch(plain_name(cell)) and not is_image(cell):
         return False
-    if is_lost(cell):
+    if is_spreadsheet_error(cell):
         return True
     if _filled(cells) < 2 or cell.startswith("#"):
-        return finder.exact(cell) is not None or (is_image(cell) and " " not in cell)
+        return resolver.exact(cell) is not None or (is_image(cell) and " " not in cell)
     looks_like_path = re.fullmatch(r"\S+\.\w{3,4}|[\w/\\-]*\d[\w/\\-]*", cell[:MAX_PATH])
-    return is_image(cell) or bool(finder.similar(cell)) or bool(looks_like_path)
+    return is_image(cell) or bool(resolver.similar(cell)) or bool(looks_like_path)
 
 
-def _is_remark(cells: list[str], header: list[str], column: int, finder: PathResolver) -> bool:
+def _is_remark(cells: list[str], header: list[str], column: int, resolver: PathResolver) -> bool:
     if cells == header:
         return True
-    if not _REMARK.match(cells[0]) or is_lost(cells[0]) or any(map(is_image, cells)):
+    if not _REMARK.match(cells[0]) or is_spreadsheet_error(cells[0]) or any(map(is_image, cells)):
         return False
     # "Total" and "#1" are texts too, where they stand before a name without its suffix.
-    return not (0 < column < len(cells) and finder.similar(cells[column]))
+    return not (0 < column < len(cells) and resolver.similar(cells[column]))
 
 
 def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _in_words(
+def _split_at_blanks(
     header: list[str], body: list[Cells], is_asked: bool
 ) -> tuple[list[str], list[Cells]]:
     """Part the rest of each line at its blanks, unless it is a name such as "Ana Lima"."""
@@ -245,24 +247,27 @@ def _names_litter(cell: str) -> bool:
 
 
 def locate_image(
-    cell: str, finder: PathResolver, where: str, report: Report, skip: bool
+    cell: str, resolver: PathResolver, where: str, report: Report, skip: bool
 ) -> str | None:
     """The one image that a cell names, or None once that is reported. `skip` is skip_unmatched."""
-    if image := finder.exact(cell):
+    if image := resolver.exact(cell):
         return image
-    found = [] if is_lost(cell) else finder.similar(cell)  # "#N/A" is not a.jpg in a folder "#N"
+    found = (
+        [] if is_spreadsheet_error(cell) else resolver.similar(cell)
+    )  # "#N/A" is not a.jpg in a folder "#N"
     if len(found) == 1:
         report.note("images found by the end of their path", where)
         return found[0]
     if found:
         report.error(
-            where, f"{cell!r} could be {found[0]} or {found[1]}; write its path from {finder.root}"
+            where,
+            f"{cell!r} could be {found[0]} or {found[1]}; write its path from {resolver.root}",
         )
         return None
-    if not (file := finder.any_file(cell)):
+    if not (file := resolver.any_file(cell)):
         problem = (
-            f"expected the path of an image under {finder.root}, found {cell!r}, which names none; "
-            "correct the path or delete the row"
+            f"expected the path of an image under {resolver.root}, found {cell!r}, which names "
+            "none; correct the path or delete the row"
         )
     elif has_image_header(file):
         return file

@@ -156,7 +156,7 @@ def _split_at_tabs(text: str) -> list[Cells]:
 
 
 def _is_spaced(text: str, separator: str) -> bool:
-    """`a.png, hello` on every row is a style of separator; on some rows, it is part of the text."""
+    """Whether a space follows the separator on every row, and so is no part of the values."""
     if f"{separator} " not in text:
         return False
     lines = [line for line in text.split("\n") if separator in line]

@@ -13,7 +13,7 @@ from gluon_reid.formats.common.splits import open_each, report_linked_splits
 from gluon_reid.formats.format import ENCODING, EVERYTHING, Evidence, Format, Option, Source, Splits
 from gluon_reid.formats.tables.labels import LabelOptions, alphabet_of, table_evidence, with_labels
 from gluon_reid.formats.tables.nearby import TABLE, images_root, tables_by_split, tables_near
-from gluon_reid.formats.text.reader import GROUND_TRUTH, beside, files_beside
+from gluon_reid.formats.text.reader import GROUND_TRUTH, find_text_files, text_file_of
 
 _TEXT_COLUMN = Option("text_column", "a column of texts to read exactly as typed", parse_column)
 _CODE = re.compile(r"[a-zA-Z0-9]{4,6}")
@@ -27,8 +27,10 @@ def _recognise(source: Source) -> Evidence:
         return evidence
     images = list(filter(is_image, source.names))
     with suppress(DataError):
-        files = files_beside(source.path, source.names, source.encoding)
-        if files and 2 * sum(beside(image, files) is not None for image in images) > len(images):
+        files = find_text_files(source.path, source.names, source.encoding)
+        if files and 2 * sum(text_file_of(image, files) is not None for image in images) > len(
+            images
+        ):
             return Evidence.FITS
     if not _are_codes(images):
         return Evidence.NONE

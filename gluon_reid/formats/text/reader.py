@@ -27,7 +27,7 @@ def labels_from_folder(root: Path, options: LabelOptions, report: Report) -> lis
     own = {}
     if not options.exact_names:
         files = list_files(root, ("",), recursive=True, every_name=True)
-        own = {} if has_columns else files_beside(root, files, options.encoding)
+        own = {} if has_columns else find_text_files(root, files, options.encoding)
         if not own and (tables := tables_near(root)):
             if not (all(map(is_metadata, tables)) or (has_columns and len(tables) == 1)):
                 names = [os.path.relpath(table, root) for table in tables]
@@ -80,13 +80,15 @@ def _keys(image: str) -> list[str]:
     return [image, stem, re.sub(r"\.(bin|nrm|raw)$", "", stem)]
 
 
-def files_beside(root: Path, files: list[str], encoding: str | None) -> dict[str, str]:
+def find_text_files(root: Path, files: list[str], encoding: str | None) -> dict[str, str]:
     """The text files among `files` by their names less the suffix, if they label the images."""
     for suffix in (GROUND_TRUTH, ".txt"):
         found = {name_key(n[: -len(suffix)]): n for n in files if n.lower().endswith(suffix)}
         if found and suffix == GROUND_TRUTH:
             return found
-    paired = [file for name in files if found and is_image(name) and (file := beside(name, found))]
+    paired = [
+        file for name in files if found and is_image(name) and (file := text_file_of(name, found))
+    ]
     # Beside images that are named by their text, a .txt file may hold each character's box.
     texts = (read_text(root / name, MAX_LABEL_BYTES, encoding) for name in paired[:20])
     return (
@@ -94,8 +96,8 @@ def files_beside(root: Path, files: list[str], encoding: str | None) -> dict[str
     )
 
 
-def beside(image: str, files: dict[str, str]) -> str | None:
-    """An image's own file among those that `files_beside` gives."""
+def text_file_of(image: str, files: dict[str, str]) -> str | None:
+    """An image's own file among those that `find_text_files` gives."""
     return next((files[key] for key in _keys(name_key(image)) if key in files), None)
 
 
@@ -105,7 +107,7 @@ def _labels_from_files(
     labels, unused, skip = [], set(files.values()), options.skip_unmatched
     example = min(unused)
     for image in images:
-        if (file := beside(image, files)) is None:
+        if (file := text_file_of(image, files)) is None:
             problem = f"expected its text in a file beside it, like {example}; write one"
             unmatched(report, skip, root / image, problem, "images without a text, left out")
             continue

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gluon_reid as gr
-from gluon_reid.formats.reid.splits import choose_queries, halves_of
+from gluon_reid.formats.reid.splits import choose_queries, in_second_half
 from tests.conftest import real_folder
 from tests.formats.mot.sets import walking, write_rows, write_sequence
 
@@ -241,7 +241,7 @@ def test_validation_identities_are_apart_in_time_too(long):
 @given(st.sets(st.tuples(st.integers(0, 2), st.integers(1, 40))), st.integers(2, 12))
 def test_every_query_has_a_match_and_none_is_near(boxes, asked):
     tracks, frames = np.array(sorted(boxes), int).reshape(-1, 2).T
-    (is_query, gap), halves = choose_queries(tracks, frames, asked), halves_of(tracks, frames)
+    (is_query, gap), halves = choose_queries(tracks, frames, asked), in_second_half(tracks, frames)
     assert 2 <= gap <= asked
     for row in np.flatnonzero(is_query):
         matches = (tracks == tracks[row]) & (halves != halves[row]) & ~is_query

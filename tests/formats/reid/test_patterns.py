@@ -236,3 +236,8 @@ def test_a_column_of_splits_divides_the_split_of_its_table(tmp_path, tables):
         lines = [f"{row[0]}.jpg,{row}" for row in rows]
         (tmp_path / f"{split}.csv").write_text("\n".join(["path,identity,split", *lines]))
     assert people(tmp_path) == {"train": [("a", -1)], "query": [("b", -1)], "gallery": [("c", -1)]}
+
+
+def test_an_unknown_split_is_not_trained_on(tmp_path):
+    with pytest.raises(gr.DataError, match="as the split, not 'dev'"):
+        people(write(tmp_path, ["train_a.jpg", "dev_b.jpg"]), pattern="{split:w}_{identity}")
