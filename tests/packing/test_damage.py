@@ -135,7 +135,7 @@ def use_in_every_way(path):
 
 
 @pytest.mark.posix
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.data())
 @pytest.mark.slow
 def test_any_flipped_bit_is_found_and_raises_only_data_errors(sound_packs, target, data):

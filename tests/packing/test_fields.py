@@ -44,8 +44,10 @@ def test_any_field_reads_back_exactly(target, data, dtype, shape):
     sample = st.tuples(arrays.arrays(dtype, lengths), st.text(), st.binary())
     samples = data.draw(st.lists(sample, min_size=1, max_size=5))
     fields = {"a": Field(dtype, shape), "b": Field(str), "c": Field(bytes)}
-    for declared in (fields, None):
-        assert_same(every(PackedDataset(pack(samples, target, declared))), samples)
+    for declared in (fields, None):  # without the search for randomness, which takes longest
+        assert_same(
+            every(PackedDataset(pack(samples, target, declared, allow_random=True))), samples
+        )
 
 
 @pytest.mark.parametrize("dtype", ["int32", ">i4", "uint16", "float64"])

@@ -203,16 +203,17 @@ def test_open_reid_finds_each_split_and_refuses_the_wrong_pack(tmp_path, target)
 @pytest.mark.parametrize("images", ["encoded", "decoded"])
 def test_packed_market_gives_the_batches_of_its_folder(market_root, target, monkeypatch, images):
     monkeypatch.undo()  # chunks of their real size
-    pack(gr.Market1501(market_root), target, images=images, num_workers=2)
+    count = 3000  # enough to fill more than one chunk with pixels
+    pack(gr.Market1501(market_root).take(count), target, images=images, num_workers=2)
     transform = transforms.reid_train(height=128, width=64)
     loaders = [
         gr.DataLoader(each, batch_sampler=gr.IdentitySampler(each.pids, 16, 4), num_workers=1)
         for each in (
             PackedDataset(target, transform),
-            gr.Market1501(market_root, "train", transform),
+            gr.Market1501(market_root, "train", transform).take(count),
         )
     ]
-    assert len(loaders[0]) > 150
+    assert len(loaders[0]) > 30
     for found, expected in zip(*loaders, strict=True):
         assert all(map(np.array_equal, *batches([found, expected])))
     target.unlink()

@@ -19,7 +19,8 @@ _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "pano
 def is_coco(file: Path) -> bool:
     """Whether a JSON file is named as COCO's are, or starts as they do."""
     marks = rb'"(images|annotations)"\s*:\s*\['
-    return file.name.startswith("instances_") or bool(re.search(marks, glance(file)))
+    is_named = file.name.startswith("instances_") or file.name.endswith(".coco.json")
+    return is_named or bool(re.search(marks, glance(file)))
 
 
 def coco_files(path: Path, report: Report) -> dict[str, Path]:

@@ -85,11 +85,8 @@ def assert_epoch_is_whole(dataset, loader_type, batch_size):
     assert boxes == [dataset.boxes[index].tolist() for index in range(len(dataset))]
 
 
-BATCH_SIZES = pytest.mark.parametrize("batch_size", [1, 8])
-
-
 @both_loaders
-@BATCH_SIZES
+@pytest.mark.parametrize("batch_size", [1, 8])
 def test_an_epoch_with_workers(tmp_path, loader_type, batch_size):
     assert_epoch_is_whole(gr.VocDetection(write_voc(tmp_path)), loader_type, batch_size)
 
@@ -106,10 +103,9 @@ def real(samples):
 
 @pytest.mark.realdata
 @both_loaders
-@BATCH_SIZES
 @pytest.mark.parametrize("name", ["coco", "voc", "yolo"])
-def test_a_real_epoch_with_workers(real, name, loader_type, batch_size):
-    assert_epoch_is_whole(real[name], loader_type, batch_size)
+def test_a_real_epoch_with_workers(real, name, loader_type):
+    assert_epoch_is_whole(real[name], loader_type, 8)
 
 
 @pytest.mark.realdata

@@ -46,6 +46,13 @@ def test_every_coco_file_is_a_split_but_those_of_other_tasks(tmp_path):
     assert list(gr.open_any(tmp_path)) == ["extra", "val"]
 
 
+def test_an_empty_coco_file_of_one_split_is_not_passed_over(tmp_path):
+    write_coco(tmp_path)
+    save_text(tmp_path / "train/_annotations.coco.json", "")
+    with pytest.raises(gr.DataError, match=r"_annotations\.coco\.json.*not valid JSON"):
+        gr.open_any(tmp_path)
+
+
 def test_coco_splits_that_spell_a_class_differently(tmp_path):
     train = json.loads(json.dumps(coco_document()).replace("Cat", "cat"))
     with pytest.raises(gr.DataError, match="'Cat' and 'cat' are spelled almost alike"):

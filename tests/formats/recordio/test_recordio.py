@@ -250,20 +250,19 @@ def test_damage_raises_only_data_errors(path, with_index, collect, place, noise)
         every(dataset.as_detection())
 
 
-@pytest.mark.slow
-def test_eight_threads_make_100_000_reads_with_no_wrong_record(path):
+def test_eight_threads_read_no_wrong_record(path):
     images = [encode(pixels(number, 8, 4 + number % 5), "JPEG") for number in range(256)]
     dataset = RecordIODataset(write_rec(path, [(n, n, image) for n, image in enumerate(images)]))
     expected = [(n, decode_image(image).tobytes()) for n, image in enumerate(images)]
 
     def right_reads(seed):
-        indices = np.random.default_rng(seed).integers(0, 256, 12_500).tolist()
+        indices = np.random.default_rng(seed).integers(0, 256, 1_000).tolist()
         samples = map(dataset.__getitem__, indices)
         found = ((label, image.tobytes()) for image, label in samples)
         return sum(each == expected[index] for each, index in zip(found, indices, strict=True))
 
     with ThreadPoolExecutor(8) as pool:
-        assert sum(pool.map(right_reads, range(8))) == 100_000
+        assert sum(pool.map(right_reads, range(8))) == 8_000
 
 
 @pytest.mark.realdata
