@@ -77,11 +77,11 @@ def main() -> None:
     for weights in args.weights:
         in_fresh_process(accuracy, weights, args.split)
     if not args.weights:
-        units = {"time": "CPU s", "peak memory": "MB", "accuracy": "adjusted Rand"}
-        for (name, unit), value in zip(
-            units.items(), in_fresh_process(cost, args.rows), strict=True
-        ):
-            record(f"cluster, {args.rows:,} generated rows", name, [value], unit)
+        seconds, peak, index = in_fresh_process(cost, args.rows)
+        job = f"cluster, {args.rows:,} generated rows"
+        record(job, "time", [seconds], "CPU s")
+        record(job, "peak memory", [peak], "MB")
+        record(job, "accuracy", [index], "adjusted Rand")
 
 
 if __name__ == "__main__":

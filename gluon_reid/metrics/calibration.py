@@ -6,7 +6,6 @@ A threshold is the upper edge of a bin, and the rates at it are therefore counts
 
 import math
 import numbers
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ import numpy as np
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.public import public
-from gluon_reid.metrics.distances import GALLERY_BLOCK, Block, Features, check_pair, spans
+from gluon_reid.metrics.distances import GALLERY_BLOCK, Features, check_pair, distance_matrix, spans
 from gluon_reid.metrics.protocol import Protocol
 
 DEFAULT_RATES = {"pair": 0.001, "search": 0.01}
@@ -27,7 +26,6 @@ _SHIFT = 52 - 13
 _FIRST, _LAST = (np.array([2.0**-40, 2.0**40]).view(np.int64) >> _SHIFT).tolist()
 _BINS = _LAST - _FIRST + 2  # the last one is for all that is farther
 _QUERY_BLOCK = 512
-_ROUNDING = 1e-13  # what a float64 product may leave of a distance of zero
 
 
 class Curve(NamedTuple):
@@ -135,7 +133,8 @@ def calibrate(
     (8.0, 1.0)
     """
     require_rate(false_match_rate)
-    must_be_measured, per = per and false_match_rate, per or "search"
+    must_be_measured = per is not None and false_match_rate is not None
+    per = per or "search"
     if per not in DEFAULT_RATES:
         raise DataError(f"per: expected one of {', '.join(DEFAULT_RATES)}, found {per!r}")
     rate = false_match_rate or DEFAULT_RATES[per]
@@ -222,9 +221,10 @@ def _count(
     nearest = np.full((2, len(chosen)), _BINS)
     for span in spans(len(chosen), _QUERY_BLOCK):
         rows = chosen[span]
-        matches = protocol.matches(rows)
-        for columns, distances in _tiles(queries.block(rows), gallery):
-            bins = _bins(distances)
+        block, matches = queries.block(rows), protocol.matches(rows)
+        for columns in spans(len(gallery), GALLERY_BLOCK):
+            distances = distance_matrix(block, gallery.block(columns))
+            bins = _bins(distances if gallery.cosine else np.sqrt(distances))
             inside = (columns.start <= matches.items) & (matches.items < columns.stop)
             owners = matches.queries[inside]
             true = bins[owners, matches.items[inside] - columns.start]
@@ -235,23 +235,6 @@ def _count(
                 pairs[side] += np.bincount(found, minlength=_BINS + 1)
     searches = np.array([np.bincount(side, minlength=_BINS + 1) for side in nearest])
     return {"pair": pairs[:, :-1].cumsum(axis=1), "search": searches[:, :-1].cumsum(axis=1)}
-
-
-def _tiles(queries: Block, gallery: Features) -> Iterator[tuple[slice, np.ndarray]]:
-    for columns in spans(len(gallery), GALLERY_BLOCK):
-        items = gallery.block(columns)
-        if gallery.cosine:
-            first, second = (
-                b.values / np.where(b.norms, b.norms, 1)[:, None] for b in (queries, items)
-            )
-            distances = 1 - first @ second.T
-            distances[distances < _ROUNDING] = 0
-        else:
-            squares = queries.norms[:, None] ** 2 + items.norms**2
-            distances = squares - 2 * (queries.values @ items.values.T)
-            distances[distances < _ROUNDING * squares] = 0
-            np.sqrt(distances, out=distances)
-        yield columns, distances
 
 
 def _bins(distances: np.ndarray) -> np.ndarray:

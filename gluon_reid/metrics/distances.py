@@ -21,6 +21,7 @@ METRICS = ("cosine", "euclidean")
 QUERY_BLOCK = 1024
 GALLERY_BLOCK = 2048
 _LARGEST_NORM = 1e150  # Its square still fits a float64.
+_ROUNDING = 1e-13  # what a float64 matrix product may leave of a distance of zero
 
 
 class Block(NamedTuple):
@@ -52,7 +53,7 @@ def host_array(value: Any, name: str) -> np.ndarray:
     if hasattr(value, "asnumpy"):
         return value.asnumpy()
     if hasattr(value, "requires_grad"):  # a tensor, perhaps on a GPU
-        return value.numpy(force=True)
+        return (value.float() if "bfloat16" in str(value.dtype) else value).numpy(force=True)
     if isinstance(value, list | tuple) and len({np.shape(row) for row in value}) > 1:
         raise DataError(f"{name}: the rows differ in length; give one row of equal length an image")
     return np.asarray(value)
@@ -107,8 +108,39 @@ def tiles(queries: Block, gallery: Features) -> Iterator[tuple[int, Block, np.nd
     for rows in spans(len(gallery), GALLERY_BLOCK):
         items = gallery.block(rows)
         cosines = buffer[: len(directions) * len(items.norms)].reshape(len(directions), -1)
-        np.matmul(directions, unit_rows(items).T, out=cosines)
-        yield rows.start, items, cosines
+        yield rows.start, items, inner_products(directions, unit_rows(items), cosines)
+
+
+def inner_products(
+    first: np.ndarray, second: np.ndarray, out: np.ndarray | None = None
+) -> np.ndarray:
+    """Return `first @ second.T`, by SciPy's BLAS.
+
+    That of NumPy 1.23, which MXNet needs, does not know recent CPUs and is five times slower there.
+    """
+    from scipy.linalg.blas import get_blas_funcs
+
+    gemm, buffer = get_blas_funcs("gemm", (first, second)), None if out is None else out.T
+    return gemm(1.0, second.T, first.T, c=buffer, trans_a=True, overwrite_c=True).T
+
+
+def distance_matrix(queries: Block, items: Block) -> np.ndarray:
+    """Return ``exact`` for all pairs, but for the rounding of a float64 matrix product."""
+    products = inner_products(queries.values, items.values)
+    if items.cosine:
+        products *= _reciprocals(queries.norms)[:, None]
+        distances, scale = 1 - products * _reciprocals(items.norms), 1.0
+    else:
+        scale = np.add.outer(queries.norms**2, items.norms**2)
+        distances = scale - 2 * products
+    distances[distances < _ROUNDING * scale] = 0
+    return distances
+
+
+def first_copies(values: np.ndarray) -> np.ndarray:
+    """For each row, the first row that is equal to it."""
+    firsts: dict[int, int] = {}
+    return np.array([firsts.setdefault(hash(v.tobytes()), row) for row, v in enumerate(values)])
 
 
 def pair_distances(
@@ -189,9 +221,12 @@ def _norms(values: np.ndarray) -> np.ndarray:
 
 def unit_rows(block: Block) -> np.ndarray:
     """The rows as float32 of length 1. A row of zeros stays as it is."""
-    scales = 1.0 / np.where(block.norms > 0, block.norms, np.inf)
-    unit = np.empty(block.values.shape, np.float32)
+    scales, unit = _reciprocals(block.norms), np.empty(block.values.shape, np.float32)
     return np.multiply(block.values, scales[:, None], out=unit, casting="same_kind")
+
+
+def _reciprocals(norms: np.ndarray) -> np.ndarray:
+    return 1.0 / np.where(norms > 0, norms, np.inf)
 
 
 def _float64(values: np.ndarray) -> np.ndarray:

@@ -13,18 +13,26 @@ from scipy import sparse
 
 from gluon_reid.core.errors import require_int
 from gluon_reid.core.public import public
-from gluon_reid.metrics.distances import QUERY_BLOCK, check_features, spans, unit_rows
+from gluon_reid.metrics.distances import (
+    QUERY_BLOCK,
+    check_features,
+    first_copies,
+    inner_products,
+    spans,
+    unit_rows,
+)
 from gluon_reid.metrics.protocol import checked_labels
 from gluon_reid.metrics.reranking import expanded_sets, neighbour_graph, neighbourhoods, weighted
 from gluon_reid.metrics.tracklets import pool_tracklets
 
 _SIZES = (1, 2, 3, 5, 8, 13, 20, 30, 50)  # of neighbourhoods: the k1 of re-ranking
 _NEGLIGIBLE_OVERLAP = 0.03
-_FADING = 0.2  # the cosine distance over which a neighbour's weight falls to 1 / e
+_BANDWIDTH = 0.2  # the cosine distance over which a neighbour's weight falls to 1 / e
 _USUAL_COSINE = 0.43  # of two centred features at the edge of one person's images
-_LEAST_COSINE = 0.2
+_LEAST_COSINE = 0.2  # below which two centred features are of different people
 _CAMERA_PRIOR = 20  # With this many images, half of a camera's mean is put down to the camera.
 _LARGE_SET = 10_000
+_SAMPLED_ROWS = 2000  # from which the whitening and the silhouettes are estimated
 _BLOCK_VALUES = 1 << 23
 
 
@@ -47,8 +55,17 @@ class Suspect(NamedTuple):
     score: float
 
 
+class _Grouping(NamedTuple):
+    """The groups that one size of neighbourhood gives."""
+
+    groups: np.ndarray
+    size: int
+    silhouette: float
+    edge_cosine: float  # the median cosine of an image with its neighbour of rank `size`
+
+
 def centred(features: Any, cameras: Any = None) -> np.ndarray:
-    """Rows of length 1, less what all have in common, and what each camera's have."""
+    """The features less their mean, and less each camera's mean, as rows of length 1."""
     checked = check_features(features, "features", "cosine")
     units = np.empty(checked.values.shape, np.float32)
     for rows in spans(len(units), QUERY_BLOCK):
@@ -92,43 +109,50 @@ def cluster(
         seen = _members(owners) @ _members(_codes(frames, "frames", len(owners))).T
         apart = seen @ seen.T
     units = centred(values, cameras)
-    groups = _without_strangers(units, _best_grouping(units, apart))
-    copies: dict[int, int] = {}  # They may be more than a neighbourhood holds.
-    originals = [copies.setdefault(hash(v.tobytes()), row) for row, v in enumerate(values)]
-    groups = groups[originals][owners]
-    _, firsts, groups, sizes = np.unique(groups, True, True, True)
+    groups = _without_outliers(units, _best_grouping(units, apart))
+    groups = groups[first_copies(values)][owners]  # Copies may be more than a neighbourhood holds.
+    _, firsts, groups, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
     numbers = np.argsort(np.argsort(np.where(sizes > 1, firsts, len(groups))))
     return np.where(sizes > 1, numbers, -1)[groups].astype(np.int64)
 
 
 def _best_grouping(units: np.ndarray, apart: sparse.csr_matrix) -> np.ndarray:
-    """Try each size of neighbourhood, as a set may have 4 images of each person, or 60."""
-    some = np.arange(0, len(units), 1 + len(units) // 2000)
-    images = check_features(_whitened(units, some), "features", "cosine")
-    nearest, scales = neighbourhoods(images, _SIZES[-1] + 1)[0], np.full(len(units), _FADING)
-    edges = np.median([np.sort(units[nearest[row]] @ units[row])[::-1] for row in some], axis=0)
-    tried, best = [(0.0, np.inf, np.arange(len(units)), 0)], 0.0
-    for size in (size for size in _SIZES if size < len(units)):
-        # Each image is averaged with its nearest, as in re-ranking, but a stranger weighs little.
-        blend = weighted(images, neighbour_graph(nearest[:, : max(1, size // 3)]), scales)
-        overlaps = _overlaps(blend @ weighted(images, expanded_sets(nearest, size), scales))
-        groups = _average_linkage(overlaps, apart, min(max(0.012 * size, 0.22), 0.42))
-        edge = edges[size]
-        best = max(best, silhouette := _silhouette(units, groups, some))
-        tried.append((silhouette, abs(edge - _USUAL_COSINE), groups, size))
-        if silhouette < best and edge < _USUAL_COSINE:
+    """Try several sizes of neighbourhood, as a set may have 4 images of each person, or 60."""
+    tried, best = [_Grouping(np.arange(len(units)), 0, 0.0, np.inf)], 0.0
+    for each in _groupings(units, apart):
+        tried.append(each)
+        best = max(best, each.silhouette)
+        if each.silhouette < best and each.edge_cosine < _USUAL_COSINE:
             break
-        if edge < _LEAST_COSINE and len(units) > _LARGE_SET:
-            break  # A larger size would add only strangers, and gigabytes.
+        if each.edge_cosine < _LEAST_COSINE and len(units) > _LARGE_SET:
+            break  # A larger size would add only other people, and gigabytes.
     # Where the model is weak, silhouettes are low and favour small groups of near copies. Among
     # those that are nearly the best, the cosine at the neighbourhood's edge then decides.
-    close = [each for each in tried if each[0] >= best - max(0.0, 0.15 - best / 3)]
-    *_, groups, size = min(close, key=lambda each: each[1])
-    groups = _without_strangers(units, groups)
+    close = [each for each in tried if each.silhouette >= best - max(0.0, 0.15 - best / 3)]
+    chosen = min(close, key=lambda each: abs(each.edge_cosine - _USUAL_COSINE))
+    groups = _without_outliers(units, chosen.groups)
     # People with far fewer images than that size may have been put together, so try them again.
-    if 0 < len(rest := np.flatnonzero(np.bincount(groups)[groups] < size / 3)) < len(units) / 2:
+    rest = np.flatnonzero(np.bincount(groups)[groups] < chosen.size / 3)
+    if 0 < len(rest) < len(units) / 2:
         groups[rest] = 2 * len(groups) + _best_grouping(units[rest], apart[rest][:, rest])
     return np.unique(groups, return_inverse=True)[1]
+
+
+def _groupings(units: np.ndarray, apart: sparse.csr_matrix) -> Iterator[_Grouping]:
+    """The groups for each size of neighbourhood, from the smallest on."""
+    some = np.arange(0, len(units), 1 + len(units) // _SAMPLED_ROWS)
+    images = check_features(_whitened(units, some), "features", "cosine")
+    nearest, scales = neighbourhoods(images, _SIZES[-1] + 1)[0], np.full(len(units), _BANDWIDTH)
+    edges = np.median([np.sort(units[nearest[row]] @ units[row])[::-1] for row in some], axis=0)
+    for size in (size for size in _SIZES if size < len(units)):
+        # Each image is averaged with its nearest, as in re-ranking, but a far one weighs little.
+        blend = weighted(images, neighbour_graph(nearest[:, : max(1, size // 3)]), scales)
+        vectors = blend @ weighted(images, expanded_sets(nearest, size), scales)
+        least_overlap = min(max(0.012 * size, 0.22), 0.42)
+        groups = _average_linkage(_overlaps(vectors), apart, least_overlap)
+        yield _Grouping(groups, size, _silhouette(units, groups, some), edges[size])
 
 
 def _whitened(units: np.ndarray, some: np.ndarray) -> np.ndarray:
@@ -136,8 +160,9 @@ def _whitened(units: np.ndarray, some: np.ndarray) -> np.ndarray:
     _, lengths, axes = np.linalg.svd(units[some], full_matrices=False)
     power = 0.3 * min(1.0, len(units) / 3000)
     damping = 1 - (1 + lengths**2 / len(some) / 0.004) ** -power
-    whitened = units @ axes.T @ (-damping[:, None] * axes)
-    whitened += units
+    removed, whitened = np.ascontiguousarray(axes.T * damping), units.copy()
+    for rows in spans(len(units), QUERY_BLOCK):
+        whitened[rows] -= inner_products(inner_products(units[rows], axes), removed)
     return whitened
 
 
@@ -163,14 +188,14 @@ def _average_linkage(sums: sparse.csr_matrix, apart: sparse.csr_matrix, least: f
         sums = sums - (apart > 0).astype(np.float32) * np.inf
     while True:
         sizes, own = np.bincount(groups), np.arange(sums.shape[0])
-        rows = own.repeat(np.diff(sums.indptr))
-        means = sums.data / (sizes[rows] * sizes[sums.indices])
-        # One order of all the pairs, so that the best pair is mutual whatever the ties.
-        pairs = np.flatnonzero((means >= least) & (rows < sums.indices))
-        if not len(pairs):
+        pairs = np.flatnonzero(sums.data >= least)  # No mean is above its sum.
+        ends = np.c_[sums.indptr.searchsorted(pairs, "right") - 1, sums.indices[pairs]]
+        means = sums.data[pairs] / sizes[ends].prod(axis=1)
+        joinable = np.flatnonzero((means >= least) & (ends[:, 0] < ends[:, 1]))
+        if not len(joinable):
             return groups
-        pairs = pairs[np.argsort(-means[pairs], kind="stable")]
-        ends = np.c_[rows[pairs], sums.indices[pairs]]
+        # One order of all the pairs, so that the best pair is mutual whatever the ties.
+        ends = ends[joinable[np.argsort(-means[joinable], kind="stable")]]
         is_best = np.zeros(ends.size, bool)
         is_best[np.unique(ends, return_index=True)[1]] = True
         first, second = ends[is_best.reshape(-1, 2).all(axis=1)].T
@@ -184,7 +209,7 @@ def _silhouette(units: np.ndarray, groups: np.ndarray, some: np.ndarray) -> floa
     """How much nearer these rows are to their own group than to the next, from -1 to 1."""
     sizes, sums, total = np.bincount(groups), _members(groups) @ units, 0.0
     for part in spans(len(some), 1 + _BLOCK_VALUES // len(sizes)):
-        cosines, own = units[some[part]] @ sums.T, groups[some[part]]
+        cosines, own = inner_products(units[some[part]], sums), groups[some[part]]
         at = np.arange(len(own)), own
         near = 1 - (cosines[at] - 1) / np.maximum(sizes[own] - 1, 1)
         cosines /= sizes
@@ -194,11 +219,12 @@ def _silhouette(units: np.ndarray, groups: np.ndarray, some: np.ndarray) -> floa
     return total / len(some)
 
 
-def _without_strangers(units: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Part a row from a group that it is unlike: even a stranger has nearest neighbours."""
-    others = np.bincount(groups)[groups] - 1
-    cosines = np.einsum("ij,ij->i", units, (_members(groups) @ units)[groups]) - 1
-    cosines /= np.maximum(others, 1)
+def _without_outliers(units: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Take a row out of a group that it is unlike: even a person seen once has neighbours."""
+    others, sums = np.bincount(groups)[groups] - 1, _members(groups) @ units
+    parts = spans(len(units), QUERY_BLOCK)
+    totals = np.concatenate([np.einsum("ij,ij->i", units[p], sums[groups[p]]) for p in parts])
+    cosines = (totals - 1) / np.maximum(others, 1)
     least = max(_LEAST_COSINE, np.median(cosines[others > 0]) / 2) if others.any() else 0
     return np.where(cosines < least, len(groups) + np.arange(len(groups)), groups)
 
@@ -261,9 +287,9 @@ def _likeness(units: np.ndarray, codes: np.ndarray) -> Iterator[tuple[np.ndarray
     ordered, starts = units[order], np.searchsorted(codes[order], np.arange(len(sums)))
     squares = np.square(sums).sum(axis=1)
     for part in spans(len(units), 1 + _BLOCK_VALUES // len(units)):
-        cosines, own = ordered[part] @ ordered.T, codes[order[part]]
+        cosines, own = inner_products(ordered[part], ordered), codes[order[part]]
         np.fill_diagonal(cosines[:, part], -np.inf)
-        products, at = ordered[part] @ sums.T, (np.arange(len(own)), own)
+        products, at = inner_products(ordered[part], sums), (np.arange(len(own)), own)
         means = products / np.sqrt(np.maximum(squares, 1e-6))
         means[at] = (products[at] - 1) / np.sqrt(
             np.maximum(squares[own] - 2 * products[at] + 1, 1e-6)

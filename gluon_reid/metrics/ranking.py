@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from gluon_reid.core.columns import frozen
 from gluon_reid.core.errors import require_int
-from gluon_reid.core.jit import kernel
+from gluon_reid.core.jit import bare_kernel, intrinsic, kernel
 from gluon_reid.core.public import public
 from gluon_reid.metrics.distances import (
     QUERY_BLOCK,
@@ -23,8 +24,8 @@ from gluon_reid.metrics.distances import (
     unit_rows,
 )
 
-_FEW = 32  # queries
-_CACHED_BYTES = 1 << 18  # of rows, which are still in the CPU's cache when they are read again
+_FEW_QUERIES = 32
+_LARGE_GALLERY = 1 << 16  # values
 
 
 @public()
@@ -60,22 +61,18 @@ def _shortlist(query: np.ndarray, gallery: np.ndarray, top: int, metric: str) ->
     For few queries, preparing the gallery would take far longer than comparing. This reads it once,
     as it is, and keeps each row that float32's rounding leaves in doubt.
     """
-    is_large = gallery.ndim == 2 and gallery.nbytes > _CACHED_BYTES and len(gallery) > top
-    if not (is_large and gallery.dtype == np.float32 and query.size <= _FEW * gallery.shape[1]):
+    is_plain = gallery.ndim == 2 and gallery.dtype == np.float32 and gallery.flags.c_contiguous
+    is_large = is_plain and gallery.size > _LARGE_GALLERY and len(gallery) > top
+    if not is_large or query.size > _FEW_QUERIES * gallery.shape[1]:
         return None
     queries, _ = check_pair(query, gallery[:1], metric)
-    directions = unit_rows(queries.block(slice(None)))
-    squares = np.empty((len(gallery), 1, 1), np.float32)
-    products = np.empty((len(gallery), len(query)), np.float32)
-    with np.errstate(all="ignore"):
-        for rows in spans(len(gallery), 1 + _CACHED_BYTES // gallery[0].nbytes):
-            np.matmul(gallery[rows], directions.T, out=products[rows])
-            np.matmul(gallery[rows, None, :], gallery[rows, :, None], out=squares[rows])
-    squares = squares.ravel()
+    squares = np.empty(len(gallery), np.float32)
+    products = np.empty((len(query), len(gallery)), np.float32)
+    _scan(unit_rows(queries.block(slice(None))), frozen(gallery), products, squares)
     if not 1e-20 < squares.min() <= squares.max() < 1e20:  # The bound fails, as it does for NaN.
         return None
     error, kept = 3 * rounding_error(gallery.shape[1]), np.zeros(len(gallery), bool)
-    for norm, own in zip(queries.norms, products.T, strict=True):
+    for norm, own in zip(queries.norms, products, strict=True):
         if queries.cosine:
             estimates, slack = own / -np.sqrt(squares), error
         else:
@@ -83,6 +80,27 @@ def _shortlist(query: np.ndarray, gallery: np.ndarray, top: int, metric: str) ->
             slack = error * (norm**2 + float(squares.max()))
         kept |= estimates <= np.partition(estimates, top - 1)[top - 1] + 2 * slack
     return np.flatnonzero(kept)
+
+
+@bare_kernel
+def _scan(
+    queries: np.ndarray, gallery: np.ndarray, products: np.ndarray, squares: np.ndarray
+) -> None:
+    """Fill in each gallery row's product with each query, and with itself, in one pass."""
+    for row in range(len(gallery)):
+        for query in range(len(queries)):
+            product = square = np.float32(0)
+            for column in range(gallery.shape[1]):
+                value = gallery[row, column]
+                product = _add_in_any_order(product, value * queries[query, column])
+                square = _add_in_any_order(square, value * value)
+            products[query, row], squares[row] = product, square
+
+
+@intrinsic
+def _add_in_any_order(_: Any, total: Any, term: Any) -> Any:
+    """`total + term`, in a sum that the compiler may reorder, and so vectorise."""
+    return total(total, term), lambda _, builder, __, pair: builder.fadd(*pair, flags=["reassoc"])
 
 
 def neighbours(

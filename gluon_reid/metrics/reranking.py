@@ -14,6 +14,8 @@ from gluon_reid.metrics.distances import (
     QUERY_BLOCK,
     Features,
     check_pair,
+    distance_matrix,
+    first_copies,
     pair_distances,
     spans,
 )
@@ -42,12 +44,9 @@ class Reranked:
         self._scales, self._weight = scales, weight
         self._gallery = gallery.block(slice(None))
         self._query_vectors = vectors[: len(queries)]
-        self._holders = _parts(vectors[len(queries) :].tocsc())
-        # A matrix product rounds identical rows differently, so each takes its first twin's value.
-        seen: dict[bytes, int] = {}
-        self._twins = np.array(
-            [seen.setdefault(v.tobytes(), i) for i, v in enumerate(gallery.values)]
-        )
+        self._gallery_vectors = _parts(vectors[len(queries) :].tocsc())
+        # A matrix product rounds identical rows differently, so each takes its first copy's value.
+        self._copies = first_copies(gallery.values)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -61,21 +60,16 @@ class Reranked:
             distances[part] = self._weight * original + (1 - self._weight) * jaccard
         return distances.reshape(*chosen.shape, self.shape[1])
 
-    def __array__(self, dtype: Any = None) -> np.ndarray:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
     def _original(self, rows: np.ndarray) -> np.ndarray:
-        queries, gallery = self.features[0].block(rows), self._gallery
-        dots = (queries.values @ gallery.values.T)[:, self._twins]
-        if gallery.cosine:
-            distances = 1 - dots / _nonzero(np.outer(queries.norms, gallery.norms))
-        else:
-            distances = np.add.outer(queries.norms**2, gallery.norms**2) - 2 * dots
-        return np.maximum(distances, 0) / self._scales[rows, None]
+        distances = distance_matrix(self.features[0].block(rows), self._gallery)
+        return distances[:, self._copies] / self._scales[rows, None]
 
     def _jaccard(self, rows: np.ndarray) -> np.ndarray:
         shared = np.zeros((len(rows), self.shape[1]))
-        _add_minima(_parts(self._query_vectors[rows]), self._holders, shared)
+        _add_minima(_parts(self._query_vectors[rows]), self._gallery_vectors, shared)
         return 1 - shared / (2 - shared)  # Each vector sums to 1, so the maxima sum to 2 - shared.
 
 
@@ -123,7 +117,7 @@ def rerank(
 def neighbourhoods(images: Features, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each image's nearest images, from itself on, and its distance to the farthest of all."""
     nearest, _, farthest = neighbours(images, images, count)
-    return _self_first(nearest), _nonzero(farthest)
+    return _self_first(nearest), np.where(farthest > 0, farthest, 1.0)
 
 
 def weighted(images: Features, vectors: sparse.csr_matrix, scales: np.ndarray) -> sparse.csr_matrix:
@@ -172,21 +166,17 @@ def _sum_to_one(matrix: sparse.csr_matrix) -> sparse.csr_matrix:
     return sparse.diags(1 / np.ravel(matrix.sum(axis=1))) @ matrix
 
 
-def _nonzero(values: np.ndarray) -> np.ndarray:
-    return np.where(values > 0, values, 1.0)
-
-
 def _parts(matrix: sparse.spmatrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return matrix.indptr, matrix.indices, matrix.data
 
 
 @kernel
-def _add_minima(queries: tuple, holders: tuple, out: np.ndarray) -> None:
+def _add_minima(queries: tuple, gallery: tuple, out: np.ndarray) -> None:
     """Sum the element-wise minima of each query's vector (CSR) and each gallery vector (CSC)."""
     query_offsets, members, query_weights = queries
-    holder_offsets, items, item_weights = holders
+    item_offsets, items, item_weights = gallery
     for query in range(len(out)):
         for entry in range(query_offsets[query], query_offsets[query + 1]):
             member = members[entry]
-            for held in range(holder_offsets[member], holder_offsets[member + 1]):
-                out[query, items[held]] += min(query_weights[entry], item_weights[held])
+            for other in range(item_offsets[member], item_offsets[member + 1]):
+                out[query, items[other]] += min(query_weights[entry], item_weights[other])

@@ -47,3 +47,20 @@ def test_a_large_float32_gallery_ranks_as_its_float64_copy(metric, spread, scale
     gallery[2999, 0] = np.nan
     with pytest.raises(DataError, match="first in row 2999"):
         rank(query, gallery, 9, metric)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("width", [1, 37, 509])
+def test_one_query_in_a_large_gallery_of_any_width_and_layout(width, order):
+    rng = np.random.default_rng(0)
+    gallery = np.asarray(rng.normal(size=(70_000 // width, width)), np.float32, order)
+    query = rng.normal(size=(1, width))
+    expected = np.argsort(((gallery - query) ** 2).sum(axis=1), kind="stable")[:5]
+    np.testing.assert_array_equal(rank(query, gallery, 5, "euclidean")[0], [expected])
+
+
+@pytest.mark.torch
+def test_features_from_mixed_precision_are_read():
+    torch = pytest.importorskip("torch")
+    gallery = torch.tensor([[3.0], [1.0]], dtype=torch.bfloat16, requires_grad=True)
+    assert rank([[0]], gallery, metric="euclidean")[1].tolist() == [[1, 3]]

@@ -60,3 +60,9 @@ def test_features_that_are_all_zero_give_numbers(metric, distance):
 def test_bad_settings_are_named(option):
     with pytest.raises(DataError, match=f"{next(iter(option))} must be"):
         rerank([[1.0]], [[1.0]], **option)
+
+
+@pytest.mark.filterwarnings("error")
+def test_numpy_copies_the_result_without_a_warning():
+    distances = rerank(*clusters(0, 3, 9, 3)[:2])
+    np.testing.assert_array_equal(np.array(distances), distances[:])

@@ -1,0 +1,13 @@
+from .calibration import Calibration as Calibration
+from .calibration import calibrate as calibrate
+from .evaluation import evaluate as evaluate
+from .evaluation import evaluate_distances as evaluate_distances
+from .labelling import Suspect as Suspect
+from .labelling import cluster as cluster
+from .labelling import suspect_labels as suspect_labels
+from .ranking import rank as rank
+from .reranking import Reranked as Reranked
+from .reranking import rerank as rerank
+from .scores import Scores as Scores
+from .single_shot import evaluate_single_shot as evaluate_single_shot
+from .tracklets import pool_tracklets as pool_tracklets
