@@ -1,6 +1,8 @@
 """`gluon-reid search`: the embedded images that are most like a query image."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import sys
@@ -41,6 +43,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    # Collecting garbage during the imports and at exit would take a fifth of the time.
+    atexit.register(gc.freeze)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        return _search(args)
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _search(args: argparse.Namespace) -> int:
     model = model_options.load(args)
     from gluon_reid.retrieval import Embeddings, searching
 

@@ -6,7 +6,6 @@ the CRC-32 of the rest of the header and of every array's name, type, shape and 
 
 import base64
 import json
-import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple, TypedDict, TypeVar
 
 import msgspec
 import numpy as np
+from deflate import crc32  # zlib's checksum, several times as fast
 from safetensors import SafetensorError, safe_open
 
 from gluon_reid.core.errors import DataError, raise_if_exhausted
@@ -119,10 +119,10 @@ def write_tensors(
 
 
 def _checksum(header: dict[str, Any], sorted_arrays: Iterable[tuple[str, np.ndarray]]) -> int:
-    checksum = zlib.crc32(json.dumps(header, sort_keys=True).encode())
+    checksum = crc32(json.dumps(header, sort_keys=True).encode())
     for name, array in sorted_arrays:
-        checksum = zlib.crc32(json.dumps([name, array.dtype.name, array.shape]).encode(), checksum)
-        checksum = zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)
+        checksum = crc32(json.dumps([name, array.dtype.name, array.shape]).encode(), checksum)
+        checksum = crc32(array.reshape(-1).view(np.uint8).data, checksum)
     return checksum
 
 
