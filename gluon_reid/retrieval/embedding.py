@@ -53,16 +53,14 @@ def embed(
     """
     dataset = open_images(images, kind, **options)
     inputs, digests = inputs_of(dataset.images, model), _digests(dataset, model)
-    known: dict[int, int] = {}
+    rows = np.full(len(inputs), -1)  # of each image in `reuse`
     if reuse is not None:
         reuse.require_model(model.identity, "reuse")
         if reuse.flip != flip:
             raise DataError(f"reuse: was embedded with flip={reuse.flip}; give the same (--flip)")
-        if reuse.digests is not None:
+        if reuse.digests is not None and digests is not None:
             known = {digest: row for row, digest in enumerate(reuse.digests.tolist())}
-    rows = np.full(len(inputs), -1)
-    if known and digests is not None:
-        rows = np.array([known.get(digest, -1) for digest in digests.tolist()])
+            rows = np.array([known.get(digest, -1) for digest in digests.tolist()])
     new = np.flatnonzero(rows < 0)
 
     def computed(chosen: Any) -> np.ndarray:
@@ -87,11 +85,11 @@ def inputs_of(images: ImageStore, model: Model) -> Dataset:
         first = images.image(0)
         shape, dtype = (getattr(first, name, ()) for name in ("shape", "dtype"))
         if tuple(shape) == (3, model.height, model.width) and "float32" in str(dtype):
-            return _Ready(images)
+            return _Preprocessed(images)
     return ImageDataset(images, model.transform())
 
 
-class _Ready(Dataset):
+class _Preprocessed(Dataset):
     def __init__(self, images: SampleImages) -> None:
         super().__init__()
         self._images, self.paths = images, images.paths
@@ -123,6 +121,6 @@ def _digests(dataset: Any, model: Model) -> np.ndarray | None:
     """Somebody else's samples may be slow to make, so they are read twice only to be scored."""
     images = dataset.images
     is_needless = isinstance(images, SampleImages) and getattr(dataset, "pids", None) is None
-    if is_needless or isinstance(inputs_of(images, model), _Ready):
+    if is_needless or isinstance(inputs_of(images, model), _Preprocessed):
         return None
     return images.digests(np.arange(len(images)))

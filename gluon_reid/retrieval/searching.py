@@ -88,17 +88,12 @@ def search(
 def query_features(model: Model | None, gallery: Embeddings, queries: Sequence[Any]) -> np.ndarray:
     """A row for each query. Images are encoded together, and the rest is known already."""
     rows = [_known_features(gallery, query) for query in queries]
-    unknown = [index for index, row in enumerate(rows) if row is None]
-    features = np.empty((len(rows), gallery.features.shape[1]), np.float32)
-    if unknown:
+    if unknown := [query for query, row in zip(queries, rows, strict=True) if row is None]:
         if model is None:
             raise DataError("model: expected the gallery's model, to search for an image; give it")
-        images = [_image_of(queries[index]) for index in unknown]
-        features[unknown] = model.encode(images, flip=gallery.flip)
-    for index, row in enumerate(rows):
-        if row is not None:
-            features[index] = row
-    return features
+        encoded = iter(model.encode(list(map(_image_of, unknown)), flip=gallery.flip))
+        rows = [next(encoded) if row is None else row for row in rows]
+    return np.array(rows, np.float32)
 
 
 def _known_features(gallery: Embeddings, query: Any) -> np.ndarray | None:

@@ -70,8 +70,8 @@ def open_unlabelled(path: PathLike, track_folders: bool, options: dict[str, Any]
 def _read_folder(root: Path, options: dict[str, Any]) -> Unlabelled:
     if "kind" not in options and root.is_dir():  # Whole frames must not pass for people.
         for file in find_tables(root):
-            glance = read_table(file, root, Report(collect=True), "latin-1", 10, _SUFFIXES)
-            if find_box_columns(glance.header, file):
+            start = read_table(file, root, Report(collect=True), "latin-1", 10, _SUFFIXES)
+            if find_box_columns(start.header, file):
                 raise DataError(f"{root}: has a table of boxes; give {file}, or --kind images")
         if (kind := possible_formats(root, None, options)[0].name) in ("coco", "yolo", "voc"):
             raise DataError(
@@ -147,11 +147,12 @@ def check_manifest(path: PathLike, crops: Unlabelled) -> None:
 def write_manifest(path: PathLike, crops: Unlabelled, groups: np.ndarray) -> Path:
     """Write a row for each crop. Its identity is its group plus 1, or -1 if it stands alone."""
     places = list(map(place_of, crops.images.paths))
+    frames = [place.frame or "" for place in places]  # A still has none.
     columns: dict[str, Any] = {
         "path": [_written(place.file, path) for place in places],
         "identity": np.where(groups < 0, -1, groups + 1),
         "camera": crops.cameras,
-        "frame": crops.frame_numbers or [p.frame or "" for p in places if p.frame] or None,
+        "frame": crops.frame_numbers or (frames if any(frames) else None),
     }
     if places[0].box:
         corners = np.array([place.box for place in places]).T

@@ -12,6 +12,7 @@ from PIL import Image
 
 import gluon_reid as gr
 from tests.cli.conftest import write_model
+from tests.formats.mot.sets import write_video
 
 
 def rows_of(path):
@@ -69,6 +70,15 @@ def test_a_detectors_boxes_become_a_manifest_of_boxes(cli, photo, has_tracks):
         cli("search", "model.onnx", "gallery", crop, "--json", "--picture=a.png")
     )
     assert "#xywh=" in crop and result["matches"][0]["path"] == crop
+
+
+def test_boxes_in_videos_and_in_stills_share_a_manifest(cli, photo, tmp_path):
+    write_video(tmp_path / "clip.mp4", 3)
+    photo(0, "still.png")
+    lines = ["path,frame,x1,y1,x2,y2", "still.png,,0,0,8,16"]
+    Path("boxes.csv").write_text("\n".join([*lines, *(f"clip.mp4,{n},0,0,8,16" for n in (1, 3))]))
+    cli("cluster", "model.onnx", "boxes.csv", "labels.csv")
+    assert [row["frame"] for row in rows_of("labels.csv")] == ["", "1", "3"]
 
 
 @pytest.fixture

@@ -111,24 +111,28 @@ def test_an_altered_file_is_refused(tmp_path, change, message):
         Embeddings.load(tmp_path / "bad")
 
 
+def load_bytes(data, folder):
+    (path := folder / "bad").unlink(missing_ok=True)  # Overwriting would wait for the disk.
+    path.write_bytes(data)
+    return Embeddings.load(path)
+
+
 def test_a_damaged_file_never_gives_another_kind_of_error(tmp_path):
-    data, path = VERSION_1.read_bytes(), tmp_path / "bad"
-    for position in range(len(data)):
-        path.write_bytes(data[:position])
+    data = VERSION_1.read_bytes()
+    for position, byte in enumerate(data):
         with pytest.raises(DataError, match="bad: not a whole embeddings file"):
-            Embeddings.load(path)
-        path.write_bytes(data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :])
+            load_bytes(data[:position], tmp_path)
         with suppress(DataError):
-            assert len(list(Embeddings.load(path).paths)) == 2
+            changed = data[:position] + bytes([byte ^ 1]) + data[position + 1 :]
+            assert len(list(load_bytes(changed, tmp_path).paths)) == 2
 
 
 def test_no_changed_byte_goes_unnoticed(tmp_path):
-    data, path = VERSION_2.read_bytes(), tmp_path / "bad"
+    data = VERSION_2.read_bytes()
     for position, byte in enumerate(data):
         for changed in {byte ^ 1, byte ^ 3, 0} - {byte}:
-            path.write_bytes(data[:position] + bytes([changed]) + data[position + 1 :])
             with pytest.raises(DataError, match="bad: "):
-                Embeddings.load(path)
+                load_bytes(data[:position] + bytes([changed]) + data[position + 1 :], tmp_path)
 
 
 @pytest.mark.mxnet
