@@ -18,7 +18,7 @@ from gluon_reid.images import ImageFiles, ImageStore
 from gluon_reid.inspection.figures import labels_of
 from gluon_reid.packing.splittings import roles_of
 
-_GLANCED_ROWS = 16
+_HASHED_ROWS = 16
 _TAIL_BYTES = 1024
 _ROLES = ("train", "val", "test")
 
@@ -43,17 +43,17 @@ class Copy(NamedTuple):
     label: str
 
 
-def glance_at_pixels(image: np.ndarray) -> int:
+def quick_hash(image: np.ndarray) -> int:
     """A number that equal images share, from a few of their rows."""
-    return zlib.crc32(image[:: len(image) // _GLANCED_ROWS + 1].tobytes())
+    return zlib.crc32(image[:: len(image) // _HASHED_ROWS + 1].tobytes())
 
 
 def find_duplicates(
-    datasets: Mapping[str, Any], glances: Mapping[str, Sequence[int | None]] | None = None
+    datasets: Mapping[str, Any], hashes: Mapping[str, Sequence[int | None]] | None = None
 ) -> tuple[list[Duplicate], list[list[Copy]]]:
     """Each image that is also in an earlier split, and each that has several labels.
 
-    Training splits count as the earliest. With each image's `glance_at_pixels` (None if it is
+    Training splits count as the earliest. With each image's `quick_hash` (None if it is
     damaged), pixels are compared, and without them the files' bytes. Each test is made only on the
     images that passed the cheaper ones.
     """
@@ -69,8 +69,8 @@ def find_duplicates(
         if (own := labels_of(datasets[name]))
     }
     pairs = combinations([name for name in stores if name != EVERYTHING], 2)
-    rivals = [(a, b) for a, b in pairs if not roles_of(a) & roles_of(b)]
-    names = [name for name in stores if name in labels or any(name in pair for pair in rivals)]
+    split_pairs = [(a, b) for a, b in pairs if not roles_of(a) & roles_of(b)]
+    names = [name for name in stores if name in labels or any(name in pair for pair in split_pairs)]
 
     def by_label(group: list[_Image]) -> dict[str, _Image]:
         return {labels[name][index]: (name, index) for name, index in group if name in labels}
@@ -82,13 +82,13 @@ def find_duplicates(
                 groups[key].append(image)
         for group in groups.values():
             splits = {name for name, _ in group}
-            if group[1:] and (any(map(splits.issuperset, rivals)) or len(by_label(group)) > 1):
+            if group[1:] and (any(map(splits.issuperset, split_pairs)) or len(by_label(group)) > 1):
                 yield group
 
     groups = [[(name, index) for name in names for index in range(len(stores[name]))]]
     tests: list[_Key] = [_pixels]
-    if glances is not None:
-        groups = list(alike(groups[0], (glances[name][index] for name, index in groups[0])))
+    if hashes is not None:
+        groups = list(alike(groups[0], (hashes[name][index] for name, index in groups[0])))
     elif all(isinstance(stores[name], ImageFiles) for name in names):
         tests = [_length, _tail, _bytes]
     else:
@@ -103,7 +103,7 @@ def find_duplicates(
         [Copy(stores[name], index, label) for label, (name, index) in by_label(group).items()]
         for group in groups
     ]
-    return _pairs(groups, stores, rivals), [each for each in copies if each[1:]]
+    return _pairs(groups, stores, split_pairs), [each for each in copies if each[1:]]
 
 
 def _order(split: str) -> tuple[int, int]:
@@ -112,10 +112,10 @@ def _order(split: str) -> tuple[int, int]:
 
 
 def _pairs(
-    groups: list[list[_Image]], stores: dict[str, ImageStore], rivals: list[tuple[str, str]]
+    groups: list[list[_Image]], stores: dict[str, ImageStore], split_pairs: list[tuple[str, str]]
 ) -> list[Duplicate]:
     found: dict[frozenset[str], Duplicate] = {}  # `trainval` would repeat what `train` has shown
-    for first, second in rivals:
+    for first, second in split_pairs:
         for group in groups:
             twin = next((stores[first].name(index) for name, index in group if name == first), None)
             for name, index in group:

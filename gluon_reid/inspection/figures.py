@@ -16,7 +16,7 @@ from gluon_reid.core.samples import LabelledSample
 
 Size = tuple[int, ...]
 
-_UNSEEN = np.zeros((1, 1, 3), np.uint8)  # a label does not depend on the image
+_BLANK = np.zeros((1, 1, 3), np.uint8)  # a label does not depend on the image
 
 
 def image_of(sample: Any) -> np.ndarray | None:
@@ -55,7 +55,7 @@ def figures_of(dataset: Any, sizes: Sequence[Size]) -> dict[str, Any]:
         if (keypoints := getattr(dataset, "keypoints", None)) is not None:
             figures["labelled_keypoints"] = int(np.count_nonzero(keypoints.values[..., 2]))
     elif has_classes(dataset):
-        figures["classes"] = _images_per_class([dataset])
+        figures["classes"] = _per_class([(dataset, dataset.labels)])
     elif hasattr(dataset, "texts"):
         figures["symbols"] = len(dataset.alphabet)
         figures["text_length"] = _spread([len(text) for text in dataset.texts])
@@ -78,7 +78,8 @@ def figures_of(dataset: Any, sizes: Sequence[Size]) -> dict[str, Any]:
 def totals_of(datasets: Sequence[Any]) -> dict[str, Any]:
     """The whole set's counts. Splits overlap (``trainval``), but no image counts twice."""
     if datasets and all(map(has_classes, datasets)):
-        return {"images": sum(map(len, datasets)), "classes": _images_per_class(datasets)}
+        classes = _per_class((dataset, dataset.labels) for dataset in datasets)
+        return {"images": sum(map(len, datasets)), "classes": classes}
     if not datasets or not all(map(has_boxes, datasets)):
         return {"images": sum(map(len, datasets))}
     seen: set[str] = set()
@@ -98,7 +99,7 @@ def count_labels(dataset: Any, report: Report) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for index in range(len(dataset)):
         with report.attempt():
-            sample = dataset.annotate(index, _UNSEEN)
+            sample = dataset.annotate(index, _BLANK)
             if not (isinstance(sample, LabelledSample) and isinstance(sample.label, Integral)):
                 return {}
             counts[str(sample.label)] += 1
@@ -111,29 +112,24 @@ def sum_labels(parts: Iterable[dict[str, int]]) -> dict[str, int]:
     return {label: total[label] for label in sorted(total, key=int)}
 
 
-def _images_per_class(datasets: Sequence[Any]) -> dict[str, int]:
-    images: Counter[str] = Counter()
-    for dataset in datasets:
-        counts = np.bincount(dataset.labels, minlength=len(dataset.classes)).tolist()
-        images.update(dict(zip(dataset.classes, counts, strict=False)))
-    return dict(images)
+def _per_class(parts: Iterable[tuple[Any, np.ndarray]]) -> dict[str, int]:
+    """How often each class is among the labels, given as (dataset, labels)."""
+    total: Counter[str] = Counter()
+    for dataset, labels in parts:
+        counts = np.bincount(labels, minlength=len(dataset.classes)).tolist()
+        for name, count in zip(dataset.classes, counts, strict=False):
+            total[name] += count
+    return dict(total)
 
 
 def _box_figures(parts: Sequence[tuple[Any, np.ndarray]]) -> dict[str, Any]:
-    per_class: Counter[str] = Counter()
-    ignored = empty = 0
-    for dataset, rows in parts:
-        labels = dataset.labels.take(rows)
-        counts = np.bincount(labels.values, minlength=len(dataset.classes)).tolist()
-        for name, count in zip(dataset.classes, counts, strict=False):
-            per_class[name] += count
-        ignored += int(dataset.ignore.take(rows).values.sum())
-        empty += int((labels.lengths == 0).sum())
+    labels = [(dataset, dataset.labels.take(rows)) for dataset, rows in parts]
+    classes = _per_class((dataset, own.values) for dataset, own in labels)
     return {
-        "boxes": per_class.total(),
-        "ignored_boxes": ignored,
-        "images_without_boxes": empty,
-        "classes": dict(per_class),
+        "boxes": sum(classes.values()),
+        "ignored_boxes": sum(int(each.ignore.take(rows).values.sum()) for each, rows in parts),
+        "images_without_boxes": sum(int((own.lengths == 0).sum()) for _, own in labels),
+        "classes": classes,
     }
 
 

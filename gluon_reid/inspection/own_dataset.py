@@ -87,12 +87,12 @@ def check_dataset(dataset: Any, samples: int | None = 1000, *, quiet: bool = Fal
     can_batch = leaves and not any(A_DATASET in leaf.kinds for leaf in leaves)
     function = whole.batchify_fn() if can_batch else None
     if function is not None:
-        telling = sorted(set().union(*(leaf.telling_samples for leaf in leaves)))
+        varied = sorted(set().union(*(leaf.varied_samples for leaf in leaves)))
         try:
-            chosen = {index: dataset[index] for index in telling}
+            chosen = {index: dataset[index] for index in varied}
             function(list(chosen.values()))
         except Exception as error:
-            problems.append(Problem("error", f"samples {telling}", f"do not batch: {error}"))
+            problems.append(Problem("error", f"samples {varied}", f"do not batch: {error}"))
             function = None
         else:
             problems += _unpicklable_parts(chosen, name, set())

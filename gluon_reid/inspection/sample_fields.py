@@ -84,7 +84,7 @@ class SampleField:
             yield self
 
     @property
-    def telling_samples(self) -> set[int]:
+    def varied_samples(self) -> set[int]:
         """Samples that between them show each kind and dtype, and the first shapes."""
         shapes = list(self.shapes.values())[:_MOST_SHOWN]
         return {*self.kinds.values(), *self.dtypes.values(), *shapes}

@@ -1,4 +1,4 @@
-"""Warnings of what makes a score misleading: shared images, lacking classes, lacking labels."""
+"""Warnings of what makes a score misleading: shared images, missing classes, missing labels."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gluon_reid.packing.splittings import roles_of
 Figures = Mapping[str, Mapping[str, Any]]  # by split
 
 _LISTED = 10  # duplicates for each two splits, and classes in a message
-_FEW = 3  # backgrounds: fewer say nothing about a small split
+_LEAST_UNLABELLED = 3  # Fewer say nothing about a small split.
 
 
 def shared_images(path: Path, duplicates: Sequence[Duplicate]) -> Iterator[Problem]:
@@ -24,8 +24,8 @@ def shared_images(path: Path, duplicates: Sequence[Duplicate]) -> Iterator[Probl
     def splits(each: Duplicate) -> tuple[str, str]:
         return each.split, each.other_split
 
-    untold = sorted((each for each in duplicates if not _is_link_to_train(each)), key=splits)
-    for (split, other_split), group in groupby(untold, splits):
+    unreported = sorted((each for each in duplicates if not _is_link_to_train(each)), key=splits)
+    for (split, other_split), group in groupby(unreported, splits):
         shared = list(group)
         for _, image, _, other in shared[:_LISTED]:
             twin = "" if other == image else f", as {other}"
@@ -82,7 +82,7 @@ def lacking_classes(path: Path, splits: Figures) -> Iterator[Problem]:
 
 def unlabelled_images(where: str, unlabelled: int, images: int) -> Iterator[Problem]:
     """A warning if too many images have no labels to pass for backgrounds."""
-    if 2 * unlabelled > images or (unlabelled >= _FEW and 4 * unlabelled >= images):
+    if 2 * unlabelled > images or (unlabelled >= _LEAST_UNLABELLED and 4 * unlabelled >= images):
         yield Problem(
             "warning",
             where,

@@ -16,7 +16,7 @@ from gluon_reid.core.public import public
 from gluon_reid.core.threads import available_cores
 from gluon_reid.formats.common.paths import UNLISTED
 from gluon_reid.formats.reid.dataset import check_protocol
-from gluon_reid.inspection.duplicates import Copy, Duplicate, find_duplicates, glance_at_pixels
+from gluon_reid.inspection.duplicates import Copy, Duplicate, find_duplicates, quick_hash
 from gluon_reid.inspection.figures import (
     Size,
     count_labels,
@@ -39,11 +39,11 @@ from gluon_reid.packing import verify_pack
 _CHUNK = 64  # samples that one thread reads at a time
 
 
-class _Seen(NamedTuple):
+class _Decoded(NamedTuple):
     """What is kept of a decoded image."""
 
     size: Size
-    glance: int
+    quick_hash: int
 
 
 @dataclass
@@ -111,8 +111,8 @@ def inspect_path(
         found.format = (entry := only_format(path, formats, options)).name
         found.datasets = open_as(entry, path, report, options)
 
-    seen: dict[str, _Seen | None] = {}
-    glances: dict[str, list[int | None]] = {}
+    seen: dict[str, _Decoded | None] = {}
+    hashes: dict[str, list[int | None]] = {}
     labels = []
     for name, dataset in found.datasets.items():
         if not has_boxes(dataset):  # only detection sets have splits that share samples
@@ -126,10 +126,10 @@ def inspect_path(
             if not len(dataset):
                 report.repaired("splits with no samples", f"{found.path}, {name}")
             if has_boxes(dataset):
-                _flag_specks(dataset, report)
+                _flag_tiny_boxes(dataset, report)
             read = _read_all(name, dataset, seen, report) if decode else []
             found.unreadable |= {dataset.describe(i) for i, each in enumerate(read) if not each}
-            glances[name] = [each.glance if each else None for each in read]
+            hashes[name] = [each.quick_hash if each else None for each in read]
             found.splits[name] = figures_of(dataset, [each.size for each in read if each])
             if counts := count_labels(dataset, report):
                 found.splits[name]["classes"] = counts
@@ -139,7 +139,7 @@ def inspect_path(
     if labels:
         found.total["classes"] = sum_labels(labels)
     sound = {name: found.datasets[name] for name in found.splits}
-    found.duplicates, found.labelled_twice = find_duplicates(sound, glances if decode else None)
+    found.duplicates, found.labelled_twice = find_duplicates(sound, hashes if decode else None)
     report.problems += _score_risks(found, report, has_every_table="table" not in options)
     if all("identities" in found.splits.get(name, ()) for name in ("query", "gallery")):
         with report.attempt():
@@ -172,7 +172,7 @@ def _is_intact(pack: PathLike, report: Report) -> bool:
     return len(report.problems) == known
 
 
-def _flag_specks(dataset: Any, report: Report) -> None:
+def _flag_tiny_boxes(dataset: Any, report: Report) -> None:
     """A stray click in a labelling tool leaves a valid box that nobody meant."""
     boxes, offsets = dataset.boxes.values, dataset.boxes.offsets
     for box in np.flatnonzero((boxes[:, 2:] - boxes[:, :2] <= 1).all(axis=1)):
@@ -182,18 +182,18 @@ def _flag_specks(dataset: Any, report: Report) -> None:
 
 
 def _read_all(
-    name: str, dataset: Any, known: dict[str, _Seen | None], report: Report
-) -> list[_Seen | None]:
+    name: str, dataset: Any, known: dict[str, _Decoded | None], report: Report
+) -> list[_Decoded | None]:
     """Each image, or None if it is damaged. ``known`` saves reading one twice, for two splits."""
     places = [dataset.describe(index) for index in range(len(dataset))]
     unread = [index for index, place in enumerate(places) if place not in known]
 
-    def read(indices: list[int]) -> tuple[dict[str, _Seen | None], list[Problem]]:
+    def read(indices: list[int]) -> tuple[dict[str, _Decoded | None], list[Problem]]:
         own, seen = Report(collect=True), dict.fromkeys(places[index] for index in indices)
         for index in indices:
             with own.attempt():
                 if (image := image_of(dataset.load(index))) is not None:
-                    seen[places[index]] = _Seen(image.shape[:2], glance_at_pixels(image))
+                    seen[places[index]] = _Decoded(image.shape[:2], quick_hash(image))
         return seen, own.problems
 
     chunks = [unread[start : start + _CHUNK] for start in range(0, len(unread), _CHUNK)]

@@ -43,7 +43,7 @@ def test_a_clean_set_has_no_warning(tmp_path, decode):
     root = yolo(tmp_path, train=[0, 1, 0, 1, None], val=[0, 1, None])
     shutil.copy(root / "train/images/0.bmp", root / "train/images/2.bmp")
     nearly = noise([0, 0])
-    nearly[19, 5] += 1  # in no row that is glanced at, and far from the file's end
+    nearly[19, 5] += 1  # in no row of the quick hash, and far from the file's end
     save(root / "val/images/0.bmp", nearly)
     assert messages(root, decode=decode) == []
 
