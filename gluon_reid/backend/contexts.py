@@ -89,7 +89,7 @@ def split_and_load(
     """Split `batch` by samples, and return one batch of the same structure for each context.
 
     A batch with fewer groups than contexts leaves the last contexts out. The lists of `Append`
-    and `List`, and any list with a name for each sample, are split too.
+    and `List`, and any list or tuple with a name for each sample, are split too.
 
     Args:
         batch: An array, or tuples, dicts and lists around arrays.
@@ -150,7 +150,9 @@ def _cut(batch: Any, rows: slice, size: int) -> Any:
     items = children(batch)
     if items is None:
         return batch
-    holds_names = isinstance(batch, list) and len(batch) == size and not list(_lengths(batch))
-    if isinstance(batch, PerSample) or holds_names:
+    # PyTorch's `default_collate` gives names as a tuple, and any other tuple holds fields.
+    is_tuple_of_names = type(batch) is tuple and all(isinstance(item, str) for item in batch)
+    may_hold_names = (isinstance(batch, list) or is_tuple_of_names) and not list(_lengths(batch))
+    if isinstance(batch, PerSample) or (may_hold_names and len(batch) == size):
         return like(batch, items[rows])
     return like(batch, [_cut(item, rows, size) for item in items])

@@ -91,6 +91,12 @@ def test_pytorchs_collate_function_and_unusual_tensors_cross_processes():
     assert tracked.requires_grad and plain[:, 0].tolist() == [0, 1]
 
 
+def test_the_names_that_pytorch_collates_are_split_with_their_rows():
+    batch = torch.utils.data.default_collate([(row, name) for row, name in enumerate("abcd")])
+    shards = gr.split_and_load(batch, ["cpu", "cpu"])
+    assert [(a.tolist(), b) for a, b in shards] == [([0, 1], ("a", "b")), ([2, 3], ("c", "d"))]
+
+
 def test_a_device_or_a_tensor_chooses_pytorch():
     batch = batchify.Stack().to("torch")([1, 2])
     assert gr.to_context(batch, "meta").is_meta
