@@ -135,18 +135,13 @@ class DataLoader(data.DataLoader[_Sample_co]):
             process_group()[0],
             str(torch.initial_seed()),
         )
-        return msgspec.json.decode(msgspec.json.encode(state))
+        return states.write_state(state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`. When it starts, it restores the CPU generators."""
         if not state:
             return
-        try:
-            saved = msgspec.convert(state, _State)
-        except msgspec.ValidationError as error:
-            raise DataError(f"this is not what this loader's state_dict() gives: {error}") from None
-        if saved.torch_loader_version > _STATE_VERSION:
-            raise DataError("the loader's state is from a later release; upgrade gluon_reid")
+        saved = states.read_state(state, _State, "torch_loader_version", _STATE_VERSION)
         states.require_unchanged("dataset", saved.dataset, self._fingerprint)
         epoch = saved.start.sampler_epoch if saved.start else saved.sampler_epoch
         if epoch is not None and self._sampler_epoch() is not None:
@@ -183,7 +178,7 @@ class DataLoader(data.DataLoader[_Sample_co]):
         found = torch.default_generator, self.generator, getattr(self._source, "generator", None)
         return [each for each in found if isinstance(each, torch.Generator)]
 
-    def _batches(self) -> Iterator[Any]:
+    def _next_pass(self) -> Pass:
         if state := withheld_state(self):
             with suppress(DataError):  # Lightning may go on with other data, as for fine-tuning.
                 self.load_state_dict(state)
@@ -192,16 +187,7 @@ class DataLoader(data.DataLoader[_Sample_co]):
                 if (epoch := self._loaded.sampler_epoch) is not None:
                     self._source.set_epoch(epoch)
         saved, self._loaded = self._loaded, None
-        pool, current = self._resume(saved) if saved else self._begin(self._next_seed())
-        try:
-            while current.has_next():
-                yield current.take()
-        finally:
-            current.close()
-            if pool is not self._kept_pool:
-                pool.close()
-        if self._running and self._running[0] is current.position:
-            self._running = None
+        return self._resume(saved) if saved else self._begin(self._next_seed())
 
     def _next_seed(self) -> int:
         """Draws when and what PyTorch's loader draws, so that the sampler gives the same order."""
@@ -210,7 +196,7 @@ class DataLoader(data.DataLoader[_Sample_co]):
         drawn = torch.empty((), dtype=torch.int64, device="cpu")
         return int(drawn.random_(generator=self.generator))
 
-    def _begin(self, seed: int, checks: bool = True) -> tuple[WorkerPool, Pass]:
+    def _begin(self, seed: int, checks: bool = True) -> Pass:
         pool = self._kept_pool or self._new_pool(seed)
         self._kept_pool = pool if self.persistent_workers else None
         if pool.is_inherited:
@@ -221,9 +207,9 @@ class DataLoader(data.DataLoader[_Sample_co]):
         stream = derive(seed, rank_of(self._source))
         batches = with_seeds(batches_of(self.batch_sampler), stream)
         tasks = tasks_of(batches, stream, self._source, pool.pipeline)
-        return pool, Pass(pool, tasks, position, checks)
+        return Pass(pool, tasks, position, checks)
 
-    def _resume(self, saved: _State) -> tuple[WorkerPool, Pass]:
+    def _resume(self, saved: _State) -> Pass:
         is_saver = saved.rank == process_group()[0]
 
         def restore(earlier: _Generators) -> None:
@@ -235,10 +221,10 @@ class DataLoader(data.DataLoader[_Sample_co]):
             restore(saved.generators)
             return self._begin(self._next_seed())
         restore(saved.start.generators)
-        pool, resumed = self._begin(saved.start.seed, checks=is_saver)
+        resumed = self._begin(saved.start.seed, checks=is_saver)
         resumed.skip_to(saved.position, may_end_early=not is_saver)
         restore(saved.generators)
-        return pool, resumed
+        return resumed
 
     def _new_pool(self, seed: int) -> WorkerPool:
         dataset = as_dataset(self.dataset)
@@ -274,17 +260,34 @@ class DataLoader(data.DataLoader[_Sample_co]):
 
 
 class _Iterator(Iterator[Any]):
-    """One pass. It starts with its first batch, as Lightning makes iterators that it drops."""
+    """One pass. As in PyTorch, the caller may catch a batch's error and go on to the next."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._loader = loader
-        self._batches = loader._batches()
+        self._pass: Pass | None = None
 
     def __next__(self) -> Any:
-        return next(self._batches)
+        loader = self._loader
+        if self._pass is None:  # Only now, as Lightning makes iterators that it drops.
+            self._pass = loader._next_pass()
+        try:
+            return next(self._pass)
+        except StopIteration:
+            self._close()
+            if loader._running and loader._running[0] is self._pass.position:
+                loader._running = None
+            raise
 
     def __len__(self) -> int:
         return len(self._loader)
+
+    def _close(self) -> None:
+        if self._pass is not None:
+            self._pass.close()
+            if self._pass.pool is not self._loader._kept_pool:
+                self._pass.pool.close()
+
+    __del__ = _close
 
 
 class _ShardsItself(data.DistributedSampler[int]):
@@ -317,10 +320,7 @@ class _TensorRows:
         rows = torch.from_numpy(keys.indices if isinstance(keys, KeyArray) else np.array(keys))
         try:
             return [tensor.index_select(0, rows).contiguous() for tensor in self._dataset.tensors]
-        except (
-            IndexError,
-            RuntimeError,
-        ):  # It takes no negative index, and none from another device.
+        except (IndexError, RuntimeError):  # a negative index, or a tensor on another device
             return [tensor[rows].contiguous() for tensor in self._dataset.tensors]
 
 

@@ -20,8 +20,8 @@ MAX_ELEMENTS = (1 << 31) - 1
 
 Allocator = Callable[[Backend, Shape, np.dtype], Made | None]
 
-_backend: ContextVar[Backend | None] = ContextVar("backend", default=None)
-_allocator: ContextVar[Allocator | None] = ContextVar("allocator", default=None)
+chosen_backend: ContextVar[Backend | None] = ContextVar("backend", default=None)
+chosen_allocator: ContextVar[Allocator | None] = ContextVar("allocator", default=None)
 
 
 @contextmanager
@@ -35,22 +35,16 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 
 def use_backend(backend: Backend) -> AbstractContextManager[None]:
     """Have this thread build its batches from the arrays of `backend`."""
-    return _setting(_backend, backend)
+    return _setting(chosen_backend, backend)
 
 
 def current_backend() -> Backend:
-    return _backend.get() or backend_named(None)
+    return chosen_backend.get() or backend_named(None)
 
 
 def use_allocator(allocator: Allocator | None) -> AbstractContextManager[None]:
     """Offer this thread's non-empty allocations to `allocator`, which may decline with None."""
-    return _setting(_allocator, allocator)
-
-
-def set_batch_memory(backend: Backend, allocator: Allocator | None) -> None:
-    """`use_backend` and `use_allocator`, more quickly, for the rest of a copied context."""
-    _backend.set(backend)
-    _allocator.set(allocator)
+    return _setting(chosen_allocator, allocator)
 
 
 def allocate(shape: Shape, dtype: DTypeLike) -> Made:
@@ -71,7 +65,7 @@ def _allocate(backend: Backend, shape: Shape, dtype: np.dtype, for_batch: bool) 
         )
     made = None
     if for_batch:
-        allocator = _allocator.get()
+        allocator = chosen_allocator.get()
         made = allocator(backend, shape, dtype) if allocator and elements else None
         made = made or backend.new_for_stock_worker(shape, dtype)
     size = elements * dtype.itemsize
@@ -96,9 +90,9 @@ def to_batch_array(value: Any, where: str = "array") -> Any:
     return copy_through(current_backend(), value, where, for_batch=True)
 
 
-def to_ndarray(value: Any, where: str = "array", *, for_batch: bool = False) -> Any:
-    """Copy `value` into an NDArray. With `for_batch`, it lies where `allocate` would put it."""
-    return copy_through(backend_named("mxnet"), value, where, for_batch)
+def to_ndarray(value: Any, where: str = "array") -> Any:
+    """Copy `value` into an NDArray."""
+    return copy_through(backend_named("mxnet"), value, where)
 
 
 def to_numpy(value: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gluon_reid.backend import MAX_ELEMENTS, backend_named, use_backend
-from gluon_reid.backend.arrays import _backend, current_backend
+from gluon_reid.backend.arrays import chosen_backend, current_backend
 from gluon_reid.backend.base import Arrays
 from gluon_reid.backend.nesting import children
 from gluon_reid.core.declarations import Component
@@ -46,7 +46,7 @@ class Batchify(Component, ABC, Generic[Batch]):
         open_batch.rows.clear()
         if not len(samples):
             raise DataError("the batch has no samples; check the sampler and the batch size")
-        if self.default_arrays and _backend.get() is None:
+        if self.default_arrays and chosen_backend.get() is None:
             return self.to(self.default_arrays)(samples)
         return self._combine(samples)
 

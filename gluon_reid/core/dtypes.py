@@ -23,8 +23,10 @@ INHERITED_TRANSFORM = (
 _PLAIN_VALUES = frozenset([int, float, str, np.ndarray])
 _WIDENED = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
 _MXNET_TYPES = ("bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64")
-_MXNET_DTYPE = {np.dtype(name): np.dtype(name) for name in _MXNET_TYPES} | {
-    np.dtype(name): np.dtype(wider) for name, wider in _WIDENED.items()
+_MXNET_DTYPE = {
+    np.dtype(name).newbyteorder(order): np.dtype(_WIDENED.get(name, name))
+    for name in (*_MXNET_TYPES, *_WIDENED)
+    for order in "<>"
 }
 _INT64, _FLOAT32, _FLOAT64 = np.dtype("int64"), np.dtype("float32"), np.dtype("float64")
 
@@ -32,7 +34,7 @@ _INT64, _FLOAT32, _FLOAT64 = np.dtype("int64"), np.dtype("float32"), np.dtype("f
 def mxnet_dtype(dtype: DTypeLike) -> np.dtype:
     """The dtype in which MXNet holds `dtype`: the same, or wider where MXNet lacks it."""
     try:
-        return _MXNET_DTYPE[np.dtype(dtype).newbyteorder("=")]
+        return _MXNET_DTYPE[np.dtype(dtype)]
     except (KeyError, TypeError):
         raise DataError(
             f"a batch cannot have dtype {dtype!r}; name one of {', '.join(_MXNET_TYPES)}"
@@ -57,7 +59,7 @@ def as_array(value: Any, where: str, dtype: DTypeLike = None) -> np.ndarray:
             ) from None
     else:
         raise _not_a_number(value, where)
-    if array.dtype.newbyteorder("=") not in _MXNET_DTYPE:
+    if array.dtype not in _MXNET_DTYPE:
         raise DataError(
             f"{where}: expected numbers, found an array of {array.dtype}; "
             "convert it to a real dtype, or use batchify.List() to keep it as it is"

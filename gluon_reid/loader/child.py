@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 
 from gluon_reid.backend.registry import enter_numpy_mode, open_backends
-from gluon_reid.loader.faults import Failure, name_samples
+from gluon_reid.loader.faults import Failure, name_batch
 from gluon_reid.loader.fetching import NOTHING, Fetcher, Pipeline, Result, Task
 from gluon_reid.loader.global_random import seed_worker
 from gluon_reid.loader.ipc import write_result
@@ -82,7 +82,7 @@ def _answer(
             seed_worker(task.seed, is_process=True)
         return write_result(fetch(task, files), ring, parent_ids)
     except BaseException as error:  # It cannot be pickled, or one of its operations has failed.
-        where = f"sending the batch of {name_samples(pipeline.dataset, task.keys)} from its worker"
+        where = f"sending {name_batch(pipeline.dataset, task.keys)} from its worker"
         return write_result(Result(None, Failure(error, where), {}), ring, parent_ids)
     finally:
         for stream in sys.stdout, sys.stderr:  # A killed process flushes nothing.

@@ -7,6 +7,8 @@ from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
+from msgspec.structs import asdict
+
 from gluon_reid import backend
 from gluon_reid.backend import gluon_bases
 from gluon_reid.backend.base import Transfer
@@ -169,7 +171,7 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
             pin_memory, pin_device_id, contexts, groups, arrays if is_users else self.arrays
         )
         converts = is_users and arrays is not None
-        self._workers = WorkerPool(
+        self._pool = WorkerPool(
             Pipeline(
                 dataset, self._batchify_fn, self.arrays, converts, max_corrupt, groups, pinned_for
             ),
@@ -214,7 +216,7 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
     @property
     def corrupt(self) -> Mapping[Any, str]:
         """The index of each sample that `max_corrupt` let pass, and what was wrong with it."""
-        return MappingProxyType(self._workers.corrupt)
+        return MappingProxyType(self._pool.corrupt)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch `epoch`. A position loaded for that epoch is kept."""
@@ -232,11 +234,10 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
         self._order.epoch += 1
         self._position = current.position
         try:
-            while current.has_next():
-                yield current.take()
+            yield from current
         finally:
             current.close()
-        self._order.rolled_over = epoch.rolled_out
+        self._order.rolled_over = epoch.left_over
         if self._position is current.position:
             self._position = None
         self._reload()
@@ -259,14 +260,14 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
         position = self._position
         if position is None and self._prepared and self._prepared[0].is_next:
             position = self._prepared[1].position
-        if position is None:
-            rolled_over = states.save_keys(self._order.rolled_over)
-            position = states.Position(self.epoch, rolled_over=rolled_over)
-        return states.write_state(position, self._fingerprint, self._order.settings())
+        position = position or self._start_of_epoch()
+        marks = {"dataset": self._fingerprint, "sampler": self._order.settings()}
+        state = states.State(**asdict(position), version=states.VERSION, **marks)
+        return states.write_state(state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass the rest of the saved epoch. Refuses a changed dataset or sampler."""
-        saved = states.read_state(state)
+        saved = states.read_state(state, states.State, "version", states.VERSION)
         settings = self._order.settings()
         if self._order.adopts_saved_seed and isinstance(saved.sampler.get("seed"), int):
             settings["seed"] = saved.sampler["seed"]
@@ -282,7 +283,7 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
 
     def close(self) -> None:
         """End the workers, each after its current sample. Another pass starts new ones."""
-        self._workers.close()
+        self._pool.close()
 
     def __enter__(self) -> "DataLoader[_Batch]":
         return self
@@ -305,18 +306,18 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
                 self.set_epoch(state["epoch"] + bool(state["batches"]))
         elif self._prepared and self._prepared[0].is_next and lightning_loop():
             resumed = self._prepared[1]
-            if resumed.position.batches and not resumed.has_next():
+            if resumed.position.batches and resumed.is_finished():
                 self.set_epoch(self.epoch + 1)
 
     def _reload(self) -> None:
-        # The order of a user's sampler with set_epoch() is open until the user has called that.
-        is_open = hasattr(self._order.source, "set_epoch") and not self._order.is_known
-        if self.auto_reload and not is_open:
+        # A user's sampler has no order yet, if the user is still to call its set_epoch().
+        must_wait = hasattr(self._order.source, "set_epoch") and not self._order.is_repeatable
+        if self.auto_reload and not must_wait:
             self.refresh()
 
     def _prepare(self) -> tuple[Epoch, Pass]:
-        if self._workers.is_inherited:
-            self._workers.start()
+        if self._pool.is_inherited:
+            self._pool.start()
             if self._prepared is not None:
                 self._prepared[1].cancel()
         if self._prepared is None or not self._prepared[0].is_next:
@@ -324,10 +325,12 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
             self._prepared = self._new_pass()
         return self._prepared
 
+    def _start_of_epoch(self) -> states.Position:
+        return states.Position(self.epoch, rolled_over=states.save_keys(self._order.rolled_over))
+
     def _new_pass(self) -> tuple[Epoch, Pass]:
-        start = states.Position(self.epoch, rolled_over=states.save_keys(self._order.rolled_over))
-        epoch = Epoch(self._order, self._workers.pipeline)
-        return epoch, Pass(self._workers, epoch.tasks, start, checks=not self._order.is_known)
+        start, epoch = self._start_of_epoch(), Epoch(self._order, self._pool.pipeline)
+        return epoch, Pass(self._pool, epoch.tasks, start, checks=not self._order.is_repeatable)
 
 
 def _choose_batch_sampler(

@@ -91,12 +91,12 @@ def name_sample(dataset: Any, key: Any) -> str:
     return f"sample {key}"
 
 
-def name_samples(dataset: Any, keys: Sequence[Any]) -> str:
+def name_batch(dataset: Any, keys: Sequence[Any]) -> str:
     """A batch's first indices, and the files of the first few."""
     named = [name_sample(dataset, key).removeprefix("sample ") for key in keys[:_SAMPLES_NAMED]]
     listed = ", ".join([*named, *map(str, keys[_SAMPLES_NAMED:_SAMPLES_LISTED])])
     unlisted = len(keys) - _SAMPLES_LISTED
-    return f"samples {listed}" + (f" and {unlisted} more" if unlisted > 0 else "")
+    return f"the batch of samples {listed}" + (f" and {unlisted} more" if unlisted > 0 else "")
 
 
 def _source_of(dataset: Any, key: Any) -> Any:

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gluon_reid.backend import backend_named, map_arrays
-from gluon_reid.backend.arrays import Allocator, adopt, set_batch_memory
+from gluon_reid.backend.arrays import Allocator, adopt, chosen_allocator, chosen_backend
 from gluon_reid.batchify.base import Batchify, BatchifyFn, OversizedDataError, check_room
 from gluon_reid.core.declarations import suits_threads
 from gluon_reid.core.dtypes import refuse_datasets
 from gluon_reid.core.errors import is_exhaustion
-from gluon_reid.core.seeding import SampleKey, derive, rekey, seeding_plain_keys, tied
+from gluon_reid.core.seeding import SampleKey, derive, rekey, spare_seeds, tied
 from gluon_reid.datasets.base import Dataset, mixes, mixing_among, ties_batches
 from gluon_reid.datasets.batches import fused_fetch
 from gluon_reid.datasets.loading import before_load
 from gluon_reid.images.bulk import batch_files
-from gluon_reid.loader.faults import Failure, name_sample, name_samples
+from gluon_reid.loader.faults import Failure, name_batch, name_sample
 from gluon_reid.loader.read_ahead import BatchFiles, ReadAhead
 from gluon_reid.loader.samplers import IdentitySampler
 from gluon_reid.transforms.generators import kept_generators, reseed, sample_seeds
@@ -94,7 +94,7 @@ class Fetcher:
         self._allocator = allocator
         self.reader = reader or ReadAhead(pipeline.dataset)
         self._use(pipeline.dataset)
-        self._rows: bytes | None = None
+        self._rows: bytes | None = None  # as in `Task`
         self._ties, self._mixes = ties_batches(self._dataset), mixes(self._dataset)
         self._generators: list[Any] | None = None
         self._keys: Keys = ()
@@ -107,39 +107,49 @@ class Fetcher:
 
     def _use(self, dataset: Any) -> None:
         self._dataset = dataset
-        self._fused = fused_fetch(dataset, self._batchify)
         if getattr(type(dataset), "__getitems__", None) is Dataset.__getitems__:
             has_batches = dataset._is_batched
         else:
             has_batches = self._pipeline.worker_init and getattr(dataset, "__getitems__", None)
-        if self._fused is None and has_batches:
-            self._fused = partial(_fetch_items, self._pipeline._replace(dataset=dataset))
+        fetch_items = partial(_fetch_items, self._pipeline, dataset) if has_batches else None
+        self._fetch_whole = fused_fetch(dataset, self._batchify) or fetch_items
 
     def __call__(self, task: Task, files: BatchFiles | None = None) -> Result:
         """Make a batch. `files` is what `reader.begin` gave when the task arrived."""
         return copy_context().run(self._fetch, task, files)
 
     def _fetch(self, task: Task, files: BatchFiles | None) -> Result:
-        self._keep_to_rows(task)
+        if self._mixes:
+            self._limit_mixing(task)
         if self._generators is None or task.number == 0:
             self._generators = kept_generators((self._pipeline.dataset, self._batchify))
-        self._keys, self._indices_by_seed = task.keys, {}
-        self._batch_seed, self._samples_begun = task.seed, 0
-        set_batch_memory(self._backend, self._allocator)
+        chosen_backend.set(self._backend)
+        chosen_allocator.set(self._allocator)
         before_load.set(self._begin_load)
         batch_files.set(files or self.reader.begin(task.keys) or BatchFiles(self.reader))
+        # A user's wrapper may drop a key's own seed.
+        spare_seeds.set(derive(number, task.seed) for number in itertools.count())
         self._seed(task.seed)
-        with seeding_plain_keys(task.seed):
-            return self._make(tied(task.keys) if self._ties else task.keys)
+        self._keys = tied(task.keys) if self._ties else task.keys
+        self._rows, self._batch_seed, self._samples_begun = task.rows, task.seed, 0
+        self._indices_by_seed = {}
+        corrupt: dict[Any, Failure] = {}
+        try:
+            return Result(self._make(corrupt), None, corrupt)
+        except KeyboardInterrupt:
+            raise
+        except _SampleFailed as failed:
+            return Result(None, failed.args[0], corrupt)
+        except BaseException as error:  # A user's step may even call sys.exit.
+            return Result(None, Failure(error, name_batch(self._dataset, self._keys)), corrupt)
 
-    def _keep_to_rows(self, task: Task) -> None:
+    def _limit_mixing(self, task: Task) -> None:
         """Have mosaic and mixup draw only from rows that are trained on: at least this batch's."""
-        if self._mixes and task.rows == b"":
-            self._use(mixing_among(self._pipeline.dataset, np.unique(list(map(int, task.keys)))))
-        elif self._mixes and task.rows != self._rows:
-            whole = self._pipeline.dataset
+        whole = self._pipeline.dataset
+        if task.rows == b"":
+            self._use(mixing_among(whole, np.unique(list(map(int, task.keys)))))
+        elif task.rows != self._rows:
             self._use(whole if task.rows is None else mixing_among(whole, _unpacked(task.rows)))
-        self._rows = task.rows
 
     def _begin_load(self, key: SampleKey) -> None:
         """Runs before a user's `load` in a batch fetch. A view has changed the key's index."""
@@ -162,31 +172,20 @@ class Fetcher:
         if self._generators:
             reseed(self._generators, seed)
 
-    def _make(self, keys: Keys) -> Result:
+    def _make(self, corrupt: dict[Any, Failure]) -> Any:
         self.status.loading = WHOLE_BATCH
-        fused_error = None
-        if self._fused is not None:
-            try:
-                return Result(self._fused(keys), None, {})
-            except KeyboardInterrupt:
-                raise
-            except OversizedDataError as error:
-                return Result(None, self._blame_batch(error, keys), {})
-            except BaseException as error:  # a user's step may even call sys.exit
-                fused_error = error  # Go on sample by sample, to find the culprit.
-        corrupt: dict[Any, Failure] = {}
+        if self._fetch_whole is None:
+            return _batch_of(self._pipeline, self._load_each(corrupt))
         try:
-            keys, samples = self._load_all(keys, corrupt)
-            if fused_error is not None and not corrupt:
-                raise _Failed(self._blame_batch(fused_error, keys))
-            batch = self._combine(keys, samples)
-        except OversizedDataError as error:
-            return Result(None, self._blame_batch(error, keys), corrupt)
-        except _Failed as failed:
-            return Result(None, failed.args[0], corrupt)
-        finally:
-            self.status.loading = WHOLE_BATCH
-        return Result(batch, None, corrupt)
+            return self._fetch_whole(self._keys)
+        except (KeyboardInterrupt, OversizedDataError):
+            raise
+        except BaseException as error:
+            batch_error = error
+        self._load_each(corrupt)  # which finds the sample at fault, or replaces it
+        if not corrupt:
+            raise batch_error
+        return self._fetch_whole(self._keys)  # so that sound samples come out as they always do
 
     def load(self, key: Any) -> Any:
         """Load one sample."""
@@ -197,18 +196,19 @@ class Fetcher:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            raise _Failed(Failure(error, name_sample(self._dataset, key))) from None
+            raise _SampleFailed(Failure(error, name_sample(self._dataset, key))) from None
 
-    def _load_all(self, keys: Keys, corrupt: dict[Any, Failure]) -> tuple[Keys, list[Any]]:
-        """The samples, with stand-ins for the corrupt ones, and the keys that gave them."""
-        keys, samples, limit = list(keys), [], self._pipeline.max_corrupt
+    def _load_each(self, corrupt: dict[Any, Failure]) -> list[Any]:
+        """The batch's samples. The key of a corrupt one is replaced by that of its stand-in."""
+        keys = self._keys = list(self._keys)
+        samples, limit = [], self._pipeline.max_corrupt
         for place in range(len(keys)):
             for key in self._candidates(keys, place):
                 if corrupt and key in corrupt:
                     continue
                 try:
                     samples.append(self.load(key))
-                except _Failed as failed:
+                except _SampleFailed as failed:
                     failure = failed.args[0]
                     is_exit = not issubclass(failure.kind, Exception)
                     if not limit or is_exit or is_exhaustion(failure.cause):
@@ -220,10 +220,11 @@ class Fetcher:
                     keys[place] = key
                     break
             else:
-                raise _Failed(corrupt[keys[place]])
+                raise _SampleFailed(corrupt[keys[place]])
             if place == 0 and isinstance(self._batchify, Batchify):
                 check_room(samples[0], len(keys))
-        return keys, samples
+        self.status.loading = WHOLE_BATCH
+        return samples
 
     def _candidates(self, keys: list[Any], place: int) -> Iterator[Any]:
         """The key at `place`, then its stand-ins, the best first. They depend only on the batch."""
@@ -254,24 +255,10 @@ class Fetcher:
                 keys[group] = map(rekey, keys[group], images)
                 yield rekey(key, index)
 
-    def _combine(self, keys: Keys, samples: list[Any]) -> Any:
-        self.status.loading = WHOLE_BATCH
-        try:
-            if self._fused is not None:
-                return self._fused(keys)  # so that sound samples come out as they always do
-            return _batch_of(self._pipeline, samples)
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            raise _Failed(self._blame_batch(error, keys)) from None
 
-    def _blame_batch(self, error: BaseException, keys: Keys) -> Failure:
-        return Failure(error, f"the batch of {name_samples(self._dataset, keys)}")
-
-
-def _fetch_items(pipeline: Pipeline, keys: Keys) -> Any:
-    takes_arrays = getattr(pipeline.dataset, "takes_key_arrays", False)
-    return _batch_of(pipeline, pipeline.dataset.__getitems__(keys if takes_arrays else list(keys)))
+def _fetch_items(pipeline: Pipeline, dataset: Any, keys: Keys) -> Any:
+    takes_arrays = getattr(dataset, "takes_key_arrays", False)
+    return _batch_of(pipeline, dataset.__getitems__(keys if takes_arrays else list(keys)))
 
 
 def _batch_of(pipeline: Pipeline, samples: Sequence[Any]) -> Any:
@@ -287,5 +274,5 @@ def _unpacked(rows: bytes) -> np.ndarray:
     return np.flatnonzero(np.unpackbits(np.frombuffer(rows, np.uint8)))
 
 
-class _Failed(Exception):
-    """Carries a Failure up to `Fetcher._make`."""
+class _SampleFailed(Exception):
+    """Carries a Failure up to `Fetcher._fetch`."""

@@ -37,11 +37,11 @@ class Order:
         self.is_ours = isinstance(self.sampler, EpochSampler)
         source = self.source = inner_sampler(self.sampler)
         # Such a sampler keeps the epoch, and its settings and that epoch decide the order.
-        self.is_known = isinstance(source, EpochSampler) or is_distributed_sampler(source)
+        self.is_repeatable = isinstance(source, EpochSampler) or is_distributed_sampler(source)
         self._epoch = 0
         self.adopts_saved_seed = seed is None and (owns_sampler or not self.is_ours)
         self._is_seed_drawn = seed is None and owns_sampler
-        if seed is None and not owns_sampler and self.is_known:
+        if seed is None and not owns_sampler and self.is_repeatable:
             seed = int(source.seed)  # which all ranks share
         self._seed = fresh_seed() if seed is None else int(seed)
         if owns_sampler:
@@ -62,12 +62,12 @@ class Order:
     @property
     def epoch(self) -> int:
         """The epoch of the next pass."""
-        return self.source.epoch if self.is_known else self._epoch
+        return self.source.epoch if self.is_repeatable else self._epoch
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
         self._epoch = epoch
-        if self.is_known:
+        if self.is_repeatable:
             self.source.set_epoch(epoch)
 
     def set_epoch(self, epoch: int) -> None:
@@ -94,7 +94,7 @@ class Order:
         else:
             with suppress(TypeError, NotImplementedError):
                 settings["length"] = len(self.sampler)
-            if self.is_known:
+            if self.is_repeatable:
                 settings["shuffling"] = self._shuffling()
         if self._is_wrapped:
             settings["batch_size"] = int(self.batch_sampler._batch_size)
@@ -115,7 +115,7 @@ class Epoch:
     def __init__(self, order: Order, pipeline: Pipeline) -> None:
         self.number = order.epoch
         self._order = order
-        self._told = getattr(order.source, "epoch", None)
+        self._sampler_epoch = getattr(order.source, "epoch", None)
         self._sampler = order.batch_sampler
         if isinstance(self._sampler, BatchSampler):
             # A copy, so that what rolls over does not depend on how far the prefetch got.
@@ -136,12 +136,12 @@ class Epoch:
 
     @property
     def is_next(self) -> bool:
-        """Whether neither the loader nor its sampler has been told another epoch since."""
-        told = getattr(self._order.source, "epoch", None)
-        return self.number == self._order.epoch and told in (self._told, self.number)
+        """Whether neither the loader nor its sampler has been set to another epoch since."""
+        now = getattr(self._order.source, "epoch", None)
+        return self.number == self._order.epoch and now in (self._sampler_epoch, self.number)
 
     @property
-    def rolled_out(self) -> list[Any]:
+    def left_over(self) -> list[Any]:
         """What is left for the next epoch, once this one has been read to its end."""
         return self._sampler._prev if isinstance(self._sampler, BatchSampler) else []
 
@@ -216,9 +216,9 @@ def batches_of(batch_sampler: Any) -> Iterator[Keys]:
     return iter(batch_sampler)
 
 
-def _regrouped(stretches: Iterator[KeyArray], size: int, keep_last: bool) -> Iterator[KeyArray]:
+def _regrouped(blocks: Iterator[KeyArray], size: int, keep_last: bool) -> Iterator[KeyArray]:
     rest = KeyArray(np.empty(0, np.int64), np.empty(0, np.int64))
-    for keys in stretches:
+    for keys in blocks:
         keys = KeyArray(np.append(rest.indices, keys.indices), np.append(rest.seeds, keys.seeds))
         whole = len(keys) - len(keys) % size
         for start in range(0, whole, size):

@@ -15,14 +15,14 @@ from gluon_reid.backend.base import Transfer
 from gluon_reid.backend.registry import numpy_mode
 from gluon_reid.core.declarations import gil_share, suits_threads
 from gluon_reid.core.errors import DataError, warn
-from gluon_reid.loader.faults import Failure, WorkerTimeout, name_sample, name_samples
-from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Fetcher, Keys, Pipeline, Task
+from gluon_reid.loader.faults import Failure, WorkerTimeout, name_batch, name_sample
+from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Fetcher, Keys, Pipeline, Result, Task
+from gluon_reid.loader.global_random import borrowed_generators
 from gluon_reid.loader.state import Position, extend_checksum
 from gluon_reid.loader.warm_up import warm_up
 from gluon_reid.loader.workers import (
     COMPILE_SECONDS,
     Job,
-    NoWorkers,
     ThreadWorkers,
     Workers,
     is_compiling_here,
@@ -55,7 +55,7 @@ def prefers_threads(count: int, *parts: Any) -> bool:
 
 @dataclass
 class WorkerPool:
-    """The workers that a loader's passes share, and their settings. They end when this goes."""
+    """The workers that a loader's passes share, if any. They end when this goes."""
 
     pipeline: Pipeline
     count: int
@@ -80,8 +80,9 @@ class WorkerPool:
         self._pid = os.getpid()
         self.workers: Workers
         if not self.count:
-            self.workers = NoWorkers(self.pipeline)
-        elif self.threads:
+            self._fetch = Fetcher(self.pipeline)
+            return
+        if self.threads:
             self.workers = ThreadWorkers(self.pipeline, self.count)
         elif os.name == "posix":
             from gluon_reid.loader.processes import ProcessWorkers  # Windows cannot import it
@@ -100,13 +101,20 @@ class WorkerPool:
         multiprocessing.util.Finalize(self, self.workers.stop, exitpriority=10)
         self.workers.start()
 
+    def make_here(self, task: Task) -> Result:
+        """Make a batch in the caller's thread, for a pool without workers."""
+        if self._fetch.suits_threads or self.pipeline.worker_init:
+            return self._fetch(task)
+        with borrowed_generators(task.seed):
+            return self._fetch(task)
+
     def close(self) -> None:
-        if not self.is_inherited:
+        if self.count and not self.is_inherited:
             self.workers.stop()
 
 
-class Pass:
-    """The batches of one epoch. `position` counts those that the caller has taken.
+class Pass(Iterator[Any]):
+    """The batches of one epoch. `position` counts those that the caller has got past.
 
     With `checks`, it also keeps a checksum of their keys, for a sampler that may not repeat itself.
     """
@@ -114,12 +122,37 @@ class Pass:
     def __init__(
         self, pool: WorkerPool, tasks: Iterator[Task], position: Position, checks: bool
     ) -> None:
-        self._pool = pool
+        self.pool = pool
         self._tasks = tasks
         self._checks = checks
         self._jobs: deque[Job] = deque()
-        self._transfers: dict[Job, Callable[[], Any]] = {}
+        self._transfers: dict[Job | None, Callable[[], Any]] = {}
+        self._failed: Task | None = None
         self.position = position
+
+    def __next__(self) -> Any:
+        if self._failed:  # It counts only now, so that a state saved after the error repeats it.
+            self._count(self._failed.keys)
+            self._failed = None
+        pool, job = self.pool, None
+        if pool.count:
+            job = self._next_job()
+            task, result = job.task, job.result()
+        else:
+            result = pool.make_here(task := next(self._tasks))
+        self._failed = task
+        if result.corrupt:
+            self._report(result.corrupt)
+        if result.failure is not None:
+            raise result.failure.exception()
+        batch = result.batch
+        if pool.transfer:
+            finish = self._transfers.pop(job, None) or pool.transfer(batch)
+            self._transfer_ahead(pool.transfer)
+            batch = finish()
+        self._failed = None
+        self._count(task.keys)
+        return batch
 
     def skip_to(self, saved: Position, may_end_early: bool = False) -> None:
         """Pass over the batches that an earlier run consumed, without loading them.
@@ -137,32 +170,15 @@ class Pass:
             )
 
     def prefetch(self, extra: int = 0) -> None:
-        pool = self._pool
-        wanted = (pool.prefetch if pool.count else 0) + extra - len(self._jobs)
+        pool = self.pool
+        wanted = pool.prefetch + extra - len(self._jobs) if pool.count else 0
         for task in itertools.islice(self._tasks, max(0, wanted)):
-            if pool.count:
-                task = task._replace(numpy_mode=numpy_mode())
-            self._jobs.append(pool.workers.submit(task))
+            self._jobs.append(pool.workers.submit(task._replace(numpy_mode=numpy_mode())))
 
-    def has_next(self) -> bool:
-        self.prefetch(extra=1)
-        return bool(self._jobs)
-
-    def take(self) -> Any:
-        """The next batch, after `has_next`."""
-        self._wait()
-        job = self._jobs.popleft()
-        batch, failure, corrupt = job.result()
-        if corrupt:
-            self._report(corrupt)
-        if failure is not None:
-            raise failure.exception()
-        if transfer := self._pool.transfer:
-            finish = self._transfers.pop(job, None) or transfer(batch)
-            self._transfer_ahead(transfer)
-            batch = finish()
-        self._count(job.task.keys)
-        return batch
+    def is_finished(self) -> bool:
+        upcoming = list(itertools.islice(self._tasks, 1))
+        self._tasks = itertools.chain(upcoming, self._tasks)
+        return not upcoming and not self._jobs
 
     def cancel(self) -> None:
         """Abandon the prefetched batches. If the pass goes on, they are made again."""
@@ -186,16 +202,20 @@ class Pass:
                 with suppress(Exception):  # It fails again, and is raised, in its own turn.
                     self._transfers[job] = transfer(job.result().batch)
 
-    def _wait(self) -> None:
-        workers, waited, compiling = self._pool.workers, 0.0, 0.0
-        while waited < self._pool.timeout:
+    def _next_job(self) -> Job:
+        """Wait for the next job's result."""
+        self.prefetch(extra=1)
+        if not self._jobs:
+            raise StopIteration
+        workers, waited, compiling = self.pool.workers, 0.0, 0.0
+        while waited < self.pool.timeout:
             for place, job in enumerate(list(self._jobs)):
                 if job.cancelled():  # Its worker was stopped.
                     self._jobs[place] = workers.submit(job.task)
                     waited = 0.0
             if workers.wait(self._jobs[0], _SLICE_SECONDS):
                 if not self._jobs[0].cancelled():
-                    return
+                    return self._jobs.popleft()
             elif workers.is_compiling() and compiling < COMPILE_SECONDS:
                 waited, compiling = 0.0, compiling + _SLICE_SECONDS
             else:
@@ -203,23 +223,20 @@ class Pass:
         self._time_out()
 
     def _time_out(self) -> NoReturn:
-        pool = self._pool
+        pool = self.pool
         task, index = pool.workers.give_up(self._jobs[0])
         if index in (WHOLE_BATCH, NOTHING):
             index = _find_stuck_sample(pool.pipeline, task.keys)
         dataset = pool.pipeline.dataset
-        culprit = (
-            f"the batch of {name_samples(dataset, task.keys)}"
-            if index == WHOLE_BATCH
-            else name_sample(dataset, index)
-        )
+        is_known = index != WHOLE_BATCH
+        culprit = name_sample(dataset, index) if is_known else name_batch(dataset, task.keys)
         raise WorkerTimeout(
             f"timed out after {pool.timeout:g} s: a worker is still loading {culprit}. Look for "
             "a stalled disk, a lock or an endless loop; if loading is just slow, raise `timeout`"
         )
 
     def _report(self, corrupt: dict[Any, Failure]) -> None:
-        known, limit = self._pool.corrupt, self._pool.pipeline.max_corrupt
+        known, limit = self.pool.corrupt, self.pool.pipeline.max_corrupt
         for key, failure in corrupt.items():
             if key in known:
                 continue

@@ -29,8 +29,8 @@ from gluon_reid.loader.faults import (
     WorkerError,
     death_hint,
     describe_exit,
+    name_batch,
     name_sample,
-    name_samples,
 )
 from gluon_reid.loader.fetching import NOTHING, WHOLE_BATCH, Pipeline, Result, Status, Task
 from gluon_reid.loader.ipc import read_result
@@ -276,10 +276,9 @@ class ProcessWorkers(Workers):
             try:
                 result = read_result(message, worker.ring, wanted=not job.cancelled())
             except Exception as error:
-                samples = name_samples(self._pipeline.dataset, job.task.keys)
-                result = Result(None, Failure(error, f"receiving the batch of {samples}"), {})
-            if result is not None:
-                job.finish(result)
+                batch = name_batch(self._pipeline.dataset, job.task.keys)
+                result = Result(None, Failure(error, f"receiving {batch}"), {})
+            job.finish(result)
             worker.jobs.popleft()
         except (EOFError, OSError):
             return False
@@ -319,7 +318,7 @@ class ProcessWorkers(Workers):
         if not worker.jobs:
             return "while idle"
         dataset, index = self._pipeline.dataset, worker.status.loading
-        batch = f"the batch of {name_samples(dataset, worker.jobs[0].task.keys)}"
+        batch = name_batch(dataset, worker.jobs[0].task.keys)
         if index == NOTHING:
             return f"while idle, before {batch}"
         sample = "" if index == WHOLE_BATCH else f"{name_sample(dataset, index)}, in "

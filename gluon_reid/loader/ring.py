@@ -1,4 +1,4 @@
-"""The shared buffers that a worker process writes its batches into, and reuses.
+"""The ring: shared buffers that a worker process writes its batches into, and reuses.
 
 The first touch of fresh shared memory costs more than making the batch, so each worker keeps
 slots in one memory file. It lends a slot with a batch, and the parent gives it back once
@@ -46,7 +46,7 @@ def memory_file() -> int | None:
     return descriptor if descriptor >= 0 else None
 
 
-class Mapping:
+class _MemoryMap:
     """`size` bytes of a file, shared with other processes, or of private memory.
 
     Python's mmap keeps a descriptor for each mapping, and unmaps it when the interpreter ends,
@@ -95,11 +95,11 @@ class _InUseFlags:
     """Each slot's in-use flag. They are private: a forked child must not clear its parent's."""
 
     def __init__(self) -> None:
-        self.memory = Mapping(_MAX_SLOTS * 8)
+        self.memory = _MemoryMap(_MAX_SLOTS * 8)
         self.values = self.memory.bytes.data.cast("B").cast("q")
 
     def wrap(
-        self, number: int, memory: Mapping, backend: Backend, shape: Shape, dtype: Any
+        self, number: int, memory: _MemoryMap, backend: Backend, shape: Shape, dtype: Any
     ) -> Made:
         return backend.wrap(memory.address, shape, dtype, self.memory.address + 8 * number)
 
@@ -107,7 +107,7 @@ class _InUseFlags:
 @dataclass
 class _Buffer:
     slot: Slot
-    memory: Mapping
+    memory: _MemoryMap
     last_batch: int | None = None  # None while it has no pages
     is_lent: bool = False
 
@@ -123,7 +123,7 @@ class Lender:
                 descriptor = os.dup(file.fileno())
         self.descriptor = descriptor
         self._end = os.write(descriptor, bytes(mmap.PAGESIZE))
-        self.status = Status.from_address(Mapping(mmap.PAGESIZE, descriptor).address)
+        self.status = Status.from_address(_MemoryMap(mmap.PAGESIZE, descriptor).address)
         self._flags = _InUseFlags()
         self._buffers: list[_Buffer] = []
         self._batch = 0
@@ -147,7 +147,7 @@ class Lender:
         return lent
 
     def allocate(self, backend: Backend, shape: Shape, dtype: np.dtype) -> Made | None:
-        """For `backend.use_allocator`: an array in a free slot, if it is worth one."""
+        """An array in a free slot, or None if it is too small to share or no slot is left."""
         size = math.prod(shape) * dtype.itemsize
         buffer = self._free_buffer(size)
         if buffer is None:
@@ -188,7 +188,7 @@ class Lender:
         if len(self._buffers) < self._max_slots:
             with suppress(OSError):  # under a limit on file size or address space
                 os.ftruncate(self.descriptor, self._end + size)
-                memory = Mapping(size, self.descriptor, self._end)
+                memory = _MemoryMap(size, self.descriptor, self._end)
                 self._buffers.append(_Buffer(Slot(len(self._buffers), self._end, size), memory))
                 self._end += size
                 return self._buffers[-1]
@@ -202,16 +202,16 @@ class Borrower:
         self._descriptor = descriptor
         self._flags = _InUseFlags()
         self._borrowed: set[int] = set()
-        self._mapped: dict[int, Mapping] = {}
+        self._mapped: dict[int, _MemoryMap] = {}
         _open.add(self)
 
     @property
     def status(self) -> Status:
         return Status.from_buffer_copy(os.pread(self._descriptor, ctypes.sizeof(Status), 0))
 
-    def view(self, slot: Slot) -> Mapping:
+    def view(self, slot: Slot) -> _MemoryMap:
         if slot.number not in self._mapped:
-            self._mapped[slot.number] = Mapping(slot.size, self._descriptor, slot.offset)
+            self._mapped[slot.number] = _MemoryMap(slot.size, self._descriptor, slot.offset)
         return self._mapped[slot.number]
 
     def wrap(self, slot: Slot, backend: Backend, shape: Shape, dtype: np.dtype) -> Any:
@@ -233,7 +233,7 @@ class Borrower:
                     self._mapped.pop(number).unmap()
         return numbers
 
-    def _shared_and_held(self) -> list[Mapping]:
+    def _shared_and_held(self) -> list[_MemoryMap]:
         return [m for n, m in list(self._mapped.items()) if m.is_shared and self._flags.values[n]]
 
     def make_private(self) -> None:
@@ -247,11 +247,11 @@ class Borrower:
         with _fork_lock, suppress(OSError):
             _open.discard(self)
             for memory in self._shared_and_held():
-                in_file = Mapping(memory.size, self._descriptor, memory.offset)
+                in_file = _MemoryMap(memory.size, self._descriptor, memory.offset)
                 memory.make_private(self._descriptor)
-                in_file.discard()  # at once, or a hoard of batches would take twice its memory
+                in_file.discard()  # at once, or held batches would take twice their memory
                 in_file.unmap()
-            whole = Mapping(os.fstat(self._descriptor).st_size, self._descriptor)
+            whole = _MemoryMap(os.fstat(self._descriptor).st_size, self._descriptor)
             whole.discard()
             whole.unmap()
         os.close(self._descriptor)

@@ -3,7 +3,7 @@
 import numbers
 import zlib
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -20,6 +20,7 @@ _ARRAY_DATASET = "mxnet.gluon.data.dataset.ArrayDataset"
 # Entries that not every state of this version has.
 _OPTIONAL = {"parts", "shuffling"}
 _Count = Annotated[int, msgspec.Meta(ge=0)]
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
 
 class Position(msgspec.Struct):
@@ -40,21 +41,20 @@ class State(Position, kw_only=True):
     sampler: dict[str, Any]
 
 
-def write_state(position: Position, dataset: dict[str, Any], sampler: dict[str, Any]) -> dict:
-    fields = msgspec.structs.asdict(position)
-    state = State(**fields, version=VERSION, dataset=dataset, sampler=sampler)
+def write_state(state: msgspec.Struct) -> dict[str, Any]:
+    """`state` as plain JSON values."""
     return msgspec.json.decode(msgspec.json.encode(state))
 
 
-def read_state(saved: Any) -> State:
-    version = saved.get("version") if isinstance(saved, Mapping) else None
-    if isinstance(version, int) and version > VERSION:
+def read_state(saved: Any, kind: type[_Struct], version_key: str, latest: int) -> _Struct:
+    version = saved.get(version_key) if isinstance(saved, Mapping) else None
+    if isinstance(version, int) and version > latest:
         raise DataError(
             f"the loader's state has version {version}, but this gluon_reid reads up to "
-            f"{VERSION}; upgrade gluon_reid"
+            f"{latest}; upgrade gluon_reid"
         )
     try:
-        return msgspec.convert(saved, State)
+        return msgspec.convert(saved, kind)
     except msgspec.ValidationError as error:
         raise DataError(f"this is not what DataLoader.state_dict() returns: {error}") from None
 

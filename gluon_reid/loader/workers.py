@@ -1,11 +1,12 @@
-"""What the loader asks of its workers, and the two kinds that live in the caller's process."""
+"""What the loader asks of its workers, and the worker threads."""
 
 import queue
 import threading
 import time
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from numba.core import event
 
@@ -13,7 +14,7 @@ from gluon_reid.backend import release_idle_buffers
 from gluon_reid.backend.registry import enter_numpy_mode
 from gluon_reid.loader.faults import Failure
 from gluon_reid.loader.fetching import WHOLE_BATCH, Fetcher, Pipeline, Result, Status, Task
-from gluon_reid.loader.global_random import borrowed_generators, seed_worker
+from gluon_reid.loader.global_random import seed_worker
 from gluon_reid.loader.read_ahead import BatchFiles, ReadAhead
 
 # How long `stop` waits for a thread. One that takes longer is left to finish by itself.
@@ -86,14 +87,15 @@ class Job:
         return bool(self._end) or self._running.acquire(timeout=seconds)
 
 
-class Workers:
-    """The base of what makes a loader's batches: threads, processes or the caller itself."""
+class Workers(ABC):
+    """The threads or processes that make a loader's batches."""
 
+    @abstractmethod
     def start(self) -> None:
         """Start the workers that are not running."""
 
-    def submit(self, task: Task) -> Job:
-        return Job(task)
+    @abstractmethod
+    def submit(self, task: Task) -> Job: ...
 
     def wait(self, job: Job, seconds: float) -> bool:
         """Whether `job` was done or cancelled within that time."""
@@ -103,26 +105,13 @@ class Workers:
         """Whether a worker is busy with Numba's compiler."""
         return is_compiling_here()
 
+    @abstractmethod
     def give_up(self, job: Job) -> tuple[Task, int]:
         """Stop after a timeout. Returns the task that `job` waited for, and the stuck index."""
-        return job.task, WHOLE_BATCH
 
+    @abstractmethod
     def stop(self) -> None:
         """End the workers and cancel their jobs. The next `submit` starts new ones."""
-
-
-class NoWorkers(Workers):
-    """Makes each batch in the calling thread, when it is waited for."""
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._fetch = Fetcher(pipeline)
-        self._reseeds = not self._fetch.suits_threads and pipeline.worker_init is None
-
-    def wait(self, job: Job, seconds: float) -> bool:
-        if not job.done():
-            with borrowed_generators(job.task.seed) if self._reseeds else nullcontext():
-                job.finish(self._fetch(job.task))
-        return True
 
 
 class _Thread(threading.Thread):

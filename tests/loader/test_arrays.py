@@ -76,7 +76,7 @@ def test_the_loaders_own_buffers_are_handed_over_and_reused(kind, arrays):
         for batch in loader:
             addresses.add(address := backend.readable_view(batch).ctypes.data)
             if kind is FORK:
-                rings = [worker.ring for worker in loader._workers.workers._workers]
+                rings = [worker.ring for worker in loader._pool.workers._workers]
                 assert address in [m.address for ring in rings for m in ring._mapped.values()]
             else:
                 assert address in [buffer._address for buffer in buffers.pool._buffers]

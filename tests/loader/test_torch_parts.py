@@ -48,7 +48,7 @@ def test_a_split_of_our_dataset_loads_as_our_own_view_does(train):
     part = data.Subset(outer, torch.arange(2, 10))
     assert two_epochs(part) == two_epochs(train.sample(outer.indices[2:10]))
     with gr.DataLoader(part, 4, num_workers=1) as loader:
-        assert loader._workers.threads and loader.dataset is part
+        assert loader._pool.threads and loader.dataset is part
 
 
 def test_an_error_names_the_file_behind_the_wrappers():

@@ -107,6 +107,20 @@ def test_workers_know_themselves_see_changes_and_end_with_the_pass():
     assert worker_pids() == before
 
 
+@any_workers
+def test_a_pass_goes_on_after_an_error_that_is_caught(workers):
+    def loader(faults):
+        return DataLoader(Numbers(8, size=1, faults=faults), 2, **workers)
+
+    broken, resumed = loader({2: lambda: 1 / 0}), loader({})
+    next(batches := iter(broken))
+    with pytest.raises(ZeroDivisionError, match="sample 2"):
+        next(batches)
+    assert next(batches).tolist() == [[4], [5]]
+    resumed.load_state_dict(broken.state_dict())
+    assert [batch.tolist() for batch in (*batches, *resumed)] == [[[6], [7]]] * 2
+
+
 def test_a_stream_is_left_to_pytorch():
     class Stream(data.IterableDataset):
         def __iter__(self):
