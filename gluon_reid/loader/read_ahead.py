@@ -16,6 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from gluon_reid.core.columns import Strings
+from gluon_reid.core.seeding import KeyArray
+
 _THREADS_PER_WORKER, _MOST_THREADS, _IDLE_SECONDS = 64, 256, 2.0
 # One batch holds this much at most. Its further files are read in their turn.
 BATCH_BYTES = 64 << 20
@@ -23,7 +26,7 @@ _RUN_BYTES = 2 << 20  # handed on at a time, to be decoded while they are in the
 # Storage is slow once reading has taken `_PATIENCE_SECONDS` longer than this for each file.
 _QUICK_SECONDS, _PATIENCE_SECONDS = 0.0003, 0.1
 # It then counts as slow for this many times the delay, so that trying it again costs little.
-_TRUST, _MOST_SECONDS = 100, 120.0
+_RETRY_FACTOR, _MOST_SECONDS = 100, 120.0
 # A named pipe must not block, and Windows must not change line ends.
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
@@ -50,8 +53,8 @@ class ReadAhead:
         files = BatchFiles(self)
         with suppress(Exception):  # A bad key is reported when its sample is loaded.
             if "paths" in self._dataset.columns:
-                paths = self._dataset.paths
-                files.request(os.fspath(paths[key]) for key in keys)
+                rows = keys.indices if isinstance(keys, KeyArray) else np.array(keys)
+                files.request(_paths_at(self._dataset.paths, rows))
         return files
 
     def record(self, count: int, seconds: float) -> None:
@@ -60,7 +63,7 @@ class ReadAhead:
         expected = count * _QUICK_SECONDS + 2 * sys.getswitchinterval()
         self._delay = delay = max(0.0, self._delay + seconds - expected)
         if delay > _PATIENCE_SECONDS:
-            self._slow_until = time.monotonic() + min(_TRUST * delay, _MOST_SECONDS)
+            self._slow_until = time.monotonic() + min(_RETRY_FACTOR * delay, _MOST_SECONDS)
             self._delay = 0.0
 
     def submit(self, files: "BatchFiles", paths: list[str]) -> None:
@@ -90,24 +93,24 @@ class BatchFiles:
         self._reader, self.record = reader, reader.record
         self._room = BATCH_BYTES
         self._requested: set[str] = set()
-        self._arriving: SimpleQueue[tuple[str, bytes]] = SimpleQueue()
         self._contents: dict[str, bytes] = {}
+        # One signal for all files: waking a worker for each would cost as much as reading it.
+        self._all_read: SimpleQueue[None] = SimpleQueue()
 
     def request(self, paths: Iterable[str]) -> None:
         if new := [path for path in dict.fromkeys(paths) if path not in self._requested]:
-            self._reader.submit(self, new)
             self._requested.update(new)
+            self._reader.submit(self, new)
 
     def take(self, paths: Sequence[str], indices: np.ndarray) -> list[bytes]:
         """The bytes of the first few of these files. With none, the caller reads as usual."""
         if not (self._requested or self._reader.is_slow):
             return []
-        wanted = [paths[index] for index in indices.tolist()]
-        self.request(wanted)
+        self.request(wanted := _paths_at(paths, indices))
+        while len(self._contents) < len(self._requested):
+            self._all_read.get()
         files, size = [], 0
         for path in wanted:
-            while path not in self._contents:
-                self._contents.update([self._arriving.get()])
             if size >= _RUN_BYTES or not (content := self._contents[path]):
                 break
             files.append(content)
@@ -127,4 +130,12 @@ class BatchFiles:
                     content = found if len(found) == status.st_size else b""
             finally:
                 os.close(descriptor)
-        self._arriving.put((path, content))
+        self._contents[path] = content
+        if len(self._contents) == len(self._requested):
+            self._all_read.put(None)
+
+
+def _paths_at(paths: Sequence[Any], rows: np.ndarray) -> list[str]:
+    if isinstance(paths, Strings):
+        return list(paths.take(rows))  # far quicker than one by one
+    return [os.fspath(paths[row]) for row in rows.tolist()]

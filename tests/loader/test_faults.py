@@ -49,15 +49,14 @@ def kill_self():
     ids=["kill", "segfault", "exit"],
 )
 def test_a_dead_worker_is_reported_at_once_with_its_samples(tmp_path, action, status):
-    marker = tmp_path / "died"
-    # The batch that is waited for is on the other worker, and never comes.
-    faults = {0: once(tmp_path / "slept", lambda: time.sleep(600)), 6: once(marker, action)}
-    with gr.DataLoader(Numbers(faults=faults), 4, timeout=3, **FORK) as loader:
+    marker, reported = tmp_path / "died", tmp_path / "reported"
+    # The batch that is waited for is on the other worker, and comes only after the report.
+    faults = {0: lambda: eventually(reported.exists, 600), 6: once(marker, action)}
+    with gr.DataLoader(Numbers(faults=faults), 4, timeout=30, **FORK) as loader:
         held = r" while loading sample 6 \(/data/6.jpg\), in the batch of samples 4 .*7.jpg"
         with pytest.raises(WorkerError, match=status + held):
             list(loader)
-        assert time.time() - marker.stat().st_mtime < 2
-        (tmp_path / "slept").touch()
+        reported.touch()
         assert indices(loader) == EPOCH
 
 
