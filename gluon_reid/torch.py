@@ -16,7 +16,7 @@ from torch.utils import data
 from torch.utils.data import _utils
 
 from gluon_reid.backend import MAX_ELEMENTS, allocate, backend_named
-from gluon_reid.batchify.base import BatchifyFn, WithArrays
+from gluon_reid.batchify.base import WithArrays
 from gluon_reid.core.errors import DataError, warn
 from gluon_reid.core.seeding import KeyArray, derive
 from gluon_reid.datasets.adapters import as_dataset
@@ -102,11 +102,11 @@ class DataLoader(data.DataLoader[_Sample_co]):
         """PyTorch's attribute. Beside one of our batch samplers, it stands for that one."""
         if isinstance(self.batch_sampler, EpochSampler):
             return _ShardsItself(self.batch_sampler)
-        return vars(self)["sampler"]
+        return self.__dict__["sampler"]
 
     @sampler.setter
     def sampler(self, sampler: Any) -> None:
-        vars(self)["sampler"] = sampler
+        self.__dict__["sampler"] = sampler
 
     def __iter__(self) -> Any:
         return super().__iter__() if self._is_left_to_pytorch else _Iterator(self)
@@ -228,7 +228,7 @@ class DataLoader(data.DataLoader[_Sample_co]):
 
     def _new_pool(self, seed: int) -> WorkerPool:
         dataset = as_dataset(self.dataset)
-        collate: BatchifyFn = self.collate_fn  # type: ignore[assignment]
+        collate: Any = self.collate_fn
         arrays = "torch"
         if isinstance(collate, WithArrays):
             arrays, collate = collate.arrays, collate.function

@@ -26,7 +26,7 @@ _MXNET_TYPES = ("bool", "uint8", "int8", "int32", "int64", "float16", "float32",
 _MXNET_DTYPE = {
     np.dtype(name).newbyteorder(order): np.dtype(_WIDENED.get(name, name))
     for name in (*_MXNET_TYPES, *_WIDENED)
-    for order in "<>"
+    for order in ("<", ">")
 }
 _INT64, _FLOAT32, _FLOAT64 = np.dtype("int64"), np.dtype("float32"), np.dtype("float64")
 

@@ -261,8 +261,10 @@ class DataLoader(gluon_bases.DataLoader, Generic[_Batch]):
         if position is None and self._prepared and self._prepared[0].is_next:
             position = self._prepared[1].position
         position = position or self._start_of_epoch()
-        marks = {"dataset": self._fingerprint, "sampler": self._order.settings()}
-        state = states.State(**asdict(position), version=states.VERSION, **marks)
+        dataset, sampler = self._fingerprint, self._order.settings()
+        state = states.State(
+            **asdict(position), version=states.VERSION, dataset=dataset, sampler=sampler
+        )
         return states.write_state(state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

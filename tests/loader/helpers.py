@@ -137,9 +137,11 @@ def eventually(condition, seconds=10):
     return condition()
 
 
-def start_script(folder, source, launcher=(), **options):
+def start_script(folder, source, launcher=(), mxnet=True, **options):
     script = folder / "script.py"
     header = "import gluon_reid as gr\nfrom tests.loader.helpers import *\n"
+    if not mxnet:  # It takes each process seconds to import.
+        header = "import sys\nsys.modules['mxnet'] = None\n" + header
     script.write_text(header + textwrap.dedent(source))
     return subprocess.Popen(
         [*launcher, sys.executable, str(script)],
@@ -151,9 +153,9 @@ def start_script(folder, source, launcher=(), **options):
     )
 
 
-def run_script(folder, source, launcher=()):
+def run_script(folder, source, launcher=(), mxnet=True):
     """The exit status, output and error output of a script."""
-    with start_script(folder, source, launcher) as script:
+    with start_script(folder, source, launcher, mxnet) as script:
         try:
             out, err = script.communicate(timeout=120)
         finally:

@@ -135,7 +135,7 @@ def test_workers_end_when_the_parent_is_killed_even_if_stuck_with_the_gil(tmp_pa
                 loader.refresh()
             time.sleep(600)
     """
-    with start_script(tmp_path, source) as script:
+    with start_script(tmp_path, source, mxnet=False) as script:
         try:
             assert [script.stdout.readline() for _ in range(2)] == ["stuck\n"] * 2
             family = psutil.Process(script.pid).children(recursive=True)

@@ -59,7 +59,7 @@ def test_a_part_that_cannot_be_rebuilt_is_named_when_the_loader_is_built():
 @pytest.mark.slow
 def test_a_script_without_a_main_guard_gets_the_remedy(tmp_path):
     source = "gr.DataLoader(Numbers(50_000), 4, num_workers=1, start_method='spawn')"
-    status, _, err = run_script(tmp_path, source)
+    status, _, err = run_script(tmp_path, source, mxnet=False)
     assert status == 1
     assert 'if __name__ == "__main__"' in err.splitlines()[-1]
 
@@ -80,4 +80,4 @@ def test_a_scripts_own_class_may_use_a_global_that_cannot_be_copied(tmp_path):
         if __name__ == "__main__":
             print(indices(gr.DataLoader(Own(4), 2, num_workers=1, start_method="spawn")))
     """
-    assert run_script(tmp_path, source) == (0, "[[0, 1], [2, 3]]\n", "")
+    assert run_script(tmp_path, source, mxnet=False) == (0, "[[0, 1], [2, 3]]\n", "")
