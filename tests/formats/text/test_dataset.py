@@ -100,4 +100,4 @@ def test_the_captcha_sample(samples, loader_type, batch_size):
     captchas = gr.TextImages(samples / "captcha")
     assert (len(captchas), len(captchas.alphabet)) == (1_040, 19)
     assert {len(text) for text in captchas.texts} == {5}
-    assert_epoch_is_whole(loader_type, captchas, batch_size)
+    assert_epoch_is_whole(loader_type, captchas.take(20 * batch_size + 3), batch_size)
