@@ -91,7 +91,7 @@ class DetectionDataset(ImageDataset[Sample]):
                 f"{self.describe(index)}: the annotation is for {width} x {height} pixels, but "
                 f"the upright image has {image.shape[1]} x {image.shape[0]}; {remedy}"
             )
-        further = {}
+        further: dict[str, Any] = {}
         if self.outlines is not None:
             try:
                 further["masks"] = lazy_masks(self.outlines[index], *image.shape[:2])

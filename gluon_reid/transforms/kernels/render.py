@@ -90,6 +90,7 @@ def _render(
         shows = left < right and down[FIRST] < down[LAST]
         low, high = left // LANES * LANES, (right + LANES - 1) // LANES * LANES
         shown = low, high, wide, channels
+        enlarges = breadth == 2 and channels == 3 and simd.can_permute()
         if scales and shows:
             if row_taps != known_rows:
                 resize.fill_taps(*row_taps, row_starts, row_weights)
@@ -100,6 +101,8 @@ def _render(
                 place = _place(across, min(max(x, left), right - 1))
                 sources[2 * x] = channels * LANES * (column_starts[place] + column_shift)
                 sources[2 * x + 1] = place * breadth
+            if enlarges:
+                resize.plan_enlarging(sources, column_weights, shown, squares)
         # Numba reads an array's element anew after every write, so the loop below uses locals.
         first_byte, stride = span[bulk.START], span[bulk.STRIDE]
         top, bottom, upended = down[FIRST], down[LAST] if shows else down[FIRST], down[MIRRORED]
@@ -135,12 +138,18 @@ def _render(
                     start = row_starts[place] + row_shift
                     ready = max(ready, start & -LANES)
                     while ready < start + depth:
-                        size, count = channels * span[bulk.WIDTH], span[bulk.HEIGHT] - ready
-                        band_start = pointer_to(pixels, first_byte + ready * stride)
-                        resize.transpose_band(band_start, stride, size, count, band)
-                        resize.resample_band(band, sources, column_weights, breadth, shown, squares)
+                        width, count = span[bulk.WIDTH], span[bulk.HEIGHT] - ready
+                        source = pointer_to(pixels, first_byte + ready * stride)
                         slot = pointer_to(ring, 3 * wide * (ready & (slots - 1)))
-                        resize.to_ring(squares, shown, slot)
+                        if enlarges:
+                            resize.split_band(source, stride, width, count, band)
+                            resize.enlarge_band(band, width, sources, squares, shown, slot)
+                        else:
+                            resize.transpose_band(source, stride, channels * width, count, band)
+                            resize.resample_band(
+                                band, sources, column_weights, breadth, shown, squares
+                            )
+                            resize.to_ring(squares, shown, slot)
                         ready += LANES
                     if depth == 2 and not len(own_maps):  # enlarging: mix while writing
                         near = 3 * wide * (start & (slots - 1))
@@ -197,7 +206,7 @@ def _room(spans: np.ndarray, geometry: np.ndarray) -> tuple[int, int, int, int, 
             depth = max(depth, window)
     # Rows hold whole vectors, and one more for `_unpack` to spill into.
     wide = (columns + 2 * LANES - 1) // LANES * LANES
-    return wide, longest, weighted, 3 * LANES * width, resize.slots_for(depth)
+    return wide, longest, weighted, 3 * LANES * (width + LANES), resize.slots_for(depth)
 
 
 @inner_kernel

@@ -4,6 +4,9 @@ Source rows are resampled across in bands of eight. A band is transposed first, 
 holds one place of all its rows and any filter width vectorises. The rows go into a small ring, of
 shape (slots + 1, 3, wide) but flat, from which output rows are blended into its last. Arrays come
 as pointers.
+
+Enlarging, as of re-ID crops, is quicker by a permutation, since eight columns have their taps in
+one vector. Both ways give the same values.
 """
 
 import math
@@ -13,7 +16,15 @@ from numpy import float32
 
 from gluon_reid.core.jit import inner_kernel
 from gluon_reid.images.native import pointer_to
-from gluon_reid.transforms.kernels.simd import LANES, load, repeat, store, transpose
+from gluon_reid.transforms.kernels.simd import (
+    LANES,
+    load,
+    load_rgb,
+    permute,
+    repeat,
+    store,
+    transpose,
+)
 
 # Two columns between which the image shows and the length of a scratch row, as multiples of eight,
 # and the source's channels.
@@ -105,6 +116,48 @@ def to_ring(squares: Any, shown: Shown, rows: Any) -> None:
     for channel in range(channels):
         for at in range(channel * wide + left, channel * wide + right, LANES):
             transpose(pointer_to(squares, at * LANES), LANES, LANES, pointer_to(rows, at), 3 * wide)
+
+
+@inner_kernel
+def plan_enlarging(sources: Any, weights: Any, shown: Shown, taps: Any) -> None:
+    """Turn `sources` of two taps into three rows of `taps`: each column's lane, and its weights.
+
+    The first of every eight `sources` becomes the place from which their lanes count.
+    """
+    left, right, wide, _ = shown
+    for at in range(left, right, LANES):
+        first = min(sources[2 * at], sources[2 * (at + LANES - 1)]) // (3 * LANES)
+        for x in range(at, at + LANES):
+            own = pointer_to(weights, sources[2 * x + 1])
+            taps[x] = sources[2 * x] // (3 * LANES) - first
+            taps[wide + x], taps[2 * wide + x] = own[0], own[1]
+        sources[2 * at] = first
+
+
+@inner_kernel
+def split_band(pixels: Any, stride: int, width: int, count: int, band: Any) -> None:
+    """Copy up to eight of `count` RGB rows to `band`, as 24 rows with a spare vector each."""
+    length = width + LANES
+    for y in range(LANES):
+        start, planes = min(y, count - 1) * stride, pointer_to(band, 3 * y * length)
+        for x in range(0, width, LANES):
+            red, green, blue = load_rgb(pixels, start + 3 * x, width - x)
+            store(planes, x, red)
+            store(planes, length + x, green)
+            store(planes, 2 * length + x, blue)
+
+
+@inner_kernel
+def enlarge_band(band: Any, width: int, sources: Any, taps: Any, shown: Shown, rows: Any) -> None:
+    """Resample what `split_band` gave across, into eight `rows` of the ring."""
+    left, right, wide, _ = shown
+    for x in range(left, right, LANES):
+        lanes, near, far = load(taps, x), load(taps, wide + x), load(taps, 2 * wide + x)
+        first = pointer_to(band, sources[2 * x])
+        for plane in range(3 * LANES):
+            at = plane * (width + LANES)
+            value = permute(load(first, at), lanes) * near
+            store(rows, plane * wide + x, value + permute(load(first, at + 1), lanes) * far)
 
 
 @inner_kernel

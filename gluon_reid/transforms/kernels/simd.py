@@ -13,6 +13,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import models, overload, register_model
 
 from gluon_reid.core.jit import inner_kernel, intrinsic
@@ -217,6 +218,27 @@ def count_up(builder: Any) -> Any:
 @_instruction(_vector, _vector)
 def reverse(builder: Any, value: Any) -> Any:
     return _shuffle(builder, value, value, range(LANES)[::-1])
+
+
+def _has_avx2() -> bool:
+    *_, features = cpu_target.target_context.codegen().magic_tuple()
+    return "+avx2" in features.split(",")
+
+
+@_instruction(types.boolean)
+def can_permute(builder: Any) -> Any:
+    """Whether the CPU has an instruction for `permute`. LLVM has no portable one."""
+    return cgutils.true_bit if _has_avx2() else cgutils.false_bit
+
+
+@_instruction(_vector, _vector, _vector)
+def permute(builder: Any, value: Any, lanes: Any) -> Any:
+    """The lanes of `value` whose numbers are in `lanes`. Call it only if `can_permute`."""
+    if not _has_avx2():
+        return _FLOATS(ir.Undefined)
+    kind, name = ir.FunctionType(_FLOATS, [_FLOATS, _INTS]), "llvm.x86.avx2.permps"
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.call(function, [value, builder.fptosi(lanes, _INTS)])
 
 
 @_instruction(types.float64, _vector)
