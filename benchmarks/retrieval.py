@@ -11,6 +11,7 @@ import os
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
@@ -55,7 +56,11 @@ def write_model(path: Path) -> Path:
     features = helper.make_tensor_value_info("features", TensorProto.FLOAT, None)
     graph = helper.make_graph(nodes, "light", [images], [features], weights)
     versions = {"ir_version": 7, "opset_imports": [helper.make_opsetid("", 13)]}
-    save(helper.make_model(graph, producer_name="pytorch", **versions), path)
+    model = helper.make_model(graph, **versions)
+    record = {"version": 1, "model": "light", "height": 128, "width": 64}
+    levels = {"mean": [0.5] * 3, "std": [0.25] * 3}
+    helper.set_model_props(model, {"preprocessing": json.dumps(record | levels)})
+    save(model, path)
     return path
 
 
