@@ -110,7 +110,7 @@ def command(args: argparse.Namespace, folder: Path) -> None:
                 python, source, "-m", "gluon_reid", "search", args.model, name, query
             )
             runs[name]()  # compiles
-    measure.compare(f"the search command, {STORED:,} rows", measure.alternate(runs, 3), "CPU s")
+    measure.compare(f"the search command, {STORED:,} rows", measure.alternate(runs, 5), "CPU s")
 
 
 def peak_share(path: Path, saves: bool) -> float:

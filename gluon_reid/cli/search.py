@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     # Collecting garbage during the imports and at exit would take a fifth of the time.
     atexit.register(gc.freeze)
     thresholds = gc.get_threshold()
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     try:
         return _search(args)
     finally:

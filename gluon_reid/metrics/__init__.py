@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-# A search should not wait for SciPy's sparse matrices, which only some of the names need.
+# Each name loads on first use: a search needs only `rank`.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
