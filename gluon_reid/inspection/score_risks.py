@@ -57,8 +57,8 @@ def labelled_twice(conflicts: Sequence[Sequence[Copy]]) -> Iterator[Problem]:
 
 def _is_link_to_train(pair: Duplicate) -> bool:
     """Opening the set has warned of those."""
-    is_link = pair.image != pair.other and len({*map(os.path.realpath, pair[1::2])}) == 1
-    return is_link and "train" in roles_of(pair.other_split)
+    is_one_file = os.path.realpath(pair.image) == os.path.realpath(pair.other)
+    return is_one_file and pair.image != pair.other and "train" in roles_of(pair.other_split)
 
 
 def lacking_classes(path: Path, splits: Figures) -> Iterator[Problem]:

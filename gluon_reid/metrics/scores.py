@@ -14,7 +14,7 @@ from gluon_reid.core.public import public
 
 _RANKS = (1, 5, 10)
 _RESAMPLES = 2000
-_FEWEST_TO_COMPARE = 6  # A coin favours one model on all of five identities once in 16 times.
+_FEWEST_TO_COMPARE = 6  # By chance alone, one model wins on all of five identities 6% of the time.
 
 
 class QueryScores(NamedTuple):
@@ -79,7 +79,9 @@ class Scores:
         """The means over `queries`, for `shape = (all queries, gallery images)`."""
         scored = len(queries.rows)
         cmc = np.cumsum(np.bincount(queries.first_ranks - 1, minlength=shape[1])) / scored
-        ap, trapezoid, inp = (float(values.mean()) for values in queries[-3:])
+        ap, trapezoid, inp = (
+            float(values.mean()) for values in (queries.ap, queries.ap_trapezoid, queries.inp)
+        )
         return cls(cmc, ap, trapezoid, inp, scored, shape[0] - scored, queries)
 
     @cached_property

@@ -47,7 +47,9 @@ def pool_tracklets(
         return Pooled(features, pids, cameras, np.arange(len(features)))
     values = check_features(features, "features", "euclidean").values
     numbers = checked_labels(tracklets, "tracklets", len(values))
-    _, firsts, owners, counts = np.unique(numbers, True, True, True)
+    _, firsts, owners, counts = np.unique(
+        numbers, return_index=True, return_inverse=True, return_counts=True
+    )
     order = np.argsort(owners, kind="stable")
     pooled = np.empty((len(firsts), values.shape[1]), np.result_type(values, np.float32))
     for row, (start, end) in enumerate(pairwise(offsets_of(counts).tolist())):

@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-# Saved embeddings are read and scored without MXNet, which the other names import.
+# Saved embeddings are read and scored without importing what runs a model.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -105,16 +105,22 @@ def embeddings_of(
     dataset: Any, features: np.ndarray, model: Model, flip: bool, digests: np.ndarray | None = None
 ) -> Embeddings:
     """Join features with what the dataset knows of their images."""
-    cameras = dataset.cameras if getattr(dataset, "has_cameras", False) else None
-    pids, tracklets = (getattr(dataset, name, None) for name in ("pids", "tracklets"))
     packs = (
         file for file in source_files(dataset) if not str(file).lower().endswith(IMAGE_SUFFIXES)
     )
-    sources = tuple(filter(None, (model.source, *packs)))
     digests = _digests(dataset, model) if digests is None else digests
-    trained = 0 if digests is None else int(np.isin(digests, model.trained_on).sum())
-    labels = pids, cameras, sources, tracklets, digests, trained
-    return Embeddings(features, dataset.images.paths, model.identity, flip, *labels)
+    return Embeddings(
+        features,
+        dataset.images.paths,
+        model.identity,
+        flip,
+        pids=getattr(dataset, "pids", None),
+        cameras=dataset.cameras if getattr(dataset, "has_cameras", False) else None,
+        tracklets=getattr(dataset, "tracklets", None),
+        digests=digests,
+        trained_images=0 if digests is None else int(np.isin(digests, model.trained_on).sum()),
+        _sources=tuple(filter(None, (model.source, *packs))),
+    )
 
 
 def _digests(dataset: Any, model: Model) -> np.ndarray | None:

@@ -1,6 +1,6 @@
 """Features with their images' paths and their model's identity, and the file that holds them.
 
-The file is safetensors. Its arrays are `features`, `paths` (UTF-8, end to end), `path_offsets`
+The file is safetensors. Its arrays are `features`, `paths` (UTF-8, end to end), `path_offsets`,
 `digests` and, for a re-ID set, `pids`, `cameras` and `tracklets`. The rest is in its header.
 """
 
