@@ -298,7 +298,7 @@ class PadSegmentations(FieldBatchify[SegmentationBatch]):
         ignore: The class of the masks' padding.
 
     >>> segmented = gr.SegmentationSample(image, np.zeros((120, 160), np.uint8))
-    >>> batchify.PadSegmentations(round_to=32)([segmented]).masks.shape
+    >>> batchify.PadSegmentations(round_to=32)([segmented]).mask.shape
     (1, 128, 160)
     """
 
