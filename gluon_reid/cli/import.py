@@ -1,6 +1,8 @@
 """`gluon-reid import`: published weights as an ordinary checkpoint."""
 
 import argparse
+from dataclasses import asdict
+from pathlib import Path
 
 from gluon_reid.cli import model_options
 from gluon_reid.core.errors import DataError, printable
@@ -21,9 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     use_threads()
+    from gluon_reid.models import checkpoints
     from gluon_reid.models.file_kinds import Kind
+    from gluon_reid.models.frameworks import framework_named
+    from gluon_reid.models.frameworks.base import values_of
     from gluon_reid.models.loading import load_model, model_file
-    from gluon_reid.models.published.importing import is_imported, save_imported
+
+    def is_imported(path: Path) -> bool:  # A trained checkpoint could not be made again.
+        with checkpoints.open_checkpoint(path) as file:
+            return not checkpoints.read_header(file)[0].steps_done
 
     (source, kind), out = model_file(args.weights), expand(args.out)
     if kind in (Kind.CHECKPOINT, Kind.BLOCK, Kind.ONNX):
@@ -34,8 +42,10 @@ def run(args: argparse.Namespace) -> int:
     model = load_model(
         args.weights, height=args.height, width=args.width, pooling=args.model_pooling
     )
-    assert model.config
-    save_imported(model, out)
+    assert model.config and model.framework
+    weights = values_of(framework_named(model.framework).parameters(model.network, "network"))
+    header = checkpoints.Header(asdict(model.config), model.mean, model.std)
+    checkpoints.write_checkpoint(out, weights, header)
     print(
         f"wrote {printable(out)}: {model.config.model.backbone} at {model.height}x{model.width}, "
         f"{model.dimensions} features"

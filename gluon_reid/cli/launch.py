@@ -5,7 +5,7 @@ import sys
 
 from gluon_reid.distributed.launch import launch
 from gluon_reid.models.frameworks import choose_framework
-from gluon_reid.models.pretrained import settled
+from gluon_reid.models.pretrained import resolve_backbone
 from gluon_reid.training import arguments
 
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # Read here too, so that a mistake is reported once, and all workers get the same folder.
     config, folder = arguments.read_arguments(args)
-    backbone = settled(config.model).backbone
+    backbone = resolve_backbone(config.model).backbone
     framework = choose_framework(config.framework, config.contexts, backbone).name
     program = [args.script] if args.script else ["-m", "gluon_reid", "train"]
     options = [f"--out={folder}", *(f"--data={root}" for root in args.data or ())]

@@ -21,7 +21,7 @@ _HOST = "127.0.0.1"
 # In the role of scheduler or server, importing MXNet serves the job and then exits.
 _SERVE = (sys.executable, "-c", "import gluon_reid, mxnet")
 _POLL_SECONDS = 0.1
-_PARTING_SECONDS = 2
+_GRACE_SECONDS = 2
 _LINGER_SECONDS = 30
 _PR_SET_PDEATHSIG = 1
 
@@ -48,13 +48,13 @@ def launch(command: Sequence[str], workers: int, port: int = 0, framework: str =
     roles: dict[subprocess.Popen[bytes], str] = {}
     received: list[int] = []
 
-    def pass_on(number: int, _frame: object) -> None:
+    def forward(number: int, _frame: object) -> None:
         received.append(number)
         for process, role in roles.items():
             if role == "worker":
                 process.send_signal(number)
 
-    previous = {n: signal.signal(n, pass_on) for n in (signal.SIGINT, signal.SIGTERM)}
+    previous = {n: signal.signal(n, forward) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
         for variables in parts:
             role = variables.get("DMLC_ROLE", "worker")
@@ -62,7 +62,7 @@ def launch(command: Sequence[str], workers: int, port: int = 0, framework: str =
                 command if role == "worker" else _SERVE,
                 env=environment | variables,
                 stdin=subprocess.DEVNULL,
-                preexec_fn=_follow_parent,
+                preexec_fn=_die_with_parent,
             )
             roles[process] = role
             if received:
@@ -111,7 +111,7 @@ def _supervise(roles: dict[subprocess.Popen[bytes], str]) -> int:
             if process in workers and cause in (signal.SIGINT, signal.SIGTERM):
                 with suppress(subprocess.TimeoutExpired):  # let the rest say their last line
                     for worker in workers:
-                        worker.wait(_PARTING_SECONDS)
+                        worker.wait(_GRACE_SECONDS)
                 return 128 + cause
             how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
             raise ChildProcessError(
@@ -132,7 +132,7 @@ def _supervise(roles: dict[subprocess.Popen[bytes], str]) -> int:
         time.sleep(_POLL_SECONDS)
 
 
-def _follow_parent() -> None:
+def _die_with_parent() -> None:
     """In a child: leave the terminal's signals to the launcher, and die if the launcher does."""
     os.setpgid(0, 0)
     if sys.platform == "linux":

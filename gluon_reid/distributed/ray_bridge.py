@@ -15,7 +15,7 @@ from gluon_reid.core.seeding import derive, seeded_keys
 from gluon_reid.packing import PackedDataset
 
 INDEX = "index"
-_SAMPLES_A_TASK = 1024
+_SAMPLES_PER_TASK = 1024
 _BLOCK_BYTES = 32 << 20  # Far below 2 GiB, where Arrow's 32-bit offsets end.
 
 
@@ -48,7 +48,7 @@ def to_ray(dataset: Any, seed: int = 0) -> Any:
         raise DataError("Ray is not connected; call this inside `with gluon_reid.ray_session():`")
     count = len(dataset)
     tasks = max(
-        count // _SAMPLES_A_TASK, min(count, 2 * int(ray.cluster_resources().get("CPU", 1)))
+        count // _SAMPLES_PER_TASK, min(count, 2 * int(ray.cluster_resources().get("CPU", 1)))
     )
     indices = data.range(count, override_num_blocks=max(1, tasks))
     indices.context.execution_options.preserve_order = True

@@ -28,7 +28,7 @@ from gluon_reid.retrieval.embeddings import Embeddings
 from gluon_reid.retrieval.image_sources import open_images
 
 _RETRIES = 3  # Ray's default has no limit, so an image that kills its actor would loop for ever.
-_MOST_BATCHES_A_TASK = 8
+_MAX_BATCHES_PER_TASK = 8
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def embed_on_ray(
     model = checkpoint if isinstance(checkpoint, Model) else load_model(checkpoint)
     dataset = open_images(images)
     job = _Job(
-        *_packed(model),
+        *_serialised(model),
         model.identity,
         cloudpickle.dumps(dataset.images),
         "gpu(0)" if gpu else "cpu(0)",  # Ray shows each actor only its own GPU.
@@ -97,7 +97,7 @@ def embed_on_ray(
         logging.getLogger("ray.data._internal.progress").setLevel(logging.ERROR)
         pool = _pool(ray, actors, gpu, batches)
         # Whole batches, so that each is the very batch that one machine would compute.
-        step = batch_size * max(1, min(batches // (4 * pool.max_size), _MOST_BATCHES_A_TASK))
+        step = batch_size * max(1, min(batches // (4 * pool.max_size), _MAX_BATCHES_PER_TASK))
         spans = [{"start": start, "stop": start + step} for start in range(0, len(dataset), step)]
         work = ray.data.from_items(spans, override_num_blocks=len(spans))
         work.context.enable_progress_bars = False
@@ -119,7 +119,7 @@ def embed_on_ray(
     return embeddings_of(dataset, features, model, flip)
 
 
-def _packed(model: Model) -> tuple[dict[str, bytes], dict[str, Any], bytes | None]:
+def _serialised(model: Model) -> tuple[dict[str, bytes], dict[str, Any], bytes | None]:
     """A block goes as its graph, and a module or a function as a pickle: no actor downloads."""
     network = model.network
     options = {name: getattr(model, name) for name in ("height", "width", "mean", "std")}

@@ -6,10 +6,9 @@ from typing import Any, Literal, TypeAlias
 
 Array: TypeAlias = Any  # an NDArray, a symbol or a tensor
 Block: TypeAlias = Any  # a Gluon block or a PyTorch module
-# Layers, or blocks that are built already, by name. The names are their makers', so weights need no
-# table to find their place.
+# Layers, or blocks that are built already, under the names that published weights have.
 Stage: TypeAlias = dict[str, Any]
-# Runs an array through those of the named layers that a `Composite` has.
+# `through(x, *names)` applies a `Composite`'s layers in order, and skips a name that it lacks.
 Through: TypeAlias = Callable[..., Array]
 
 
@@ -32,9 +31,8 @@ class Dense:
 
 @dataclass(frozen=True)
 class BatchNorm:
-    """With `frozen`, it uses its stored statistics in training too. `gain` is its first scale."""
+    """`gain` is the first value of its scale."""
 
-    frozen: bool
     gain: float = 1
 
 
@@ -77,12 +75,12 @@ class Chain:
 
 
 class Composite:
-    """Layers that `forward` connects. `numbers` are learnt too, and start at the values given."""
+    """Layers that `forward` connects. `scalars` are learnt too, and start at the values given."""
 
-    def __init__(self, layers: Stage, **numbers: float) -> None:
-        self.layers, self.numbers = layers, numbers
+    def __init__(self, layers: Stage, **scalars: float) -> None:
+        self.layers, self.scalars = layers, scalars
 
-    def forward(self, F: Any, through: Through, x: Array, *numbers: Array) -> Array:
+    def forward(self, F: Any, through: Through, x: Array, *scalars: Array) -> Array:
         """Compute the output. `F` has MXNet's operators, or their twins for PyTorch."""
         raise NotImplementedError
 

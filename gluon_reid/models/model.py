@@ -20,7 +20,13 @@ from gluon_reid.models.config import TIMM, Config, Levels
 from gluon_reid.models.frameworks import framework_named
 from gluon_reid.models.onnx_sessions import OnnxNetwork, onnx_bytes
 from gluon_reid.models.runners import GluonRunner, Runner, runner_for
-from gluon_reid.models.tensor_files import BLOCK_FORMAT, TRAINED_ON, BlockHeader, write_tensors
+from gluon_reid.models.tensor_files import (
+    BLOCK_FORMAT,
+    TRAINED_ON,
+    BlockHeader,
+    HeldOut,
+    write_tensors,
+)
 from gluon_reid.transforms.engine.pixels import Images
 
 MAX_SIDE = 4096
@@ -33,8 +39,8 @@ class Model:
     Args:
         network: A Gluon block, a PyTorch module, or a function of a NumPy batch. It gets float32
             RGB of shape (N, 3, height, width), and gives a row for each image.
-        height: That of the network's input.
-        width: Likewise.
+        height: The height of the network's input.
+        width: Its width.
         mean: The network gets `(pixel / 255 - mean) / std`.
         std: See `mean`.
         identity: A name of your own in place of the computed one.
@@ -92,8 +98,9 @@ class Model:
     @cached_property
     def held_out(self) -> Any:
         """The options of `open_reid` that chose the identities which its training left out."""
-        names = ("test_fraction", "split_seed") if self.config else ()
-        return {name: getattr(self.config and self.config.data, name) for name in names}
+        if self.config is None:
+            return {}
+        return {name: getattr(self.config.data, name) for name in HeldOut.__annotations__}
 
     def transform(self) -> Callable[..., Any]:
         """The transform that turns an image into the network's input."""
@@ -222,18 +229,14 @@ class Model:
     def _fingerprint(self) -> str:
         # The probe also makes Gluon create the weights whose sizes it has put off.
         features = self._probed().ravel().astype(np.float64)
-        layout = (
-            self.height,
-            self.width,
-            np.array([self.mean, self.std], np.float32).tolist(),
-            len(features),
-        )
+        levels = np.array([self.mean, self.std], np.float32).tolist()
+        layout = self.height, self.width, levels, len(features)
         digest = hashlib.sha256(repr(layout).encode())
         weights = self.runner.weights()
         for array in weights or ():
             digest.update(array.tobytes())
-        # Sides of fixed planes, which another CPU's rounding leaves alone. RandomState's numbers
-        # are the same in every NumPy. Weights tell more, but a block may have none, or strides.
+        # The signs of random projections survive another CPU's rounding, and RandomState is the
+        # same in every NumPy. They count beside weights too, which do not show strides.
         random = np.random.RandomState(0)
         planes = 64 if weights is None else 16
         digest.update(bytes(int(random.randn(len(features)) @ features > 0) for _ in range(planes)))

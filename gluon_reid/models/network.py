@@ -8,8 +8,7 @@ import numpy as np
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.public import public
 from gluon_reid.models.backbones import build_stages
-from gluon_reid.models.config import TIMM, Levels, ModelConfig
-from gluon_reid.models.config_checks import require_backbone
+from gluon_reid.models.config import TIMM, Levels, ModelConfig, require_backbone
 from gluon_reid.models.frameworks import choose_framework
 from gluon_reid.models.frameworks.base import Framework, Parameter, values_of
 from gluon_reid.models.layers import (
@@ -25,7 +24,7 @@ from gluon_reid.models.layers import (
     Stage,
     Through,
 )
-from gluon_reid.models.pretrained import first_weights, fresh_deviation, rescale, settled
+from gluon_reid.models.pretrained import first_weights, fresh_deviation, rescale, resolve_backbone
 from gluon_reid.models.runners import runner_for
 from gluon_reid.transforms import IMAGENET_MEAN, IMAGENET_STD
 
@@ -38,8 +37,8 @@ class ReidModel:
     Attributes:
         network: The part that outlives training: normalised NCHW images in, features out.
         parameters: Every weight and statistic, by a name that is the same in both frameworks.
-        learning: The blocks that training changes.
-        to_draw: The names of the weights that have no value yet. `build_model` gives them one.
+        trained_blocks: The blocks that training changes.
+        unset: The names of the weights that have no value yet. `build_model` gives them one.
     """
 
     def __init__(
@@ -65,7 +64,7 @@ class ReidModel:
         defined = build_stages(config, *levels) if backbone is None else [{"backbone": backbone}]
         stages = list(map(built, defined))
         head = built(_head(config, self._map_shape(chain(*stages))))
-        neck = built({"neck": BatchNorm(config.frozen_batch_norm)} if config.neck else {})
+        neck = built({"neck": BatchNorm()} if config.neck else {})
         classifier = built({"classifier": Dense(classes)})
 
         frozen = config.frozen_stages + 1 if config.frozen_stages and len(stages) > 1 else 0
@@ -73,17 +72,20 @@ class ReidModel:
         self._frozen = chain(*stages[:frozen]) if frozen else None
         self._trunk = chain(*stages[frozen:], head)
         self._neck, self._top = chain(neck), chain(neck, classifier)
-        self.learning = self._trunk, self._top
+        self.trained_blocks = self._trunk, self._top
 
         whole = chain({"network": self.network}, classifier)
         image = framework.ops.zeros((1, 3, config.height, config.width), self.contexts[0])
-        self.to_draw = framework.start(whole, self.contexts, lambda: whole(image))
+        self.unset = framework.initialize(whole, self.contexts, lambda: whole(image))
         self.parameters = framework.parameters(whole)
         self.backbone_names = [*framework.parameters(chain(*stages))]
-        for name in (*framework.parameters(chain(*stages[:frozen])), *["neck.beta"] * config.neck):
+        fixed = ["neck.beta"] if config.neck else []
+        for name in (*framework.parameters(chain(*stages[:frozen])), *fixed):
             self.parameters[f"network.{name}"].grad_req = "null"
+        if config.frozen_batch_norm:
+            framework.freeze_batch_norm(self.network)
         framework.compile(self.network)
-        for part in filter(None, (self._frozen, *self.learning)):
+        for part in filter(None, (self._frozen, *self.trained_blocks)):
             framework.compile(part, static_shape=True)
 
     def __call__(self, images: Array) -> tuple[Array, Array]:
@@ -106,6 +108,10 @@ class ReidModel:
         """Set the named parameters, on every context."""
         self.framework.assign(self.parameters, weights)
 
+    def network_weights(self) -> dict[str, np.ndarray]:
+        """A copy of the network's parameters, under the names that they have in a checkpoint."""
+        return values_of(self.framework.parameters(self.network, "network"))
+
     def network_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the network's parameters, by their names within it."""
         return {name: p.shape for name, p in self.framework.parameters(self.network).items()}
@@ -126,9 +132,9 @@ class ReidModel:
                     maps = self._frozen(maps)
             return self._trunk(maps)
 
-        return (
-            self.framework.in_mixed_precision(run, images) if self.mixed_precision else run(images)
-        )
+        if self.mixed_precision:
+            return self.framework.in_mixed_precision(run, images)
+        return run(images)
 
     def _map_shape(self, backbone: Block) -> tuple[int, ...]:
         height, width = self.config.height, self.config.width
@@ -168,7 +174,7 @@ def build_model(
     >>> model = gr.build_model(gr.load_config("demo").model, classes=10, contexts=["cpu"])
     """
     if backbone is None:
-        config = settled(config)
+        config = resolve_backbone(config)
         chosen = choose_framework(framework, contexts, config.backbone)
     else:
         owner = runner_for(backbone).arrays
@@ -176,9 +182,7 @@ def build_model(
     if config.backbone.startswith(TIMM):  # it draws its own weights
         chosen.seed(seed)
     model = ReidModel(chosen, config, classes, contexts, backbone)
-    model.set_weights(
-        random_weights({name: model.parameters[name] for name in model.to_draw}, seed)
-    )
+    model.set_weights(random_weights({name: model.parameters[name] for name in model.unset}, seed))
     if pretrained and backbone is None and config.weights is not None:
         model.load_first_weights()
     return model
@@ -197,11 +201,12 @@ def random_weights(parameters: Mapping[str, Parameter], seed: int) -> dict[str, 
 def _head(config: ModelConfig, shape: tuple[int, ...]) -> Stage:
     """Pool each horizontal stripe of a feature map of `shape`, then optionally mix them all."""
     head: Stage = {"pool": _pool(config, *shape[1:])} if len(shape) == 3 else {}
-    head["flat"], norm = Flatten(), BatchNorm(config.frozen_batch_norm)
+    head["flat"] = Flatten()
     if config.embedding:
-        head |= {"pool_norm": norm, "embedding": Dense(config.embedding)}
+        head |= {"pool_norm": BatchNorm(), "embedding": Dense(config.embedding)}
     if config.dense:
-        head["fc"] = Chain({"0": Dense(config.dense, bias=True), "1": norm, "2": Activation()})
+        dense = Dense(config.dense, bias=True)
+        head["fc"] = Chain({"0": dense, "1": BatchNorm(), "2": Activation()})
     return head
 
 
@@ -215,16 +220,16 @@ def _pool(config: ModelConfig, rows: int, columns: int) -> AveragePool | Composi
         average = AveragePool((rows // config.stripes, columns))
     else:
         average = AveragePool(plain=bool(config.dense))
-    return (
-        _GeneralisedMean({"average": average}, p=GEM_POWER) if config.pooling == "gem" else average
-    )
+    if config.pooling == "gem":
+        return _GeneralisedMean({"average": average}, p=GEM_POWER)
+    return average
 
 
 class _GeneralisedMean(Composite):
     """GeM (Radenovic et al., 2018): the mean of a learnt power, between average and maximum."""
 
-    def forward(self, F: Any, through: Through, x: Array, *numbers: Array) -> Array:
-        (power,) = numbers
+    def forward(self, F: Any, through: Through, x: Array, *scalars: Array) -> Array:
+        (power,) = scalars
         # By logarithms, which every exporter knows.
         powers = F.broadcast_mul(x.clip(1e-6, 1e6).log(), power).exp()
         return F.broadcast_div(through(powers, "average").clip(1e-37, 1e37).log(), power).exp()

@@ -74,7 +74,7 @@ def load_onnx(
     else:
         digest = hashlib.sha256(repr(layout).encode())
         if output and output != [*filter(FEATURES.search, network.outputs), *network.outputs][0]:
-            digest.update(output.encode())  # stored galleries name the usual output by no word
+            digest.update(output.encode())  # so stored galleries of the default still match
         for file in onnx_files(path):
             digest.update(file.read_bytes())
         model.identity = digest.hexdigest()[:16]

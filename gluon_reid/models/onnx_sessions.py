@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gluon_reid.backend.base import split_device
 from gluon_reid.backend.contexts import is_one_context
 from gluon_reid.core.errors import DataError, import_extra, raise_if_exhausted
 from gluon_reid.core.threads import available_cores
@@ -112,18 +113,18 @@ def _session(source: Path | bytes, context: Any, where: object) -> Any:
 
 def _providers(context: Any, available: list[str]) -> list[tuple[str, dict[str, Any]]]:
     names = [context or "cpu"] if is_one_context(context) else list(context)
-    found = [re.fullmatch(r"(cpu|gpu|cuda)[(:]?(\d*)\)?", str(n).strip().lower()) for n in names]
+    devices = list(map(split_device, names))
     cpu: tuple[str, dict[str, Any]] = "CPUExecutionProvider", {}
-    if found and all(match and match[1] == "cpu" for match in found):
+    if {kind for kind, _ in devices} == {"cpu"}:
         return [cpu]
-    if len(found) != 1 or not found[0]:
+    if len(devices) != 1 or devices[0][0] not in ("gpu", "cuda"):
         raise DataError(f"an ONNX file runs on cpu or on one GPU, such as gpu0, not on {names}")
     if "CUDAExecutionProvider" not in available:
         raise DataError(
             f"{names[0]}: this onnxruntime cannot use a GPU; install onnxruntime-gpu in its place, "
             "or use the CPU"
         )
-    return [("CUDAExecutionProvider", {"device_id": int(found[0][2] or 0)}), cpu]
+    return [("CUDAExecutionProvider", {"device_id": devices[0][1] or 0}), cpu]
 
 
 def onnx_files(path: Path) -> list[Path]:

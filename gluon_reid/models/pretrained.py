@@ -10,13 +10,13 @@ import numpy as np
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import expand
+from gluon_reid.models.checkpoints import read_header
 from gluon_reid.models.config import TIMM, ZOO, ModelConfig
-from gluon_reid.models.config_checks import config_from_dict
 from gluon_reid.models.file_kinds import Kind, kind_of
 from gluon_reid.models.published import hub
 from gluon_reid.models.published.makers import Weights
 from gluon_reid.models.published.weight_files import read_arrays
-from gluon_reid.models.tensor_files import CHECKPOINT, CHECKPOINT_FORMAT, TRAINED_ON, TensorFile
+from gluon_reid.models.tensor_files import CHECKPOINT, TensorFile
 
 _HUB_FILE = "model.safetensors"
 _SUFFIXES = (".safetensors", ".pth", ".pt", ".tar", ".bin", ".params")
@@ -27,22 +27,19 @@ _LAYOUT = (
 )
 
 
-def settled(config: ModelConfig) -> ModelConfig:
-    """Resolve `backbone: auto`: read the backbone and its unset options from `config.weights`."""
+def resolve_backbone(config: ModelConfig) -> ModelConfig:
+    """For `backbone: auto`, read the backbone and its unset options from `config.weights`."""
     if config.backbone != "auto":
         return config
-    if config.weights in (None, "imagenet"):
+    if (source := config.weights) is None or source == "imagenet":
         raise DataError(
             "model.backbone: 'auto' takes the network from model.weights, which names no model; "
             f"set it to a file, a run or a name such as {hub.RECOMMENDED}"
         )
     # timm's plain ResNets are ours too, and so run on either framework.
-    if (
-        re.fullmatch(rf"{TIMM}(?!resnet\d+\.).+", str(config.weights))
-        and not expand(str(config.weights)).exists()
-    ):
-        return replace(config, backbone=str(config.weights))
-    layout = _layout(_locate(str(config.weights), config.backbone))
+    if re.fullmatch(rf"{TIMM}(?!resnet\d+\.).+", source) and not expand(source).exists():
+        return replace(config, backbone=source)
+    layout = _layout(_locate(source, config.backbone))
     free = ["backbone", *(k for k in _LAYOUT if getattr(config, k) == getattr(ModelConfig, k))]
     return replace(config, **{key: layout[key] for key in free if key in layout})
 
@@ -70,7 +67,8 @@ def inherited_digests(config: ModelConfig) -> np.ndarray:
     """The digests of the images that the first weights were trained on, if a run wrote them."""
     path = expand(config.weights or "")
     path = path / CHECKPOINT if path.is_dir() else path
-    if config.weights in (None, "imagenet") or not path.is_file() or not _own_header(path):
+    is_file = config.weights not in (None, "imagenet") and path.is_file()
+    if not is_file or kind_of(path) is not Kind.CHECKPOINT:
         return np.empty(0, np.int64)
     with TensorFile(path) as file:
         return file.trained_on()
@@ -91,7 +89,7 @@ def rescale(
         scale = np.float32(fresh_deviation(value.shape) / np.sqrt(np.mean(value**2)))
         result.update({name: weights[name] * scale for name in (kernel, *bias, mean)})
         result[variance] = weights[variance] * scale**2
-        # Under the root, epsilon does not shrink with the rest
+        # Under the root, epsilon does not shrink with the rest.
         result[gamma] = weights[gamma] * np.sqrt(
             (weights[variance] + epsilon / scale**2) / (weights[variance] + epsilon)
         )
@@ -116,8 +114,7 @@ def _open(config: ModelConfig) -> Weights:
     is_timms, arrays = backbone.startswith(TIMM), None
     if not is_timms or source not in ("imagenet", backbone):
         arrays = read_arrays(path := _locate(source, backbone))
-        arrays.pop(TRAINED_ON, None)
-        if _own_header(path) or not is_timms:  # it checks the checksum too
+        if not is_timms or kind_of(path) is Kind.CHECKPOINT:
             return Weights(path, arrays)
     from gluon_reid.models.backbones.timm_models import pretrained_weights
 
@@ -126,17 +123,12 @@ def _open(config: ModelConfig) -> Weights:
 
 
 def _layout(path: Path) -> dict[str, Any]:
-    if (header := _own_header(path)) and not header.get("graph"):
-        return vars(config_from_dict(header.get("config"), str(path)).model)
+    if kind_of(path) is Kind.CHECKPOINT:
+        with TensorFile(path) as file:
+            header, config = read_header(file)
+        if not header.graph:
+            return vars(config.model)
     return Weights(path, read_arrays(path)).layout()
-
-
-def _own_header(path: Path) -> dict[str, Any]:
-    """The header of one of our checkpoints, with its version and checksum checked."""
-    if kind_of(path) is not Kind.CHECKPOINT:
-        return {}
-    with TensorFile(path) as file:
-        return file.header(CHECKPOINT_FORMAT, dict)
 
 
 def _locate(source: str, backbone: str) -> Path:

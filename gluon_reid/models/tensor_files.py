@@ -34,7 +34,7 @@ _DTYPES = {
 } | {"BOOL": np.dtype(bool)}
 
 
-class Format(NamedTuple):
+class FileFormat(NamedTuple):
     """One kind of file: its metadata key, newest version, name, and what to do about damage."""
 
     key: str
@@ -44,11 +44,11 @@ class Format(NamedTuple):
 
 
 _ANOTHER_COPY = "the file is damaged, so use another copy"
-CHECKPOINT_FORMAT = Format("gluon_reid", 3, "a checkpoint", _ANOTHER_COPY)
-EMBEDDINGS_FORMAT = Format(
+CHECKPOINT_FORMAT = FileFormat("gluon_reid", 3, "a checkpoint", _ANOTHER_COPY)
+EMBEDDINGS_FORMAT = FileFormat(
     "embeddings", 3, "an embeddings file", "write it again with `gluon-reid embed`"
 )
-BLOCK_FORMAT = Format("block", 2, "a saved block", _ANOTHER_COPY)
+BLOCK_FORMAT = FileFormat("block", 2, "a saved block", _ANOTHER_COPY)
 
 
 class HeldOut(TypedDict, total=False):
@@ -84,7 +84,7 @@ def digests_from_text(text: str, where: object) -> np.ndarray:
         raise DataError(f"{where}: cannot read its '{TRAINED_ON}'; export it again") from None
 
 
-def refuse_other_format(path: PathLike, kind: Format) -> None:
+def refuse_other_format(path: PathLike, kind: FileFormat) -> None:
     """Refuse an output that exists and is not a file of this kind."""
 
     def is_own(target: Path) -> bool:
@@ -96,7 +96,7 @@ def refuse_other_format(path: PathLike, kind: Format) -> None:
 
 
 def write_tensors(
-    path: PathLike, kind: Format, arrays: Mapping[str, np.ndarray], header: object
+    path: PathLike, kind: FileFormat, arrays: Mapping[str, np.ndarray], header: object
 ) -> None:
     """Replace `path` in one move by `arrays` and the dataclass `header`, in the newest version."""
     refuse_other_format(path, kind)
@@ -134,28 +134,28 @@ class TensorFile:
         if not path.is_file():
             raise DataError(f"{path}: no such file; check the path")
         try:
-            self._file = safe_open(path, framework="numpy")
+            with safe_open(path, framework="numpy"):  # which checks the index against the file
+                pass
         except (SafetensorError, OSError) as error:
             raise_if_exhausted(error)
             raise DataError(
                 f"{path}: expected a whole safetensors file, but it is cut short or of another "
                 f"kind ({error}); copy it again. Pickled weights (.pth, .bin) are never loaded"
             ) from error
-        self.names = frozenset(self._file.keys())
-        self.metadata: dict[str, str] = self._file.metadata() or {}
-        self._bytes = path.open("rb")
-        self._index = json.loads(self._bytes.read(int.from_bytes(self._bytes.read(8), "little")))
-        self._start = self._bytes.tell()
+        self._file = path.open("rb")
+        self._index = json.loads(self._file.read(int.from_bytes(self._file.read(8), "little")))
+        self._start = self._file.tell()
+        self.metadata: dict[str, str] = self._index.pop("__metadata__", None) or {}
+        self.names = frozenset(self._index)
         self._checked: dict[str, np.ndarray] = {}  # read for the checksum, and not yet asked for
 
     def __enter__(self) -> "TensorFile":
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._bytes.close()
-        self._file.__exit__(None, None, None)
+        self._file.close()
 
-    def header(self, kind: Format, fields: type[_Header]) -> _Header:
+    def header(self, kind: FileFormat, fields: type[_Header]) -> _Header:
         """The header of a file that has `kind.key`, once its version and checksum are checked."""
         try:
             values = msgspec.convert(json.loads(self.metadata[kind.key]), dict[str, Any])
@@ -184,8 +184,7 @@ class TensorFile:
         """The type of the array `name`, as safetensors calls it, and its shape."""
         if name not in self.names:
             raise DataError(f"{self.path}: has no array '{name}'; {remedy}")
-        header = self._file.get_slice(name)
-        return header.get_dtype(), tuple(header.get_shape())
+        return self._index[name]["dtype"], tuple(self._index[name]["shape"])
 
     def stored(self, name: str, remedy: str) -> np.ndarray:
         """The array `name` as it is."""
@@ -196,8 +195,8 @@ class TensorFile:
             raise DataError(f"{self.path}: '{name}' is of type {dtype}; {remedy}")
         # The library copies from a memory map, which doubles the peak.
         array = np.empty(shape, _DTYPES[dtype])
-        self._bytes.seek(self._start + self._index[name]["data_offsets"][0])
-        if self._bytes.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
+        self._file.seek(self._start + self._index[name]["data_offsets"][0])
+        if self._file.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
             raise DataError(f"{self.path}: was cut short while it was read; {remedy}")
         return array
 

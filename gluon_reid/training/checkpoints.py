@@ -13,9 +13,7 @@ from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import PathLike
 from gluon_reid.models.checkpoints import (
     DAMAGED,
-    VERSION,
     Header,
-    network_weights,
     open_checkpoint,
     read_header,
     write_checkpoint,
@@ -38,7 +36,7 @@ def save_checkpoint(
 ) -> None:
     """Write all that the run needs to carry on, and the digests of its training images."""
     arrays = values_of(trainer.parameters)
-    for name, value in trainer.moments().items():
+    for name, value in trainer.optimizer.state.items():
         arrays[f"{config.train.optimizer}.{name}"] = to_numpy(value)
     arrays["steps"] = np.array(history.steps, np.float32).reshape(-1, len(StepMetrics._fields))
     _save(path, arrays | {TRAINED_ON: trained_on}, config, trainer, loader, history)
@@ -58,7 +56,7 @@ def save_if_best(
         best = header.history["scores"][str(header.steps_done)]["mAP"]
         if best > history.scores[trainer.steps_done]["mAP"]:
             return
-    arrays = network_weights(trainer.model.network) | {TRAINED_ON: trained_on}
+    arrays = trainer.model.network_weights() | {TRAINED_ON: trained_on}
     _save(path, arrays, config, trainer, {}, history)
 
 
@@ -85,7 +83,7 @@ def _save(
         from gluon_reid.models.frameworks.graphs import graph_of
 
         graph = graph_of(model.network)
-    header = Header(VERSION, settings, mean, std, trainer.steps_done, loader, brief, graph)
+    header = Header(settings, mean, std, trainer.steps_done, loader, brief, graph)
     write_checkpoint(path, arrays, header)
 
 
@@ -105,7 +103,7 @@ def restore_checkpoint(path: PathLike, trainer: Trainer) -> tuple[dict[str, Any]
             raise DataError(f"{file.path}: has the array '{name}', which this run lacks; {remedy}")
         saved = {
             name: file.read(f"{config.train.optimizer}.{name}", tuple(moment.shape), DAMAGED)
-            for name, moment in trainer.moments().items()
+            for name, moment in trainer.optimizer.state.items()
         }
         trainer.restore(saved, header.steps_done)
         steps = file.read("steps", (header.steps_done, len(StepMetrics._fields)), DAMAGED)

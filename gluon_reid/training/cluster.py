@@ -78,31 +78,29 @@ class Cluster:
     checkpoints. A worker that waits `timeout` seconds for the others ends its process.
 
     Attributes:
-        framework: That which the job was started for, or None for a process that is alone.
+        framework: The one that the job was started for, or None for a process that is alone.
     """
 
     def __init__(self, timeout: float = 1800) -> None:
-        self._timeout, variables = timeout, os.environ
+        self._timeout, variables = timeout, {name for name, value in os.environ.items() if value}
         self.framework: str | None = None
-        if variables.get("DMLC_ROLE") == "worker":
+        if os.environ.get("DMLC_ROLE") == "worker":
             self.framework = "mxnet"
-            if missing := [name for name in _DMLC_VARIABLES if not variables.get(name)]:
+            if missing := [name for name in _DMLC_VARIABLES if name not in variables]:
                 raise DataError(
                     f"DMLC_ROLE is 'worker', but {', '.join(missing)} is not set; set it, or start "
                     "the job with `gluon-reid launch`"
                 )
-        elif {"RANK", "WORLD_SIZE"} <= set(variables) and {"MASTER_ADDR", RENDEZVOUS} & set(
-            variables
-        ):
+        elif {"RANK", "WORLD_SIZE"} <= variables and {"MASTER_ADDR", RENDEZVOUS} & variables:
             self.framework = "torch"
         self.distributed = self.framework is not None
         self._store: _KVStore | _ProcessGroup | None = None
-        with self.deadline():
-            if self.distributed:
+        self.rank, self.size = 0, 1
+        if self.distributed:
+            with self.deadline():
                 on_torch = self.framework == "torch"
                 self._store = _ProcessGroup(timeout) if on_torch else _KVStore("dist_sync")
-        self.rank: int = self._store.rank if self._store else 0
-        self.size: int = self._store.size if self._store else 1
+            self.rank, self.size = self._store.rank, self._store.size
 
     def own_contexts(self, names: Sequence[str]) -> Sequence[str]:
         """This process's devices. Under `torchrun` it is one of those named, or the next GPU."""

@@ -13,8 +13,7 @@ from gluon_reid.core.files import PathLike, atomic_write, expand
 from gluon_reid.core.public import public
 from gluon_reid.core.shipped import shipped
 from gluon_reid.formats.common.yaml_files import parse_yaml, read_yaml
-from gluon_reid.models.config import Config
-from gluon_reid.models.config_checks import KEYS, assemble, flatten, is_list
+from gluon_reid.models.config import KEYS, Config, assemble, flatten, is_list
 
 SHIPPED = shipped("configs")
 

@@ -1,6 +1,6 @@
 """Keeps the images that a model was trained on, and copies of the queries, out of its test set.
 
-Images are told by their digests, so a renamed, copied or packed one is still known.
+Images are identified by their digests, so a renamed, copied or packed one is still known.
 """
 
 import os
@@ -78,10 +78,7 @@ def open_held_out(
     if is_drawn and any(len(trained_rows(side, trained_on)) for side in (query, gallery)):
         sides = [query, gallery]
         if not pack_splits(root):  # Packs were drawn when they were written.
-            everybody: dict[str, Any] = options | {
-                "test_fraction": 1,
-                "report": Report(collect=True),
-            }
+            everybody = options | {"test_fraction": 1, "report": Report(collect=True)}
             sides = [open_reid(root, split, transform, **everybody) for split in _SIDES]
         seen = np.union1d(*(side.pids[trained_rows(side, trained_on)] for side in sides))
         query, gallery = (side.sample(np.flatnonzero(~np.isin(side.pids, seen))) for side in sides)
@@ -101,23 +98,19 @@ def open_held_out(
 def without_copies(tested: HeldOutSet) -> HeldOutSet:
     """Leave out the gallery images in which a query would find a copy of itself."""
     query, gallery = tested.query, tested.gallery
-    has_cameras = query.has_cameras and gallery.has_cameras
     keys = [np.stack([side.pids, digests_of(side)], axis=1) for side in (query, gallery)]
     if trials_for(query):  # Its galleries are drawn from both sides, so each image counts once.
         firsts = np.sort(np.unique(np.concatenate(keys[::-1]), axis=0, return_index=True)[1])
-        kept = firsts[firsts >= len(gallery)] - len(gallery)
-        count = len(query) - len(kept)
-        tested = tested._replace(query=query.sample(kept)) if count else tested
+        name, kept = "query", firsts[firsts >= len(gallery)] - len(gallery)
     else:
-        copies = copies_of_queries(
-            *keys, *((query.cameras, gallery.cameras) if has_cameras else ())
-        )
-        count = int(copies.sum())
-        tested = (
-            tested._replace(gallery=gallery.sample(np.flatnonzero(~copies))) if count else tested
-        )
-    notes = [f"left out {count:,} copies of queries"] if count else []
-    return tested._replace(notes=(*tested.notes, *notes))
+        has_cameras = query.has_cameras and gallery.has_cameras
+        cameras = (query.cameras, gallery.cameras) if has_cameras else ()
+        name, kept = "gallery", np.flatnonzero(~copies_of_queries(*keys, *cameras))
+    side = getattr(tested, name)
+    if not (count := len(side) - len(kept)):
+        return tested
+    notes = (*tested.notes, f"left out {count:,} copies of queries")
+    return tested._replace(**{name: side.sample(kept)}, notes=notes)
 
 
 def _is_closed_set(

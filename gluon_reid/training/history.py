@@ -56,15 +56,14 @@ class History:
         figures = np.array(self.steps)
         windows = np.array_split(np.arange(len(figures)), min(_POINTS, len(figures)))
         epochs = [(window[-1] + 1) / steps_per_epoch for window in windows]
-        cross_entropy, triplet, accuracy, rates = np.array(
-            [figures[w].mean(axis=0) for w in windows]
-        ).T
+        means = np.array([figures[window].mean(axis=0) for window in windows])
+        cross_entropy, triplet, accuracy, rates = means.T
 
         figure = Figure(figsize=(12, 4), layout="constrained")
         figure.suptitle(title, parse_math=False, fontfamily=matplotlib_families(title))
         loss, rate, score = figure.subplots(1, 3, sharex=True)
-        loss.plot(epochs, cross_entropy, label="on the class scores")
-        loss.plot(epochs, triplet, label="on the features")
+        loss.plot(epochs, cross_entropy, label="identity loss")
+        loss.plot(epochs, triplet, label="metric loss")
         loss.set(title="Loss", ylim=(0, None))
         rate.plot(epochs, rates)
         rate.set(title="Learning rate", ylim=(0, None))

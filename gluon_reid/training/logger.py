@@ -13,8 +13,7 @@ from gluon_reid.training import run_folder
 from gluon_reid.training.history import History
 
 _LOG_SECONDS = 30
-# How long a run goes on before its waiting is judged.
-_JUDGED_AFTER_SECONDS = 20
+_ADVICE_AFTER_SECONDS = 20
 _WAITING_ADVICE = (
     "{:.0%} of the time goes to waiting for data. Raise `workers` (and lower `threads` on a small "
     "machine), or store the images decoded with `gluon-reid pack`. If you wrote the transform, its "
@@ -130,7 +129,7 @@ class Progress:
         times = self._history.waiting_seconds, self._history.seconds
         start = self._after_first_step = self._after_first_step or times
         waited, spent = times[0] - start[0], times[1] - start[1]
-        if self._advises and spent >= _JUDGED_AFTER_SECONDS and waited > spent / 2:
+        if self._advises and spent >= _ADVICE_AFTER_SECONDS and waited > spent / 2:
             self._advises = False
             tqdm.write(_WAITING_ADVICE.format(waited / spent), file=sys.stderr)
 

@@ -52,7 +52,7 @@ class Schedule:
     def __init__(self, config: TrainConfig, steps_per_epoch: int) -> None:
         self._config = config
         # On a small set, an epoch is several passes.
-        passes = max(1, math.ceil(config.min_epoch_steps / max(1, steps_per_epoch)))
+        passes = max(1, math.ceil(config.min_epoch_steps / steps_per_epoch))
         self.steps_per_epoch = passes * steps_per_epoch
         self.steps = config.steps or config.epochs * self.steps_per_epoch
 

@@ -21,10 +21,10 @@ from gluon_reid.core.files import PathLike, expand, write_json
 from gluon_reid.core.public import public
 from gluon_reid.loader import DataLoader
 from gluon_reid.metrics import Scores
-from gluon_reid.models.checkpoints import open_checkpoint, read_config
+from gluon_reid.models.checkpoints import open_checkpoint, read_header
 from gluon_reid.models.config import Config
 from gluon_reid.models.frameworks import choose_framework, framework_named
-from gluon_reid.models.pretrained import inherited_digests, settled
+from gluon_reid.models.pretrained import inherited_digests, resolve_backbone
 from gluon_reid.models.published import hub
 from gluon_reid.training import checkpoints, held_out, run_folder
 from gluon_reid.training.cluster import Cluster, abort
@@ -44,10 +44,6 @@ _FREE_KEYS = (
 
 class Stopped(SystemExit):
     """A signal ended the run. The exit status is the shell's: 128 plus the signal's number."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__(128 + number)
-        self.status = 128 + number
 
 
 class StopSignals:
@@ -76,14 +72,14 @@ class StopSignals:
         """All is saved: stop holding, and act on a signal that was held."""
         self.hold = False
         if self.received:
-            raise Stopped(self.received)
+            raise Stopped(128 + self.received)
 
     def _handle(self, number: int, _frame: object) -> None:
         # Only a second Ctrl-C means "now": SIGTERM often comes twice, from a group and a parent.
         insists = self.received == number == signal.SIGINT
         self.received = number
         if insists or not self.hold:
-            raise Stopped(number)
+            raise Stopped(128 + number)
 
 
 @public()
@@ -117,7 +113,7 @@ class Run:
     def __init__(
         self, config: Config, folder: PathLike, *, resume: bool = False, overwrite: bool = False
     ) -> None:
-        self.config = replace(config, model=settled(config.model))
+        self.config = replace(config, model=resolve_backbone(config.model))
         self.folder = expand(folder)
         self.cluster = Cluster(config.cluster_timeout)
         self.history = History()
@@ -125,7 +121,7 @@ class Run:
         self.trained_on = held_out.NO_DIGESTS
         self.synthetic_root = self.folder / run_folder.SYNTHETIC
         self._resume, self._overwrite = resume, overwrite
-        self._leads = self.cluster.rank == 0
+        self._is_main = self.cluster.rank == 0
         self._checkpoint = self.folder / run_folder.CHECKPOINT
         self._owns_files = False
         self._logger = Logger(self.folder, config.tensorboard)
@@ -138,7 +134,7 @@ class Run:
             stack.enter_context(self._ending_cleanly())
             stack.enter_context(self._signals.installed())
             _ = self.contexts  # a missing framework or device is refused before any folder is made
-            if self._leads:
+            if self._is_main:
                 claim = run_folder.claim(
                     self.folder, resume=self._resume, overwrite=self._overwrite
                 )
@@ -149,8 +145,8 @@ class Run:
                 self.synthetic_root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             self.resuming = self._resume and self._checkpoint.exists()
             if self.resuming:
-                self._require_same_config()
                 with open_checkpoint(self._checkpoint) as file:
+                    self._require_same_config(read_header(file)[1])
                     self.trained_on = file.trained_on()
             else:
                 self.trained_on = inherited_digests(self.config.model)
@@ -183,7 +179,7 @@ class Run:
 
     def say(self, text: object) -> None:
         """Print a line above the progress bar, and log it, on rank 0 only."""
-        if self._leads:
+        if self._is_main:
             self._logger.log(text)
 
     def begin(self, trainer: Trainer, loader: DataLoader, scorer: Scorer) -> None:
@@ -205,15 +201,15 @@ class Run:
                 f"{steps:,}; raise train.epochs or train.steps"
             )
         # A resumed run's folder stays as it is until there is something newer to put there.
-        if self._leads and not self.resuming:
-            self._take_over(run_folder.FILES)
+        if self._is_main and not self.resuming:
+            self._replace_earlier_run(run_folder.FILES)
         framework = {"mxnet": "MXNet", "torch": "PyTorch"}[trainer.model.framework.name]
         if self.resuming:
             self.say(f"Resuming {self.folder} at step {done:,} of {steps:,}, on {framework}")
         else:
             reason = "No checkpoint to resume from. " if self._resume else ""
             self.say(f"{reason}Training for {steps:,} steps in {self.folder}, on {framework}")
-        if self._leads and self.config.evaluate.before and done == 0:
+        if self._is_main and self.config.evaluate.before and done == 0:
             self._score("Before training")
 
     def batches(self) -> Iterator[Any]:
@@ -225,7 +221,7 @@ class Run:
         identities = min(train.identities, trainer.model.classes)
         images = identities * train.instances * self.cluster.size
         steps, epoch = trainer.schedule.steps, trainer.schedule.steps_per_epoch
-        progress = Progress(self.history, steps, epoch, images, shown=self._leads)
+        progress = Progress(self.history, steps, epoch, images, shown=self._is_main)
         self._saved_at = time.monotonic()
         with closing(progress):
             while trainer.steps_done < steps:
@@ -242,12 +238,12 @@ class Run:
     def record(self, step: StepMetrics) -> None:
         """Keep the figures of the step just made."""
         self.history.steps.append(step)
-        if self._leads:
+        if self._is_main:
             self._logger.add_scalars("train", step._asdict(), len(self.history.steps))
 
     def finish(self) -> Scores | None:
         """Score the model and write the results. Ranks other than 0 get None."""
-        if not self._leads:
+        if not self._is_main:
             return None
         scores = self._score("After training")
         if intervals := scores.describe_intervals():
@@ -269,24 +265,17 @@ class Run:
         stop = int(self.cluster.gather("stop", [self._signals.received]).max())
         is_due = time.monotonic() - self._saved_at >= self.config.checkpoint_seconds
         pauses = stop or to_score or done == schedule.steps
-        if self._leads and (pauses or is_due):
-            position = self._loader.state_dict()
-            checkpoints.save_checkpoint(
-                self._checkpoint,
-                self.config,
-                self._trainer,
-                position,
-                self.history,
-                self.trained_on,
-            )
-            self._take_over(run_folder.RESULTS)
+        if self._is_main and (pauses or is_due):
+            state = self._trainer, self._loader.state_dict(), self.history, self.trained_on
+            checkpoints.save_checkpoint(self._checkpoint, self.config, *state)
+            self._replace_earlier_run(run_folder.RESULTS)
             self._saved_at = time.monotonic()
         if pauses:
             self.cluster.gather("saved", [0])
             if stop:
-                raise Stopped(stop)
+                raise Stopped(128 + stop)
             self._signals.release()
-        if to_score and self._leads:
+        if to_score and self._is_main:
             self._score(f"Epoch {epochs}", f"loss {self._epoch_loss():.3f}, ")
             self._report()
         elif not into_epoch:
@@ -296,7 +285,7 @@ class Run:
         steps = self.history.steps[-self._trainer.schedule.steps_per_epoch :]
         return float(np.mean([step.loss for step in steps]))
 
-    def _take_over(self, outdated: Sequence[str]) -> None:
+    def _replace_earlier_run(self, outdated: Sequence[str]) -> None:
         """On the first call, delete these files of the earlier run, and record the settings."""
         if not self._owns_files:
             for name in outdated:
@@ -311,7 +300,7 @@ class Run:
         self.history.scores[self._trainer.steps_done] = figures
         self.say(f"{title}{self._label}: {loss}{scores}")
         self._logger.add_scalars("scores", figures, self._trainer.steps_done)
-        self._take_over(run_folder.PICTURES)
+        self._replace_earlier_run(run_folder.PICTURES)
         used = self.trained_on
         if self.config.data.validation_identities:  # They choose it, so they cannot test it.
             sides = map(held_out.digests_of, (self._scorer.query, self._scorer.gallery))
@@ -327,10 +316,10 @@ class Run:
         history.plot(epoch, title, self.folder / run_folder.CURVES)
         write_json(self.folder / run_folder.HISTORY, history.summary(epoch))
 
-    def _require_same_config(self) -> None:
+    def _require_same_config(self, saved: Config) -> None:
         imagenet = {"imagenet", *hub.IMAGENET.get(self.config.model.backbone, ())[:1]}
-        changed = differences(read_config(self._checkpoint), self.config)
-        # A checkpoint may keep only the last name of its first weights.
+        changed = differences(saved, self.config)
+        # The first weights may be the same under another name: a checkpoint keeps no folders.
         weights = {str(each) for each in changed.get("model.weights", ())}
         if weights == imagenet or len({Path(each).name for each in weights}) == 1:
             del changed["model.weights"]
@@ -362,7 +351,7 @@ class Run:
             if (self.folder / run_folder.CONFIG).exists():
                 self.say(f"Stopped. Carry on with: --resume --out {shlex.quote(str(self.folder))}")
             if self.cluster.distributed:
-                abort("", stop.status)
+                abort("", stop.args[0])
             raise
         except Exception as error:
             if self.cluster.distributed:

@@ -15,11 +15,6 @@ from gluon_reid.models.config import EvaluateConfig
 from gluon_reid.models.features import extract_features
 
 
-def _tracklets_of(dataset: Any) -> np.ndarray | None:
-    """Each image's tracklet, or None for stills."""
-    return getattr(dataset, "tracklets", None)
-
-
 @public()
 class Scorer:
     """Scores a network, as it is when called, and keeps the features of the last call.
@@ -87,14 +82,14 @@ class Scorer:
             gallery_pids=gallery.pids,
             query_cameras=query.cameras if has_cameras else None,
             gallery_cameras=gallery.cameras if has_cameras else None,
-            query_tracklets=_tracklets_of(query),
-            gallery_tracklets=_tracklets_of(gallery),
+            query_tracklets=getattr(query, "tracklets", None),
+            gallery_tracklets=getattr(gallery, "tracklets", None),
         )
 
 
 def _as_ranked(dataset: Any, features: np.ndarray) -> Side:
     """A tracklet is ranked by its pooled features, and shown by its first frame."""
-    if (tracklets := _tracklets_of(dataset)) is None:
+    if (tracklets := getattr(dataset, "tracklets", None)) is None:
         return Side.of(dataset, features)
     pooled = pool_tracklets(features, tracklets)
     return Side.of(dataset.sample(pooled.frames), pooled.features)

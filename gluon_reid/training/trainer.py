@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gluon_reid.backend import split_and_load, to_context, to_numpy
-from gluon_reid.core.errors import DataError
+from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.public import public
 from gluon_reid.core.seeding import derive
 from gluon_reid.models.config import TIMM, Config
@@ -46,6 +46,7 @@ class Trainer:
         *,
         loss: Callable[[Array, Array, Array], Any] | None = None,
     ) -> None:
+        require_int("steps_per_epoch", steps_per_epoch)  # With no batches, a run would never end.
         identities = min(config.train.identities, model.classes)
         if identities < len(model.contexts):
             raise DataError(
@@ -63,20 +64,20 @@ class Trainer:
         self.steps_done = 0
         model.mixed_precision = config.mixed_precision
         self._forward = model.with_cosines if config.loss.identity == "arcface" else model
-        is_foreign = model.has_own_backbone or model.config.backbone.startswith(TIMM)
-        self._may_draw = is_foreign or loss is not None
-        self._blocks = list(model.learning)
+        is_outside_code = model.has_own_backbone or model.config.backbone.startswith(TIMM)
+        self._may_be_random = is_outside_code or loss is not None
+        self._blocks = list(model.trained_blocks)
         shape = model.parameters["classifier.weight"].shape
         if loss is None:
             loss = ConfiguredLoss(model.framework, config.loss, shape, model.contexts[0])
             self.parameters = model.parameters | loss.parameters
         else:
-            self.parameters = model.parameters | self._start_loss(loss, *shape)
+            self.parameters = model.parameters | self._initialize_loss(loss, *shape)
         self._loss = loss
         self._learned = {n: p for n, p in self.parameters.items() if p.grad_req != "null"}
         self._statistics = {n: p for n, p in self.parameters.items() if ".running_" in n}
-        self._optimizer = Optimizer(model.framework, config.train, self._learned)
-        self._in_step = not self._cluster.distributed
+        self.optimizer = Optimizer(model.framework, config.train, self._learned)
+        self._is_synchronised = not self._cluster.distributed
 
     def step(self, images: Array | Sequence[Array], labels: Array | Sequence[Array]) -> StepMetrics:
         """Learn from one batch, in which each identity's images are adjacent.
@@ -105,9 +106,9 @@ class Trainer:
         framework, shards = self._framework, self._shards(images)
         labels = self._gather(labels if isinstance(labels, Sequence) else [labels])
         labels = framework.as_labels(labels)
-        if not self._in_step:  # not sooner: the workers must first agree on the model
-            self._take_leaders_weights()
-        if self._may_draw:  # dropout must draw in a resumed run as in an unbroken one
+        if not self._is_synchronised:  # not sooner: the workers must first agree on the model
+            self._copy_first_ranks_weights()
+        if self._may_be_random:  # dropout must draw in a resumed run as in an unbroken one
             framework.seed(derive(self._config.seed, self.steps_done, self._cluster.rank))
         with framework.record(*self._blocks):
             # Gathered on one context, so that hard triplets are mined over the whole batch.
@@ -127,30 +128,28 @@ class Trainer:
                 _spread(values)
         return figures
 
-    def moments(self) -> dict[str, Array]:
-        """The optimiser's running values, by name."""
-        return self._optimizer.state
-
     def restore(self, moments: Mapping[str, np.ndarray], steps_done: int) -> None:
-        """Carry on from saved `moments`."""
-        for name, moment in self.moments().items():
+        """Carry on from the optimiser's saved state."""
+        for name, moment in self.optimizer.state.items():
             moment[...] = to_context(moments[name], self.model.contexts[0]).reshape(moment.shape)
         self.steps_done = steps_done
 
-    def _start_loss(self, loss: Any, classes: int, length: int) -> dict[str, Parameter]:
+    def _initialize_loss(self, loss: Any, classes: int, length: int) -> dict[str, Parameter]:
         """The parameters of a loss that is a block, given values where they have none."""
         framework, first = self._framework, self.model.contexts[0]
         if not isinstance(loss, framework.block_type):
             return {}
         self._blocks.append(loss)
         *rows, labels = (framework.ops.zeros(s, first) for s in ((2, length), (2, classes), 2))
-        empty = framework.start(loss, [first], lambda: loss(*rows, framework.as_labels(labels)))
+        empty = framework.initialize(
+            loss, [first], lambda: loss(*rows, framework.as_labels(labels))
+        )
         parameters = framework.parameters(loss, "loss")
-        to_draw = {f"loss.{name}": parameters[f"loss.{name}"] for name in empty}
-        framework.assign(parameters, random_weights(to_draw, derive(self._config.seed)))
+        unset = {f"loss.{name}": parameters[f"loss.{name}"] for name in empty}
+        framework.assign(parameters, random_weights(unset, derive(self._config.seed)))
         return parameters
 
-    def _take_leaders_weights(self) -> None:
+    def _copy_first_ranks_weights(self) -> None:
         """Start as rank 0 does: a part of one's own may have drawn other weights on each worker."""
         # As new arrays: the KVStore cannot read a weight that oneDNN has reordered.
         share = float(self._cluster.rank == 0)
@@ -158,7 +157,7 @@ class Trainer:
         self._cluster.sum(copies)
         for name, (value,) in copies.items():
             self.parameters[name].set_data(value)
-        self._in_step = True
+        self._is_synchronised = True
 
     def _shards(self, images: Array | Sequence[Array]) -> Sequence[Array]:
         contexts = self.model.contexts
@@ -186,7 +185,7 @@ class Trainer:
         return means[0], means[1] if means[1:] else self._framework.ops.zeros_like(means[0])
 
     def _update(self, rate: float) -> None:
-        self._optimizer.update(rate, self.steps_done)
+        self.optimizer.update(rate, self.steps_done)
         for parameter in self._learned.values() if self.model.contexts[1:] else ():
             _spread(parameter.list_data())
         self.steps_done += 1

@@ -19,6 +19,7 @@ from tests.training.helpers import SCRIPT, TINY, finish, saved_arrays, saved_ste
 
 pytestmark = [pytest.mark.distributed, pytest.mark.slow, pytest.mark.posix]
 
+SETTINGS = *TINY, "train.epochs=10"
 ROLES = {"worker": 2} | ({"scheduler": 1, "server": 1} if mx else {})
 # The script, with each worker leaving its weights and its batches' labels behind.
 WITNESS = f"""
@@ -76,23 +77,29 @@ def alive(roles):
     return found
 
 
-def test_two_workers_learn_the_demo_and_end_with_identical_weights(launch, tmp_path):
-    (tmp_path / "witness.py").write_text(WITNESS)
-    arguments = ("--script", tmp_path / "witness.py", "train.epochs=3", "evaluate.every=2")
-    output = finish(launch(tmp_path / "out", *arguments))
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """The folder of a finished job, and what it printed."""
+    folder = tmp_path_factory.mktemp("unbroken")
+    (folder / "witness.py").write_text(WITNESS)
+    arguments = "--out", folder / "out", "--script", folder / "witness.py", "evaluate.every=6"
+    return folder, finish(helpers.start("-m", "gluon_reid", "launch", *SETTINGS, *arguments))
+
+
+def test_two_workers_learn_and_end_with_identical_weights(unbroken):
+    folder, output = unbroken
     assert output.count("After training") == output.count("gallery") == 1
-    assert json.loads((tmp_path / "out" / "metrics.json").read_text())["mAP"] > 0.5
-    first, second = (dict(np.load(tmp_path / f"rank{rank}.npz")) for rank in (0, 1))
+    scores = json.loads((folder / "out" / "history.json").read_text())["scores"]
+    assert scores["60"]["mAP"] > max(0.5, scores["0"]["mAP"] + 0.1), scores
+    first, second = (dict(np.load(folder / f"rank{rank}.npz")) for rank in (0, 1))
     batches = first.pop("labels"), second.pop("labels")
     assert batches[0].shape == batches[1].shape and (batches[0] != batches[1]).any(axis=1).all()
     helpers.assert_same_arrays(first, second)
 
 
-def test_a_job_survives_a_killed_worker_and_sigterm_by_resuming(launch, tmp_path):
-    settings, out = (*TINY, "train.epochs=10"), tmp_path / "out"
-    finish(launch(tmp_path / "unbroken", *settings))
-
-    launcher = launch(out, *settings, "checkpoint_seconds=0")
+def test_a_job_survives_a_killed_worker_and_sigterm_by_resuming(launch, unbroken, tmp_path):
+    out = tmp_path / "out"
+    launcher = launch(out, *SETTINGS, "checkpoint_seconds=0")
     roles = running_job(launcher, out, steps=2)
     sockets = [each for process in alive(roles) for each in process.net_connections()]
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
@@ -107,7 +114,7 @@ def test_a_job_survives_a_killed_worker_and_sigterm_by_resuming(launch, tmp_path
     assert not alive(roles) and saved_steps(out) < 60
 
     finish(launch(out, "--resume", "checkpoint_seconds=300"))
-    helpers.assert_same_arrays(saved_arrays(out), saved_arrays(tmp_path / "unbroken"))
+    helpers.assert_same_arrays(saved_arrays(out), saved_arrays(unbroken[0] / "out"))
 
 
 def test_a_worker_gives_up_on_a_peer_that_the_launcher_cannot_see_fail(launch, tmp_path):

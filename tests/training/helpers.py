@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image
 
 import gluon_reid as gr
 from gluon_reid.backend import to_numpy
 from gluon_reid.cli.main import main
+from gluon_reid.images.drawing import save_picture
 from gluon_reid.models.frameworks import choose_framework
 from gluon_reid.training.checkpoints import save_checkpoint
 from gluon_reid.training.history import History
@@ -62,9 +64,28 @@ def write_checkpoint(folder, *overrides):
     return path
 
 
-def train(out, *arguments):
-    """Run `gluon-reid train` in this process, and return its exit status."""
-    return main(["train", "--out", str(out), *TINY, *map(str, arguments)])
+def command(*arguments, pictures=False):
+    """Run a command in this process, and return its exit status.
+
+    A run's two pictures take half of a tiny run's time, so they are blank unless asked for.
+    """
+
+    def blank(*arguments):
+        save_picture(Image.new("RGB", (1, 1)), arguments[-1])
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not pictures:
+            patch.setattr(History, "plot", blank)
+            patch.setattr(gr.Scorer, "draw_ranking", blank)
+        return main(list(map(str, arguments)))
+
+
+def train(out, *arguments, pictures=False):
+    return command("train", "--out", out, *TINY, *arguments, pictures=pictures)
+
+
+def resume(out, *arguments, pictures=False):
+    return command("train", "--out", out, "--resume", *arguments, pictures=pictures)
 
 
 def start(*arguments, **options):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import gluon_reid as gr
-from gluon_reid.cli.main import main
 from tests.training import helpers
 from tests.training.helpers import features_of, tiny_trainer, train, write_checkpoint
 
@@ -52,9 +51,7 @@ def test_a_checkpoint_has_one_identity_and_the_same_features(tmp_path):
 @pytest.mark.slow
 def test_a_run_resumes_on_the_other_framework(tmp_path, capsys):
     assert train(tmp_path, "train.steps=2", "evaluate.before=false") == 0
-    assert (
-        main(["train", "--out", str(tmp_path), "--resume", "framework=torch", "train.steps=3"]) == 0
-    )
+    assert helpers.resume(tmp_path, "framework=torch", "train.steps=3") == 0
     assert "at step 2 of 3, on PyTorch" in capsys.readouterr().out
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import gluon_reid as gr
-from gluon_reid.models.config_checks import KEYS, config_from_dict
+from gluon_reid.models.config import KEYS, config_from_dict
 from gluon_reid.training.config_files import SHIPPED, save_config
 
 NAMES = ["cpu", "demo", "finetune", "parity", "resnet50"]

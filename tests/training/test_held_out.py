@@ -9,9 +9,8 @@ import pytest
 from PIL import Image
 
 import gluon_reid as gr
-from gluon_reid.cli.main import main
 from gluon_reid.models.config import DataConfig
-from tests.training.helpers import train
+from tests.training.helpers import command, train
 
 NAMES = ["ana", "bo", "cy", "di", "ed", "flo", "gus", "hal"]
 QUICK = ("--config", "demo", "train.steps=1")
@@ -51,13 +50,13 @@ def root(run):
 def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def command(*arguments, status=0):
+    def run(*arguments, status=0):
         capsys.readouterr()
-        found, printed = main(list(map(str, arguments))), capsys.readouterr()
+        found, printed = command(*arguments), capsys.readouterr()
         assert found == status, printed.err
         return printed[status]
 
-    return command
+    return run
 
 
 def test_a_run_names_no_private_folder_and_still_finds_its_set(run, cli):

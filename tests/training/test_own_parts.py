@@ -113,9 +113,21 @@ def test_a_backbone_keeps_the_weights_that_it_has_on_every_context():
     assert step.loss > step.triplet > 0
 
 
+@pytest.mark.parametrize("own", [False, True])
+def test_frozen_batch_norm_keeps_every_statistic(own):
+    config = gr.load_config("demo", [*TINY, "model.frozen_batch_norm=true"])
+    model = gr.build_model(config.model, 5, ["cpu"], backbone=own_backbone() if own else None)
+    before = model.weights()
+    gr.Trainer(model, config, 10).step(IMAGES, LABELS)
+    kept = {name for name, value in model.weights().items() if np.array_equal(value, before[name])}
+    assert kept == {name for name in before if ".running_" in name} | {"network.neck.beta"}
+
+
 def test_parts_that_cannot_serve_are_refused():
     config, trainer = tiny_trainer()
     with pytest.raises(gr.DataError, match="derive it from"):
         gr.build_model(config.model, 5, ["cpu"], backbone=nn.Sequential() if mx else abs)
+    with pytest.raises(gr.DataError, match="steps_per_epoch must be"):
+        gr.Trainer(trainer.model, config, steps_per_epoch=0)
     with pytest.raises(gr.DataError, match="loss: expected one"):
         gr.Trainer(trainer.model, config, 10, loss=lambda *_: 1.0).step(IMAGES, LABELS)

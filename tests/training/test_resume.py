@@ -11,13 +11,27 @@ from gluon_reid.cli.main import main
 from gluon_reid.training.scoring import Scorer
 from gluon_reid.training.trainer import Trainer
 from tests.training import helpers
-from tests.training.helpers import SCRIPT, TINY, finish, saved_arrays, saved_steps, start, train
+from tests.training.helpers import (
+    SCRIPT,
+    TINY,
+    finish,
+    resume,
+    saved_arrays,
+    saved_steps,
+    start,
+    train,
+)
 
 # Erasing and scoring on the way must not disturb the result; 12 steps make an epoch.
 SETTINGS = ("augment.erasing=0.5", "augment.strong=true", "evaluate.every=1", "train.epochs=3")
-# Runs the script with a real SIGKILL halfway through the bytes of its 15th save.
+TRAIN = """
+import sys
+from tests.training.helpers import command
+sys.exit(command("train", *sys.argv[1:]))
+"""
+# Ahead of that: a real SIGKILL halfway through the bytes of its 15th save.
 DIES_IN_A_SAVE = """
-import os, runpy, signal, sys
+import os, signal
 fsync, saves = os.fsync, []
 def fsync_or_die(descriptor):
     if (size := os.fstat(descriptor).st_size) > 500_000:
@@ -27,28 +41,27 @@ def fsync_or_die(descriptor):
             os.kill(os.getpid(), signal.SIGKILL)
     fsync(descriptor)
 os.fsync = fsync_or_die
-runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
 
 @pytest.mark.slow
 def test_sigkill_during_a_save_and_at_any_other_moment(tmp_path):
-    def arguments(name, *more):
-        return SCRIPT, "--out", tmp_path / name, *TINY, *SETTINGS, *more
+    def run(name, *arguments, before=""):
+        return start("-c", before + TRAIN, "--out", tmp_path / name, *arguments, cwd=SCRIPT.parent)
 
-    unbroken = start(*arguments("unbroken"))
-    out, saving_always = tmp_path / "killed", arguments("killed", "checkpoint_seconds=0")
-    finish(start("-c", DIES_IN_A_SAVE, *saving_always), -signal.SIGKILL)
+    unbroken, out = run("unbroken", *TINY, *SETTINGS), tmp_path / "killed"
+    saving_always = *TINY, *SETTINGS, "checkpoint_seconds=0"
+    finish(run("killed", *saving_always, before=DIES_IN_A_SAVE), -signal.SIGKILL)
     assert saved_steps(out) == 14 and list(out.glob(".checkpoint*.partial"))
 
-    process = start(*saving_always, "--resume")
+    process = run("killed", *saving_always, "--resume")
     helpers.wait_until(lambda: saved_steps(out) > 16, process)
     process.send_signal(signal.SIGSTOP)
     assert train(out, "--overwrite") == 1  # the folder is in use
     process.kill()
     finish(process, -signal.SIGKILL)
 
-    finish(start(SCRIPT, "--out", out, "--resume", "workers=0"))
+    finish(run("killed", "--resume", "workers=0", "checkpoint_seconds=300"))
     finish(unbroken)
     helpers.assert_same_arrays(saved_arrays(out), saved_arrays(tmp_path / "unbroken"))
     assert (out / "metrics.json").read_text() == (tmp_path / "unbroken/metrics.json").read_text()
@@ -84,7 +97,6 @@ def signal_at(monkeypatch, owner, method, call, *numbers):
         (Scorer, "__call__", 2, [signal.SIGTERM], 24),  # the final scoring
     ],
 )
-@pytest.mark.slow
 def test_signals_save_and_exit(owner, method, call, numbers, saved, unbroken, tmp_path, capsys):
     handler = signal.getsignal(signal.SIGTERM)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
@@ -93,25 +105,23 @@ def test_signals_save_and_exit(owner, method, call, numbers, saved, unbroken, tm
     assert stop.value.code == 128 + numbers[0] and signal.getsignal(signal.SIGTERM) == handler
     assert saved_steps(tmp_path) == saved and not (tmp_path / "metrics.json").exists()
     assert f"--resume --out {tmp_path}" in capsys.readouterr().out
-    assert main(["train", "--out", str(tmp_path), "--resume"]) == 0
+    assert resume(tmp_path) == 0
     helpers.assert_same_arrays(saved_arrays(tmp_path), unbroken)
 
 
-@pytest.mark.slow
 def test_resume_refuses_other_settings_and_other_images(tmp_path, capsys):
     root = gr.make_synthetic_market(tmp_path / "set", train_identities=4, test_identities=2)
     out = tmp_path / "out"
     assert train(out, "--config", "demo", "--data", root, "train.steps=2") == 0
-    resume = ["train", "--out", str(out), "--resume"]
-    assert main([*resume, "train.learning_rate=0.5"]) == 1
+    assert resume(out, "train.learning_rate=0.5") == 1
     assert "train.learning_rate was 0.005 and is now 0.5" in capsys.readouterr().err
-    assert main([*resume, "train.steps=1"]) == 1
+    assert resume(out, "train.steps=1") == 1
     assert "has made 2 steps" in capsys.readouterr().err
 
     moved = root.rename(tmp_path / "moved")
-    assert main([*resume, "--data", str(moved), "train.steps=3"]) == 0
+    assert resume(out, "--data", moved, "train.steps=3") == 0
     next((moved / "bounding_box_train").iterdir()).unlink()
-    assert main(resume) == 1
+    assert resume(out) == 1
     assert "the dataset has changed" in capsys.readouterr().err
     assert saved_steps(out) == 3 and (out / "metrics.json").exists()
 
@@ -124,7 +134,7 @@ def test_a_resume_that_fails_leaves_the_finished_run_as_it_was(tmp_path, capsys)
     for folder, steps in ("bounding_box_train", 4), ("query", 2):
         for image in (root / folder).iterdir():
             image.write_bytes(b"damaged")
-        assert main(["train", "--out", str(out), "--resume", f"train.steps={steps}"]) == 1
+        assert resume(out, f"train.steps={steps}") == 1
         assert folder in capsys.readouterr().err
         assert before == {path: path.read_bytes() for path in out.iterdir()}
 
@@ -133,7 +143,7 @@ def test_a_finished_run_with_unmarked_pictures_resumes(tmp_path):
     assert train(tmp_path, "train.steps=1", "evaluate.before=false") == 0
     for name in "curves.png", "ranking.png":
         Image.new("RGB", (4, 4)).save(tmp_path / name)
-    assert main(["train", "--out", str(tmp_path), "--resume"]) == 0
+    assert resume(tmp_path, pictures=True) == 0
     assert gr.read_image(tmp_path / "curves.png").shape != (4, 4, 3)
 
 
@@ -148,7 +158,7 @@ def test_results_go_once_the_checkpoint_is_newer(tmp_path, monkeypatch):
     assert train(tmp_path, "train.steps=2") == 0
     signal_at(monkeypatch, Trainer, "_update", 1, signal.SIGINT)
     with pytest.raises(SystemExit):
-        main(["train", "--out", str(tmp_path), "--resume", "train.steps=9"])
+        resume(tmp_path, "train.steps=9")
     assert saved_steps(tmp_path) == 3 and not (tmp_path / "metrics.json").exists()
     assert gr.load_config(tmp_path / "run.yaml").train.steps == 9
 
@@ -166,7 +176,7 @@ def test_resuming_nothing_does_not_train_the_demo(tmp_path, monkeypatch, capsys,
 def test_folders_whose_names_are_not_utf8(tmp_path):
     root = gr.make_synthetic_market(tmp_path / "caf\udce9", train_identities=4, test_identities=2)
     out = tmp_path / "r\udce9sultat"
-    assert train(out, "--config", "demo", "--data", root, "train.steps=1") == 0
+    assert train(out, "--config", "demo", "--data", root, "train.steps=1", pictures=True) == 0
     assert gr.load_model(out).config.data.roots == (str(root),)
     for arguments in [
         ("train", "--out", out, "--resume", "train.steps=2"),
@@ -181,4 +191,4 @@ def test_folders_whose_names_are_not_utf8(tmp_path):
         ("pack", root, out / "packs", "--workers=0"),
         ("evaluate", out, "--data", out / "packs"),
     ]:
-        assert main(list(map(str, arguments))) == 0
+        assert helpers.command(*arguments) == 0

@@ -10,17 +10,10 @@ import pytest
 from PIL import Image
 
 import gluon_reid as gr
-from gluon_reid.cli import train as command
 from gluon_reid.cli.main import main
+from gluon_reid.cli.train import script
 from gluon_reid.models.checkpoints import open_checkpoint, read_header
-from tests.training.helpers import (
-    SCRIPT,
-    TINY,
-    finish,
-    saved_steps,
-    start,
-    train,
-)
+from tests.training.helpers import SCRIPT, TINY, command, finish, resume, saved_steps, start, train
 
 
 def read(path):
@@ -45,10 +38,9 @@ def test_the_demo_learns_unseen_identities_without_a_download(tmp_path):
 
 
 def test_the_command_is_the_script():
-    assert Path(command.script.__file__).read_bytes() == SCRIPT.read_bytes()
+    assert Path(script.__file__).read_bytes() == SCRIPT.read_bytes()
 
 
-@pytest.mark.slow
 def test_no_run_is_overwritten_unasked(tmp_path, capsys):
     assert train(tmp_path, "train.steps=2") == 0
     before = {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
@@ -61,23 +53,21 @@ def test_no_run_is_overwritten_unasked(tmp_path, capsys):
     assert saved_steps(tmp_path) == 3
 
 
-@pytest.mark.slow
 def test_without_out_runs_get_new_folders_and_resume_takes_the_last(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for steps in (1, 2):
-        assert main(["train", *TINY, f"train.steps={steps}"]) == 0
-    assert main(["train", "--resume", "train.steps=4"]) == 0
+        assert command("train", *TINY, f"train.steps={steps}") == 0
+    assert command("train", "--resume", "train.steps=4") == 0
     assert {path.name: saved_steps(path) for path in Path("runs").iterdir()} == {
         "demo": 1,
         "demo-2": 4,
     }
 
 
-@pytest.mark.slow
 def test_data_without_a_config_means_the_cpu_recipe(tmp_path):
     root = gr.make_synthetic_market(tmp_path / "set", train_identities=3, test_identities=2)
     small = ["model.weights=null", "model.height=64", "model.width=32", "train.steps=1"]
-    assert main(["train", "--data", str(root), "--out", str(tmp_path), *small]) == 0
+    assert command("train", "--data", root, "--out", tmp_path, *small) == 0
     assert gr.load_model(tmp_path).config == gr.load_config("cpu", [*small, f"data.roots={root}"])
 
 
@@ -89,7 +79,7 @@ def test_one_camera_is_refused_before_training_with_a_remedy_that_works(tmp_path
     assert train(tmp_path / "out", *arguments) == 1
     assert not (tmp_path / "out").exists()
     remedy = re.search(r"set (data\.ignore_cameras=\w+)", capsys.readouterr().err)[1]
-    assert train(tmp_path / "out", *arguments, remedy) == 0
+    assert train(tmp_path / "out", *arguments, remedy, "train.steps=1") == 0
 
 
 def test_a_few_folders_of_photos_train_without_cameras(tmp_path, capsys):
@@ -98,7 +88,8 @@ def test_a_few_folders_of_photos_train_without_cameras(tmp_path, capsys):
         folder = tmp_path / "photos" / f"person {path.name[:4]}"
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, folder / f"IMG_{number}.jpg")
-    assert train(tmp_path / "out", "--config", "demo", "--data", tmp_path / "photos") == 0
+    arguments = "--config", "demo", "--data", tmp_path / "photos", "train.steps=1"
+    assert train(tmp_path / "out", *arguments, pictures=True) == 0
     assert re.search(r"train +\d+ +[23] +none", capsys.readouterr().out)
     assert read(tmp_path / "out" / "metrics.json")["synthetic"] is False
 
@@ -116,7 +107,6 @@ def test_mistakes_are_reported_before_any_work(arguments, message, tmp_path, cap
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.slow
 def test_a_run_keeps_its_best_model_a_log_and_scalars(tmp_path, monkeypatch, capsys):
     events = pytest.importorskip("tensorboardX.proto.event_pb2")
     score, mean_aps = gr.Scorer.__call__, iter([0.1, 0.9, 0.5, 0.6, 0.7])
@@ -124,7 +114,7 @@ def test_a_run_keeps_its_best_model_a_log_and_scalars(tmp_path, monkeypatch, cap
     held_out = "data.validation_identities=4", "data.synthetic.train_identities=20"
     settings = "evaluate.every=1", "tensorboard=true", *held_out
     assert train(tmp_path, *settings) == 0
-    assert main(["train", "--resume", "--out", str(tmp_path), "train.epochs=3"]) == 0
+    assert resume(tmp_path, "train.epochs=3") == 0
     with open_checkpoint(tmp_path / "best.safetensors") as file:
         assert read_header(file)[0].steps_done == 12
     assert gr.load_model(tmp_path / "best.safetensors").identity != gr.load_model(tmp_path).identity
@@ -141,7 +131,6 @@ def test_a_run_keeps_its_best_model_a_log_and_scalars(tmp_path, monkeypatch, cap
     assert steps >= set(range(25, 37))
 
 
-@pytest.mark.slow
 def test_a_small_set_is_repeated_within_an_epoch(tmp_path):
     assert train(tmp_path, "train.epochs=1", "train.min_epoch_steps=20") == 0
     assert saved_steps(tmp_path) == 24

@@ -23,9 +23,8 @@ def build_stages(config: ModelConfig, mean: Levels, std: Levels) -> list[Stage]:
 def _small(config: ModelConfig) -> list[Stage]:
     """One convolution a stage: enough for the demo, and quick on any CPU."""
 
-    def unit(channels: int, size: int, stride: int) -> Chain:
-        norm = BatchNorm(config.frozen_batch_norm)
-        return Chain({"0": Convolution(channels, size, stride), "1": norm, "2": Activation()})
+    def unit(width: int, size: int, stride: int) -> Chain:
+        return Chain({"0": Convolution(width, size, stride), "1": BatchNorm(), "2": Activation()})
 
     stages = [{f"layer{i}": unit(16 * 2**i, 3, s)} for i, s in enumerate(config.strides, 1)]
     return [{"conv1": unit(16, 5, 2), "maxpool": MaxPool()}, *stages]

@@ -13,15 +13,15 @@ from gluon_reid.models.config import TIMM, Levels, ModelConfig
 class Backbone(torch.nn.Module):
     """Gives timm's own features, or the last feature map if the config pools in another way.
 
-    Images that are normalised by `mean` and `std` are brought to the network's own levels.
+    Images that are normalised by `mean` and `std` are converted to the network's own normalisation.
     """
 
     def __init__(self, config: ModelConfig, mean: Levels, std: Levels) -> None:
         super().__init__()
         self.model = _create(config)
-        self.definition = config
-        own = preprocessing(config.backbone)
-        gain, bias = np.divide(std, own["std"]), np.subtract(mean, own["mean"]) / own["std"]
+        self.definition = config  # which marks it as ours, so that it is made channels-last
+        own_mean, own_std = preprocessing(config.backbone)[1]
+        gain, bias = np.divide(std, own_std), np.subtract(mean, own_mean) / own_std
         for name, values in ("gain", gain), ("bias", bias):
             self.register_buffer(name, torch.tensor(values).float().view(3, 1, 1), persistent=False)
 
@@ -32,20 +32,13 @@ class Backbone(torch.nn.Module):
         maps = self.model.forward_intermediates(images, 1, norm=True, intermediates_only=True)
         return maps[0]
 
-    def train(self, mode: bool = True) -> "Backbone":
-        super().train(mode)
-        for module in self.modules() if self.definition.frozen_batch_norm else ():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                module.eval()
-        return self
 
-
-def preprocessing(backbone: str) -> dict[str, Any]:
-    """The `height`, `width`, `mean` and `std` that the network was trained with."""
+def preprocessing(backbone: str) -> tuple[dict[str, int], Any]:
+    """The input size, and the mean and deviation, that the network was trained with."""
     settings = _settings(backbone)
     _, height, width = settings.input_size
     mean, std = (tuple(map(float, levels)) for levels in (settings.mean, settings.std))
-    return {"height": height, "width": width, "mean": mean, "std": std}
+    return {"height": height, "width": width}, (mean, std)
 
 
 def pretrained_weights(

@@ -12,10 +12,7 @@ from gluon_reid.core.errors import DataError
 from gluon_reid.models.config import ZOO, ModelConfig
 from gluon_reid.models.frameworks.base import values_of
 from gluon_reid.models.frameworks.for_mxnet import FRAMEWORK
-from gluon_reid.models.layers import (
-    Chain,
-    Stage,
-)
+from gluon_reid.models.layers import Chain, Stage
 
 # The zoo's modules whose networks are a plain row of layers.
 _FAMILIES = {
@@ -44,8 +41,6 @@ def stages(config: ModelConfig) -> list[Stage]:
     result = result[: config.stages + 1]
     if config.last_stride == 1:
         FRAMEWORK.build(Chain(result[-1])).apply(lambda block: _unstride(block, config))
-    if config.frozen_batch_norm:
-        FRAMEWORK.build(Chain(*result)).apply(_freeze_statistics)
     return result
 
 
@@ -87,8 +82,3 @@ def _unstride(block: HybridBlock, config: ModelConfig) -> None:
                 "has no stride to take out; set model.last_stride=2"
             )
         options["stride"] = (1, 1)
-
-
-def _freeze_statistics(block: HybridBlock) -> None:
-    if isinstance(block, nn.BatchNorm):
-        block._kwargs["use_global_stats"] = True

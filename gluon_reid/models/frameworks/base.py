@@ -17,7 +17,7 @@ ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8
 
 
 class Parameter(Protocol):
-    """A weight or a statistic, with a replica on each context: Gluon's class, or its twin."""
+    """A weight or a statistic, with a replica on each context: Gluon's class, or our wrapper."""
 
     shape: Shape
     grad_req: str  # "null" if it is not learnt
@@ -30,8 +30,9 @@ class Parameter(Protocol):
 
 
 def values_of(parameters: Mapping[str, Parameter]) -> dict[str, np.ndarray]:
-    """A copy of each parameter's value."""
-    return {name: to_numpy(parameter.list_data()[0]) for name, parameter in parameters.items()}
+    """A copy of each parameter's value, in C order though PyTorch holds it channels-last."""
+    values = {name: to_numpy(parameter.list_data()[0]) for name, parameter in parameters.items()}
+    return {name: np.asarray(value, order="C") for name, value in values.items()}
 
 
 class Framework(ABC):
@@ -64,8 +65,10 @@ class Framework(ABC):
         """The shape of what `block` makes of one image."""
 
     @abstractmethod
-    def start(self, block: Block, contexts: Sequence[Any], run: Callable[[], object]) -> list[str]:
-        """Put `block` on `contexts`, have `run` size it, and name the weights to draw."""
+    def initialize(
+        self, block: Block, contexts: Sequence[Any], run: Callable[[], object]
+    ) -> list[str]:
+        """Move `block` to `contexts`, call `run` to infer shapes, and name its unset weights."""
 
     @abstractmethod
     def parameters(self, block: Block, prefix: str = "") -> dict[str, Parameter]:
@@ -83,7 +86,11 @@ class Framework(ABC):
     def normalised_convolutions(
         self, network: Block, height: int, width: int
     ) -> Iterator[tuple[list[str], list[str], float]]:
-        """For each convolution that only a batch norm reads: both's parameters, and the epsilon."""
+        """For each convolution that only a batch norm reads: their parameters, and epsilon."""
+
+    @abstractmethod
+    def freeze_batch_norm(self, block: Block) -> None:
+        """Have every batch norm in `block` use its stored statistics in training too."""
 
     def compile(self, block: Block, static_shape: bool = False) -> None:  # noqa: B027
         """Make a block quicker to call."""

@@ -30,11 +30,11 @@ class _Composite(HybridBlock):
     def __init__(self, definition: layers.Composite) -> None:
         super().__init__()
         self._definition = definition
-        for name, value in definition.numbers.items():
+        for name, value in definition.scalars.items():
             setattr(self, name, self.params.get(name, shape=(1,), init=mx.init.Constant(value)))
 
-    def hybrid_forward(self, F: Any, x: Array, **numbers: Array) -> Array:
-        return self._definition.forward(F, self._through, x, *numbers.values())
+    def hybrid_forward(self, F: Any, x: Array, **scalars: Array) -> Array:
+        return self._definition.forward(F, self._through, x, *scalars.values())
 
     def _through(self, x: Array, *names: str) -> Array:
         for name in names:
@@ -57,9 +57,8 @@ class Mxnet(Framework):
     def build(self, layer: Any) -> Block:
         match layer:
             case layers.Chain() | layers.Composite():
-                block = (
-                    nn.HybridSequential() if isinstance(layer, layers.Chain) else _Composite(layer)
-                )
+                is_chain = isinstance(layer, layers.Chain)
+                block = nn.HybridSequential() if is_chain else _Composite(layer)
                 for name, inner in layer.layers.items():
                     block.register_child(self.build(inner), name)
                 return block
@@ -67,9 +66,8 @@ class Mxnet(Framework):
                 return nn.Conv2D(channels, size, stride, size // 2, groups=groups, use_bias=bias)
             case layers.Dense(channels, bias):
                 return nn.Dense(channels, use_bias=bias)
-            case layers.BatchNorm(frozen, gain):
-                first = mx.init.Constant(gain)
-                return nn.BatchNorm(use_global_stats=frozen, gamma_initializer=first)
+            case layers.BatchNorm(gain):
+                return nn.BatchNorm(gamma_initializer=mx.init.Constant(gain))
             case layers.InstanceNorm():
                 return nn.InstanceNorm(scale=True)
             case layers.Activation(kind):
@@ -94,7 +92,9 @@ class Mxnet(Framework):
     def output_shape(self, block: Block, height: int, width: int) -> Shape:
         return block(mx.sym.var(INPUT)).infer_shape(**{INPUT: (1, 3, height, width)})[1][0][1:]
 
-    def start(self, block: Block, contexts: Sequence[Any], run: Callable[[], object]) -> list[str]:
+    def initialize(
+        self, block: Block, contexts: Sequence[Any], run: Callable[[], object]
+    ) -> list[str]:
         parameters = block._collect_params_with_prefix()
         empty = {name: each for name, each in parameters.items() if each._data is None}
         for name, parameter in parameters.items():
@@ -132,6 +132,12 @@ class Mxnet(Framework):
             feeder = norm["inputs"][0][0]
             if nodes[feeder]["op"] == "Convolution" and readers[feeder] == 1:
                 yield names(nodes[feeder]), names(norm), float(norm["attrs"]["eps"])
+
+    def freeze_batch_norm(self, block: Block) -> None:
+        if isinstance(block, nn.BatchNorm):
+            block._kwargs["use_global_stats"] = True
+        for child in block._children.values():
+            self.freeze_batch_norm(child)
 
     def compile(self, block: Block, static_shape: bool = False) -> None:
         block.hybridize(static_alloc=True, static_shape=static_shape)

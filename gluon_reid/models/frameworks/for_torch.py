@@ -79,14 +79,14 @@ class _Composite(nn.Module):
     def __init__(self, definition: layers.Composite, children: dict[str, nn.Module]) -> None:
         super().__init__()
         self._definition = definition
-        for name, value in definition.numbers.items():
+        for name, value in definition.scalars.items():
             self.register_parameter(name, nn.Parameter(torch.tensor([value])))
         for name, child in children.items():
             self.add_module(name, child)
 
     def forward(self, x: Tensor) -> Tensor:
-        numbers = (getattr(self, name) for name in self._definition.numbers)
-        return self._definition.forward(_OPS, self._through, x, *numbers)
+        scalars = (getattr(self, name) for name in self._definition.scalars)
+        return self._definition.forward(_OPS, self._through, x, *scalars)
 
     def _through(self, x: Tensor, *names: str) -> Tensor:
         for name in names:
@@ -98,22 +98,21 @@ class _Composite(nn.Module):
 class _BatchNorm(nn.BatchNorm2d):
     """For maps or rows. It averages the biased variance, as MXNet does."""
 
-    definition: Any
     running_var: Tensor
 
     def _check_input_dim(self, input: Tensor) -> None:
         pass
 
     def forward(self, input: Tensor) -> Tensor:
-        learns = self.training and not self.definition.frozen
-        variance, count = self.running_var, input.numel() // input.shape[1] if learns else 0
-        if learns:  # PyTorch averages the unbiased one, so it works on a copy to that scale
-            variance = variance * (count / max(1, count - 1))
+        if not self.training:
+            return super().forward(input)
+        # PyTorch averages the unbiased variance, so it works on a copy to that scale.
+        count = input.numel() // input.shape[1]
+        variance = self.running_var * (count / max(1, count - 1))
         output = functional.batch_norm(
-            input, self.running_mean, variance, self.weight, self.bias, learns
+            input, self.running_mean, variance, self.weight, self.bias, training=True
         )
-        if learns:
-            torch.mul(variance, (count - 1) / count, out=self.running_var)
+        torch.mul(variance, (count - 1) / count, out=self.running_var)
         return output
 
 
@@ -146,11 +145,8 @@ class Torch(Framework):
             parts = OrderedDict(
                 (name.replace(".", _DOT), self.build(inner)) for name, inner in layer.layers.items()
             )
-            return (
-                nn.Sequential(parts)
-                if isinstance(layer, layers.Chain)
-                else _Composite(layer, parts)
-            )
+            is_chain = isinstance(layer, layers.Chain)
+            return nn.Sequential(parts) if is_chain else _Composite(layer, parts)
         module = _module_for(layer)
         module.definition = layer
         return module
@@ -160,7 +156,9 @@ class Torch(Framework):
         with torch.no_grad():
             return tuple(block.eval()(torch.zeros(1, 3, height, width, device=device)).shape[1:])
 
-    def start(self, block: Block, contexts: Sequence[Any], run: Callable[[], object]) -> list[str]:
+    def initialize(
+        self, block: Block, contexts: Sequence[Any], run: Callable[[], object]
+    ) -> list[str]:
         drawn = []
         with torch.no_grad():
             block.to(contexts[0]).eval()
@@ -202,15 +200,15 @@ class Torch(Framework):
         self, network: Block, height: int, width: int
     ) -> Iterator[tuple[list[str], list[str], float]]:
         # Each array is known by its node in the graph of gradients.
-        makers: dict[Any, str] = {}
-        norms: dict[Any, tuple[str, Any]] = {}
+        convolutions: dict[Any, nn.Module] = {}
+        norms: dict[Any, nn.BatchNorm2d] = {}
         names = {module: name.replace(_DOT, ".") for name, module in network.named_modules()}
 
         def note(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
             if isinstance(module, nn.Conv2d):
-                makers[output.grad_fn] = names[module]
+                convolutions[output.grad_fn] = module
             elif isinstance(module, nn.BatchNorm2d):
-                norms[inputs[0].grad_fn] = names[module], module.eps
+                norms[inputs[0].grad_fn] = module
 
         device = next(network.parameters()).device
         with ExitStack() as hooks, torch.enable_grad():
@@ -224,11 +222,17 @@ class Torch(Framework):
                 readers[source] += 1
                 if source and readers[source] == 1:
                     nodes.append(source)
-        for node, (norm, epsilon) in norms.items():
-            if node in makers and readers[node] == 1:
-                modules = dict(zip(names.values(), names, strict=True))
-                first, second = ([*self.parameters(modules[n], n)] for n in (makers[node], norm))
-                yield first, second, epsilon
+        for node, norm in norms.items():
+            if node in convolutions and readers[node] == 1:
+                first, second = (
+                    [*self.parameters(m, names[m])] for m in (convolutions[node], norm)
+                )
+                yield first, second, norm.eps
+
+    def freeze_batch_norm(self, block: Block) -> None:
+        for module in block.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.register_forward_pre_hook(_leave_training)
 
     def in_mixed_precision(self, function: Callable[[Array], Array], images: Array) -> Array:
         # bfloat16 has float32's range, so the loss needs no scale. Older GPUs only emulate it.
@@ -303,6 +307,10 @@ class Torch(Framework):
                 f"network: PyTorch cannot convert it to ONNX ({cause}); replace that operator"
             ) from error
         return onnx.load_model_from_string(file.getvalue())
+
+
+def _leave_training(module: nn.Module, _inputs: object) -> None:
+    module.training = False
 
 
 def _module_for(layer: object) -> Any:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gluon_reid.core.errors import DataError
-from gluon_reid.models.config import OSNETS, RESNET_BLOCKS, ZOO
+from gluon_reid.models.config import OSNETS, RESNET_BLOCKS, ZOO, Levels
 from gluon_reid.models.published import fast_reid
+from gluon_reid.transforms import IMAGENET_MEAN, IMAGENET_STD
 
 
 class Maker(NamedTuple):
@@ -127,6 +128,17 @@ class Weights:
         layout |= {key: self.settings[key] for key in _FAST_LAYOUT if key in self.settings}
         # A learnt power is among the arrays. A fixed one leaves no trace, like an average.
         return layout | ({"pooling": "gem"} if self._has(r"heads\.pool_layer\.p$") else {})
+
+    def normalisation(self) -> tuple[Levels, Levels]:
+        """The mean and the deviation of the network's input."""
+
+        def levels(name: str, default: Levels) -> Any:
+            # fast-reid's older files hold them, for values up to 255.
+            if np.size(stored := self.arrays.get(f"pixel_{name}", 0)) != 3:
+                return self.settings.get(name, default)
+            return tuple(round(float(value) / 255, 6) for value in np.ravel(stored))
+
+        return levels("mean", IMAGENET_MEAN), levels("std", IMAGENET_STD)
 
     def _osnet(self) -> dict[str, Any]:
         form = "ain" if self._has(r"pool2\.") else "ibn" if self._has(r".*\.IN\.") else ""

@@ -12,13 +12,13 @@ import numpy as np
 from gluon_reid.core.errors import DataError, import_extra, raise_if_exhausted
 from gluon_reid.core.frameworks import require_mxnet
 from gluon_reid.models.file_kinds import Kind, kind_of
-from gluon_reid.models.tensor_files import TensorFile
+from gluon_reid.models.tensor_files import CHECKPOINT_FORMAT, TRAINED_ON, TensorFile
 
 _WRAPPERS = ("state_dict", "model", "model_state_dict", "model_state", "net")
 # Before 2.6, a crafted file could run code in spite of `weights_only` (CVE-2025-32434).
 _SAFE_TORCH = (2, 6)
 # Training scripts keep these beside the weights: scores as NumPy scalars, and their arguments.
-_BYSTANDERS = (
+_IGNORED_CLASSES = (
     *("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "numpy.dtype"),
     "argparse.Namespace",
 )
@@ -32,8 +32,10 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     elif kind is Kind.TORCH:
         arrays = _from_torch(path)
     elif kind in (Kind.SAFETENSORS, Kind.CHECKPOINT):
-        with TensorFile(path) as tensors:
-            arrays = {name: tensors.stored(name, "save it as float32") for name in tensors.names}
+        with TensorFile(path) as file:
+            if kind is Kind.CHECKPOINT:
+                file.header(CHECKPOINT_FORMAT, dict)  # for its version and checksum
+            arrays = {n: file.stored(n, "save it as float32") for n in file.names - {TRAINED_ON}}
     else:
         raise DataError(
             f"{path}: holds {kind.value}, whose graph cannot be trained here; give published "
@@ -79,7 +81,7 @@ def _from_torch(path: Path) -> dict[str, np.ndarray]:
     _check_crc(path)
     try:
         with (
-            torch.serialization.safe_globals([(_Skipped, name) for name in _BYSTANDERS]),
+            torch.serialization.safe_globals([(_Skipped, name) for name in _IGNORED_CLASSES]),
             warnings.catch_warnings(),
             open(path, "rb") as file,
         ):

@@ -10,10 +10,9 @@ import safetensors.numpy
 
 import gluon_reid as gr
 from gluon_reid.cli.main import main
-from gluon_reid.models.checkpoints import network_weights
 from tests.helpers import mx
 from tests.models.published.made_up import IMAGES, made_up, recorded, state_dict
-from tests.training.helpers import array, features_of, to_numpy
+from tests.training.helpers import array, default_framework, features_of, to_numpy
 
 SIZE = {"height": 64, "width": 32}
 
@@ -56,7 +55,7 @@ def test_subnormal_weights_become_zeros(tmp_path):
     arrays = state_dict("osnet_x0_25")
     arrays["conv1.conv.weight"][0, 0, 0, :3] = 1e-40, -1e-25, 1e-10
     network = gr.load_model(saved(arrays, tmp_path), **SIZE).network
-    first = network_weights(network)["network.conv1.conv.weight"]
+    first = to_numpy(default_framework().parameters(network)["conv1.conv.weight"].list_data()[0])
     np.testing.assert_array_equal(first[0, 0, 0, :3], np.float32([0, 0, 1e-10]))
 
 
