@@ -1,7 +1,6 @@
 """The `gluon-reid` command. Only the chosen command's module is imported."""
 
 import argparse
-import functools
 import io
 import sys
 import warnings
@@ -46,11 +45,10 @@ class _Help(argparse.HelpFormatter):
 class Parser(argparse.ArgumentParser):
     """The parser of every command: its help shows defaults, and its errors are one safe line."""
 
-    @functools.wraps(argparse.ArgumentParser.__init__)
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        if self.formatter_class is argparse.HelpFormatter:
+    def _get_formatter(self, **options: Any) -> argparse.HelpFormatter:
+        if self.formatter_class is argparse.HelpFormatter:  # a script may have chosen another
             self.formatter_class = _Help
+        return super()._get_formatter(**options)
 
     def error(self, message: str) -> NoReturn:
         # It quotes arguments, into which a shell's `*` may have put any file's name.

@@ -39,7 +39,7 @@ class _Request(NamedTuple):
     path: Path
     contexts: Any
     framework: str | None
-    size: dict[str, int]  # those of `height` and `width` that were given
+    size: dict[str, Any]  # those of `height` and `width` that were given
 
 
 @public()

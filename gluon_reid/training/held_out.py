@@ -78,7 +78,7 @@ def open_held_out(
     if is_drawn and any(len(trained_rows(side, trained_on)) for side in (query, gallery)):
         sides = [query, gallery]
         if not pack_splits(root):  # Packs were drawn when they were written.
-            everybody = options | {"test_fraction": 1, "report": Report(collect=True)}
+            everybody: dict[str, Any] = dict(options, test_fraction=1, report=Report(collect=True))
             sides = [open_reid(root, split, transform, **everybody) for split in _SIDES]
         seen = np.union1d(*(side.pids[trained_rows(side, trained_on)] for side in sides))
         query, gallery = (side.sample(np.flatnonzero(~np.isin(side.pids, seen))) for side in sides)

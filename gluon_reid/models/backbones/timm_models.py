@@ -33,7 +33,7 @@ class Backbone(torch.nn.Module):
         return maps[0]
 
 
-def preprocessing(backbone: str) -> tuple[dict[str, int], Any]:
+def preprocessing(backbone: str) -> tuple[dict[str, Any], Any]:
     """The input size, and the mean and deviation, that the network was trained with."""
     settings = _settings(backbone)
     _, height, width = settings.input_size

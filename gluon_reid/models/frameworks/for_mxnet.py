@@ -57,8 +57,10 @@ class Mxnet(Framework):
     def build(self, layer: Any) -> Block:
         match layer:
             case layers.Chain() | layers.Composite():
-                is_chain = isinstance(layer, layers.Chain)
-                block = nn.HybridSequential() if is_chain else _Composite(layer)
+                if isinstance(layer, layers.Chain):
+                    block = nn.HybridSequential()
+                else:
+                    block = _Composite(layer)
                 for name, inner in layer.layers.items():
                     block.register_child(self.build(inner), name)
                 return block

@@ -145,8 +145,9 @@ class Torch(Framework):
             parts = OrderedDict(
                 (name.replace(".", _DOT), self.build(inner)) for name, inner in layer.layers.items()
             )
-            is_chain = isinstance(layer, layers.Chain)
-            return nn.Sequential(parts) if is_chain else _Composite(layer, parts)
+            if isinstance(layer, layers.Chain):
+                return nn.Sequential(parts)
+            return _Composite(layer, parts)
         module = _module_for(layer)
         module.definition = layer
         return module
@@ -287,14 +288,15 @@ class Torch(Framework):
         return copy.deepcopy(network).cpu().float().eval()
 
     def to_onnx(self, network: Block, height: int, width: int) -> Any:
-        onnx, file = import_extra("onnx"), io.BytesIO()
+        onnx = import_extra("onnx")
+        file: Any = io.BytesIO()  # which the exporter takes, though its types say otherwise
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # its doubts are settled by checking the result
                 torch.onnx.export(
                     nn.Sequential(self.on_cpu(network), nn.Flatten()).eval(),
                     (torch.zeros(1, 3, height, width),),
-                    file,  # type: ignore[arg-type]
+                    file,
                     input_names=[INPUT],
                     output_names=[OUTPUT],
                     dynamic_axes={INPUT: {0: "batch"}, OUTPUT: {0: "batch"}},
