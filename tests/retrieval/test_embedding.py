@@ -6,6 +6,7 @@ import pytest
 import gluon_reid as gr
 from gluon_reid import transforms
 from tests.helpers import mx
+from tests.training.helpers import features_of
 
 
 def assert_close(found, expected, share=1e-4):
@@ -19,7 +20,7 @@ def test_each_row_is_the_networks_output_for_its_path(model, market, flip):
     assert (embeddings.model, embeddings.flip, embeddings.pids) == (model.identity, flip, None)
     images = np.stack([model.transform()(gr.read_image(path)) for path in embeddings.paths])
     views = [images, images[..., ::-1]] if flip else [images]
-    expected = np.mean([model.network(mx.nd.array(view)).asnumpy() for view in views], axis=0)
+    expected = np.mean([features_of(model.network, view) for view in views], axis=0)
     assert_close(embeddings.features, expected)
 
 
@@ -41,6 +42,7 @@ def test_a_pack_gives_what_its_folder_gives(model, market, gallery, tmp_path):
     np.testing.assert_array_equal(embeddings.pids, dataset.pids)
 
 
+@pytest.mark.mxnet
 def test_a_model_computes_where_it_was_loaded(checkpoint, market, gallery):
     model = gr.load_model(checkpoint, [mx.cpu(1), mx.cpu(2)])
     assert_close(gr.embed(model, market / "bounding_box_test").features, gallery.features)
