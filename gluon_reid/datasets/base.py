@@ -50,8 +50,9 @@ else:
 
 Sample = TypeVar("Sample", covariant=True)
 
-# Some stages hold all their samples' pixels at once, so they get only this many at a time.
-_HELD_SAMPLES = {PYTHON: 16, MIX: 16}
+# Some stages hold all their samples' pixels at once, so they get only this many at a time. A stage
+# that mixes gets up to four times as many small images, since each group costs time with the GIL.
+_HELD_SAMPLES, _HELD_PIXELS = 16, 4 << 20
 
 
 @public()
@@ -287,7 +288,12 @@ class Dataset(_GluonDataset, Component, Generic[Sample]):
         users = sum(not suits_threads(*(step for _, step in stage.steps)) for stage in stages)
         if users + any(not declares(source, "suits_threads") for source in self._sources) > 1:
             return 1
-        return min((_HELD_SAMPLES[s.kind] for s in stages if s.kind in _HELD_SAMPLES), default=None)
+        kinds = {stage.kind for stage in stages}
+        if PYTHON in kinds or MIX not in kinds:
+            return _HELD_SAMPLES if PYTHON in kinds else None
+        sizes = [chain.at_size(0).output_size for chain in self._chains]
+        pixels = max(size[0] * size[1] if size else _HELD_PIXELS for size in sizes)
+        return min(max(_HELD_PIXELS // pixels, _HELD_SAMPLES), 4 * _HELD_SAMPLES)
 
     @cached_property
     def _mixes(self) -> bool:

@@ -25,8 +25,8 @@ from gluon_reid.datasets.clips import Clips
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.datasets.loading import SampleColumns
 from gluon_reid.datasets.mixing_pool import pool_of_batch
-from gluon_reid.datasets.writer import BatchWriter, by_row
-from gluon_reid.transforms.engine.groups import Columns, Group
+from gluon_reid.datasets.writer import BatchWriter
+from gluon_reid.transforms.engine.groups import Columns, Group, concatenated
 from gluon_reid.transforms.targets import image_position
 
 Fetch = Callable[[Sequence[int]], Any]
@@ -156,13 +156,9 @@ def _by_field(batchify_fn: BatchifyFn, sample: Any) -> FieldBatchify[Any] | None
 
 def _columns_of(parts: list[Sequence[Any]], rows: np.ndarray, example: Any) -> list[Any] | None:
     """Each field's values in the batch's order, if all samples have the fields of `example`."""
-    tables = [part.columns for part in parts if isinstance(part, Columns)]
-    dtypes = {tuple(column.dtype for column in table) for table in tables}
-    if len(tables) == len(parts) and len(dtypes) == 1:
-        order = rows.argsort()
-        columns = (np.concatenate(pieces)[order] for pieces in zip(*tables, strict=True))
-        return [None, *(list(column) if column.dtype == object else column for column in columns)]
-    samples = by_row(parts, rows)
+    samples = concatenated(parts, rows.argsort())
+    if isinstance(samples, Columns):
+        return [None, *(list(c) if c.dtype == object else c for c in samples.columns)]
     if all(type(sample) is type(example) and len(sample) == len(example) for sample in samples):
         return list(zip(*samples, strict=True))
     return None

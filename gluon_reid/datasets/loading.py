@@ -86,7 +86,7 @@ def _is_flat_array(column: Any) -> bool:
 def _maker_from_numbers(make: Callable[..., Any], dtypes: tuple[Any, ...]) -> Any:
     if not dtypes or any(dtype is None or dtype.kind not in "biuf" for dtype in dtypes):
         return None
-    return _typed(make, [type(_own_copy(dtype.type())) for dtype in dtypes])
+    return _typed(make, *(type(_own_copy(dtype.type())) for dtype in dtypes))
 
 
 def _own_copy(value: Any) -> Any:
@@ -97,13 +97,15 @@ def _own_copy(value: Any) -> Any:
     return copy.deepcopy(value) if isinstance(value, dict | list | tuple) else value
 
 
-def _typed(make: Callable[..., Any], types: list[type]) -> Callable[..., Any]:
+@lru_cache(64)  # so that the columns of one dataset have one `kind`
+def _typed(make: Callable[..., Any], *types: type) -> Callable[..., Any]:
     """`Columns` gives Python numbers, so a NumPy number has to get its dtype back."""
     return make if {int, bool}.issuperset(types) else partial(_make_typed, make, types)
 
 
-def _make_typed(make: Callable[..., Any], types: list[type], image: Any, *numbers: Any) -> Any:
-    return make(image, *(kind(number) for kind, number in zip(types, numbers, strict=True)))
+def _make_typed(make: Callable[..., Any], types: Sequence[type], image: Any, *values: Any) -> Any:
+    pairs = zip(types, values, strict=True)
+    return make(image, *(v if isinstance(v, np.ndarray) else kind(v) for kind, v in pairs))
 
 
 def decoded(sample: Any, depth: int = 0) -> Any:
@@ -187,4 +189,4 @@ def _numbers_of(samples: list[Any]) -> Columns | None:
     except OverflowError:
         return None
     make = type(first) if hasattr(first, "_make") else plain_tuple
-    return Columns(_typed(make, types), *columns)
+    return Columns(_typed(make, *types), *columns)

@@ -9,7 +9,7 @@ from gluon_reid.backend import allocate, backend_named, use_backend
 from gluon_reid.backend.arrays import use_allocator
 from gluon_reid.batchify.base import Stacked, check_batch_size
 from gluon_reid.batchify.images import PaddedImages
-from gluon_reid.transforms.engine.groups import Columns, Group
+from gluon_reid.transforms.engine.groups import Columns, Group, concatenated
 from gluon_reid.transforms.engine.masks import with_drawn_masks
 from gluon_reid.transforms.engine.resampled import Resampled
 from gluon_reid.transforms.targets import image_of, with_image
@@ -117,19 +117,9 @@ class BatchWriter:
 
     def samples(self, parts: list[Sequence[Any]], rows: np.ndarray) -> list[Any]:
         """Whole samples, by row, from what `take_all` gave back."""
-        images = self.images()
-        pairs = zip(
-            by_row(parts, rows),
-            images.rows() if isinstance(images, Stacked) else images,
-            strict=True,
-        )
+        images, samples = self.images(), concatenated(parts, rows.argsort())
+        pairs = zip(samples, images.rows() if isinstance(images, Stacked) else images, strict=True)
         return [with_image(s, i) if isinstance(s, tuple | Mapping) else i for s, i in pairs]
-
-
-def by_row(parts: Iterable[Sequence[Any]], rows: np.ndarray) -> list[Any]:
-    """The samples of `parts`, which were made for `rows`, in the batch's order."""
-    samples = [part[number] for part in parts for number in range(len(part))]
-    return [samples[place] for place in rows.argsort().tolist()]
 
 
 def _image_in(sample: Any) -> Any:

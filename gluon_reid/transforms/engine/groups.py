@@ -14,7 +14,10 @@ from gluon_reid.transforms.targets import as_numpy, image_of, is_annotated, with
 
 
 class Columns(Sequence[Any]):
-    """Named tuples of an image and plain numbers, kept as arrays: no step has to look at them."""
+    """Tuples of an image and plain numbers, kept as arrays: no step has to look at them.
+
+    After `MixUp` or `CutMix`, the label's column has a row of shares for each sample.
+    """
 
     def __init__(self, kind: Any, *columns: np.ndarray, images: Sequence[Any] = ()) -> None:
         self.kind, self.columns, self.images = kind, columns, images
@@ -23,8 +26,19 @@ class Columns(Sequence[Any]):
         return len(self.columns[0])
 
     def __getitem__(self, row: Any) -> Any:
-        numbers = [column.item(row) for column in self.columns]
-        return self.kind(self.images[row] if self.images else None, *numbers)
+        values = [c.item(row) if c.ndim == 1 else c[row].copy() for c in self.columns]
+        return self.kind(self.images[row] if self.images else None, *values)
+
+
+def concatenated(parts: Sequence[Sequence[Any]], order: np.ndarray | None = None) -> Sequence[Any]:
+    """The samples of all `parts`, perhaps reordered. Columns that are alike stay columns."""
+    tables = [part for part in parts if isinstance(part, Columns)]
+    kinds = {(t.kind, *((c.dtype, c.shape[1:]) for c in t.columns)) for t in tables}
+    if len(tables) == len(parts) and len(kinds) == 1:
+        columns = map(np.concatenate, zip(*(table.columns for table in tables), strict=True))
+        return Columns(tables[0].kind, *(c if order is None else c[order] for c in columns))
+    samples = [part[row] for part in parts for row in range(len(part))]
+    return samples if order is None else [samples[row] for row in order.tolist()]
 
 
 class Partners(NamedTuple):
@@ -81,8 +95,7 @@ class Group:
         forms = {group.form[:2] for group in groups}
         if len(parts) < len(groups) or len(forms) > 1 or groups[0].form.channels_first:
             return cls([sample for group in groups for sample in group.finished()])
-        samples = [sample for group in groups for sample in group.samples]
-        return cls(samples, Chained(parts), groups[0].form)
+        return cls(concatenated([g.samples for g in groups]), Chained(parts), groups[0].form)
 
     def arrays(self) -> list[Any]:
         """The images, which belong to the caller."""

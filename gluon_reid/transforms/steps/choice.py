@@ -12,7 +12,7 @@ from gluon_reid.transforms.arguments import require_range
 from gluon_reid.transforms.base import RandomSource
 from gluon_reid.transforms.compose import AnyStep, Compose, all_steps
 from gluon_reid.transforms.engine import random_params, stages
-from gluon_reid.transforms.engine.groups import Columns, Context, Group
+from gluon_reid.transforms.engine.groups import Context, Group, concatenated
 from gluon_reid.transforms.engine.pixels import StoredImages
 from gluon_reid.transforms.engine.resampled import Tile, Tiled, stored
 from gluon_reid.transforms.engine.step import Effect, Step, seeds_of
@@ -95,10 +95,7 @@ class RandomChoice(Step[None]):
             finished = [sample for _, part in parts for sample in part.finished()]
             return Group([finished[row] for row in order])
         images_after = Tiled(tiles, np.concatenate([tile.images.sizes for tile in tiles])[order])
-        if all(isinstance(part.samples, Columns) for _, part in parts):  # so nothing has changed
-            return Group(group.samples, images_after)
-        samples = [sample for _, part in parts for sample in part.samples]
-        return Group([samples[row] for row in order], images_after)
+        return Group(concatenated([part.samples for _, part in parts], order), images_after)
 
     def apply(self, image: np.ndarray, source: RandomSource) -> Any:
         return self.apply_sample(image, source)

@@ -4,7 +4,7 @@ The others are drawn from the dataset by the sample's own seed, and have been th
 earlier steps. So the result follows from its key alone, in any batch and any loader.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from gluon_reid.transforms.arguments import Fill, checked_colour
 from gluon_reid.transforms.base import RandomSource, name_of
 from gluon_reid.transforms.engine import random_params, step
 from gluon_reid.transforms.engine.annotations import joined
-from gluon_reid.transforms.engine.groups import Context, Group
+from gluon_reid.transforms.engine.groups import Columns, Context, Group
 from gluon_reid.transforms.engine.pixels import Images, as_patches, spans_for
 from gluon_reid.transforms.engine.placement import Placements
 from gluon_reid.transforms.engine.resampled import Resampled, Tile, Tiled
@@ -194,7 +194,7 @@ class _Pairing(_Mixing[_PairParams]):
         context, sizes, rows = self._context_of(group), group.images.sizes, params.rows
         for row, size in enumerate(sizes.tolist() if group.is_annotated else ()):
             self._check_fields(group.samples[row], tuple(size))
-        members, shares = [[sample] for sample in group.samples], np.ones(len(group))
+        others: Sequence[Any] = ()
         if len(rows):
             partners, images = self._partners(random_params.children(params.seeds, 1), context)
             for at in np.flatnonzero((sizes[rows] != images.sizes).any(axis=1)):
@@ -203,9 +203,15 @@ class _Pairing(_Mixing[_PairParams]):
                     f"{name_of(self)} mixes images of one size, but drew {own} and {other}; "
                     "put it after a step such as Resize or Letterbox"
                 )
-            for row, partner in zip(rows.tolist(), partners.samples, strict=True):
-                members[row].append(partner)
-            group.images, shares[rows] = self._mixed(group.images, images, params), params.shares
+            group.images, others = self._mixed(group.images, images, params), partners.samples
+        shares = np.ones(len(group))
+        shares[rows] = params.shares
+        if table := self._joined_columns(group.samples, others, rows, shares):
+            group.samples = table
+            return
+        members = [[sample] for sample in group.samples]
+        for row, partner in zip(rows.tolist(), others, strict=True):
+            members[row].append(partner)
         group.samples = list(map(self._joined, members, shares.tolist()))
 
     def _check_fields(self, sample: Any, size: tuple[int, ...]) -> None:
@@ -213,6 +219,27 @@ class _Pairing(_Mixing[_PairParams]):
 
     def _mixed(self, own: Images, others: Images, params: _PairParams) -> Images:
         raise NotImplementedError
+
+    def _joined_columns(
+        self, own: Sequence[Any], others: Sequence[Any], rows: np.ndarray, shares: np.ndarray
+    ) -> Columns | None:
+        """`_joined` for a whole group, if its labels are a column of valid classes."""
+        if not isinstance(own, Columns) or not self.num_classes:
+            return None
+        partners = others if len(rows) else Columns(own.kind, *(c[:0] for c in own.columns))
+        if not isinstance(partners, Columns) or partners.kind is not own.kind:
+            return None
+        roles = [field.role for field in targets.annotations_of(own[0])]
+        columns, at = list(own.columns), roles.index("label") if "label" in roles else 0
+        labels = columns[at], partners.columns[at]
+        if any(
+            c.dtype.kind not in "iu" or ((c < 0) | (c >= self.num_classes)).any() for c in labels
+        ):
+            return None
+        columns[at] = mixed = np.zeros((len(own), self.num_classes), np.float32)
+        mixed[np.arange(len(own)), labels[0]] = shares
+        mixed[rows, labels[1]] += (1 - shares[rows]).astype(np.float32)
+        return Columns(own.kind, *columns)
 
     def _joined(self, samples: list[Any], share: float) -> Any:
         """One sample or two, as one. The label is the field of that name, or else the first."""
