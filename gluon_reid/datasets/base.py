@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
@@ -36,8 +36,8 @@ from gluon_reid.datasets.shadowing import GuardedTransform, check_transform_name
 from gluon_reid.datasets.steps import OnNDArray, as_gluon_input, pipeline_of, refuse_stranding_boxes
 from gluon_reid.datasets.writer import BatchWriter
 from gluon_reid.transforms import Compose, Transform
-from gluon_reid.transforms.engine.groups import Group
-from gluon_reid.transforms.engine.stages import MIX, PYTHON, Partners
+from gluon_reid.transforms.engine.groups import Group, Partners
+from gluon_reid.transforms.engine.stages import MIX, PYTHON
 from gluon_reid.transforms.libraries import library_step
 
 if TYPE_CHECKING:
@@ -53,6 +53,8 @@ Sample = TypeVar("Sample", covariant=True)
 # Some stages hold all their samples' pixels at once, so they get only this many at a time. A stage
 # that mixes gets up to four times as many small images, since each group costs time with the GIL.
 _HELD_SAMPLES, _HELD_PIXELS = 16, 4 << 20
+# Samplers are built from these, so a view re-indexes them even where `columns` leaves them out.
+_USUAL_COLUMNS = frozenset({"labels", "targets", "pids", "cameras", "paths", "sizes"})
 
 
 @public()
@@ -441,6 +443,12 @@ class Subset(View[Sample]):
             raise DataError(f"cannot choose from {len(inner)} samples: {error}") from error
         for name in self.columns:
             self.__dict__[name] = _take(getattr(inner, name), self._indices)
+
+    def __getattr__(self, name: str) -> Any:
+        value = super().__getattr__(name)
+        if name in _USUAL_COLUMNS and isinstance(value, Sized) and len(value) == len(self._inner):
+            value = self.__dict__[name] = _take(value, self._indices)
+        return value
 
     def __len__(self) -> int:
         return len(self._indices)

@@ -27,7 +27,7 @@ from gluon_reid.datasets.loading import SampleColumns
 from gluon_reid.datasets.mixing_pool import pool_of_batch
 from gluon_reid.datasets.writer import BatchWriter
 from gluon_reid.transforms.engine.groups import Columns, Group, concatenated
-from gluon_reid.transforms.targets import image_position
+from gluon_reid.transforms.targets import has_fields, image_position
 
 Fetch = Callable[[Sequence[int]], Any]
 
@@ -135,7 +135,7 @@ def _write_images(
         if by_field and (columns := _columns_of(parts, rows, example)):
             columns[image_position(example)] = writer.images()
             return by_field.from_fields(columns, example)
-        if not any(isinstance(sample, tuple | Mapping) for part in parts for sample in part):
+        if not any(has_fields(sample) for part in parts for sample in part):
             return batchify_fn(writer.images())
         return batchify_fn(writer.samples(parts, rows))
 

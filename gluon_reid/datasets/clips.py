@@ -17,14 +17,13 @@ from gluon_reid.core.errors import DataError, require_int
 from gluon_reid.core.files import PathLike
 from gluon_reid.core.public import public
 from gluon_reid.core.samples import ClipSample
-from gluon_reid.core.seeding import BATCH_BITS, KeyArray, key_array, seed_of
+from gluon_reid.core.seeding import BATCH_BITS, KeyArray, key_array, seed_array, seed_of
 from gluon_reid.datasets.base import Dataset, Subset, ties_batches
 from gluon_reid.datasets.steps import pipeline_of
 from gluon_reid.datasets.writer import Allocate, BatchWriter, allocate_numpy
-from gluon_reid.transforms import Compose, RandomSource
+from gluon_reid.transforms import Compose
 from gluon_reid.transforms.engine import random_params
 from gluon_reid.transforms.engine.groups import Group
-from gluon_reid.transforms.engine.stages import seeds_of
 from gluon_reid.transforms.targets import as_numpy
 
 Sampling = Literal["random", "even", "consecutive"]
@@ -107,7 +106,7 @@ class Clips(Dataset[ClipSample]):
 
     def __getitem__(self, key: int) -> ClipSample:
         index = self._index(key)
-        keys = KeyArray(np.array([index]), seeds_of(RandomSource(seed_of(key))))
+        keys = KeyArray(np.array([index]), seed_array(seed_of(key)))
         frames = self._write(keys, self.lengths.item(index), allocate_numpy)
         return ClipSample(frames[0], self.labels.item(index), self.cameras.item(index))
 

@@ -4,6 +4,7 @@ import copy
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import is_dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -15,7 +16,14 @@ from gluon_reid.core.seeding import KeyArray, SampleKey
 from gluon_reid.images.bulk import chunks
 from gluon_reid.images.sources import LazyImage, store_of
 from gluon_reid.transforms.engine.groups import Columns, Group
-from gluon_reid.transforms.targets import image_of, image_position, with_image
+from gluon_reid.transforms.targets import (
+    fields_of,
+    image_of,
+    image_position,
+    is_keyed,
+    rebuilt,
+    with_image,
+)
 
 # The loader's hook, called with each key before a user's `load` runs on the batch path.
 before_load: ContextVar[Callable[[SampleKey], None] | None] = ContextVar("hook", default=None)
@@ -86,7 +94,8 @@ def _is_flat_array(column: Any) -> bool:
 def _maker_from_numbers(make: Callable[..., Any], dtypes: tuple[Any, ...]) -> Any:
     if not dtypes or any(dtype is None or dtype.kind not in "biuf" for dtype in dtypes):
         return None
-    return _typed(make, *(type(_own_copy(dtype.type())) for dtype in dtypes))
+    types: list[type] = [type(_own_copy(dtype.type())) for dtype in dtypes]
+    return _typed(make, *types)
 
 
 def _own_copy(value: Any) -> Any:
@@ -112,14 +121,18 @@ def decoded(sample: Any, depth: int = 0) -> Any:
     """The sample with pixels in place of each `LazyImage`."""
     if isinstance(sample, LazyImage):
         return sample.read()
-    items = children(sample) if depth < _MAX_DEPTH else None
-    if not items or not any(issubclass(kind, _MAY_BE_LAZY) for kind in set(map(type, items))):
+    items, remake = children(sample), like
+    if items is None and is_keyed(sample):  # a dataclass
+        items, remake = [field.value for field in fields_of(sample)], rebuilt  # type: ignore[assignment]
+    if not items or depth == _MAX_DEPTH or not any(map(_may_be_lazy, set(map(type, items)))):
         return sample
     values = [decoded(item, depth + 1) for item in items]
-    return sample if all(map(operator.is_, values, items)) else like(sample, values)
+    return sample if all(map(operator.is_, values, items)) else remake(sample, values)
 
 
-_MAY_BE_LAZY = (LazyImage, tuple, list, Mapping)
+@lru_cache(256)
+def _may_be_lazy(kind: type) -> bool:
+    return issubclass(kind, LazyImage | tuple | list | Mapping) or is_dataclass(kind)
 
 
 def load_groups(load: Callable[[int], Any], keys: KeyArray) -> Iterator[Group]:

@@ -1,5 +1,6 @@
 """Turns a dataset's `transform=` into a chain that takes and gives NumPy, and checks it."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,15 @@ from gluon_reid.backend import gluon_bases, to_ndarray, to_numpy
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.frameworks import mxnet_works
 from gluon_reid.core.seeding import SampleKey, derive
-from gluon_reid.transforms import Compose, OnImage, RandomSource, Resize, ResizeShort, Transform
+from gluon_reid.transforms import (
+    Compose,
+    OnImage,
+    RandomChoice,
+    RandomSource,
+    Resize,
+    ResizeShort,
+    Transform,
+)
 from gluon_reid.transforms.base import BareFunction, name_of
 from gluon_reid.transforms.compose import all_steps, moves_pixels
 from gluon_reid.transforms.generators import (
@@ -63,6 +72,9 @@ def pipeline_of(transform: Callable[..., Any] | None) -> Compose | None:
 def _adapted(step: Transform) -> Transform:
     if isinstance(step, OnNDArray):  # torchvision would pass an NDArray through untouched
         return library_step(step.function) or step
+    if isinstance(step, RandomChoice):
+        step = copy.copy(step)
+        vars(step)["branches"] = tuple(map(pipeline_of, step.branches))
     if isinstance(step, OnImage) and isinstance(step.function, gluon_bases.Block):
         step = OnNDArray(step.function, may_move=isinstance(step, BareFunction))
     return step

@@ -1,6 +1,6 @@
 """The batch writer: runs the last stage of a chain straight into the batch's array."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from gluon_reid.batchify.images import PaddedImages
 from gluon_reid.transforms.engine.groups import Columns, Group, concatenated
 from gluon_reid.transforms.engine.masks import with_drawn_masks
 from gluon_reid.transforms.engine.resampled import Resampled
-from gluon_reid.transforms.targets import image_of, with_image
+from gluon_reid.transforms.targets import has_fields, image_of, with_image
 
 # Takes a shape and a dtype, and gives an array and a NumPy view of it.
 Allocate = Callable[[tuple[int, ...], Any], tuple[Any, np.ndarray]]
@@ -119,7 +119,7 @@ class BatchWriter:
         """Whole samples, by row, from what `take_all` gave back."""
         images, samples = self.images(), concatenated(parts, rows.argsort())
         pairs = zip(samples, images.rows() if isinstance(images, Stacked) else images, strict=True)
-        return [with_image(s, i) if isinstance(s, tuple | Mapping) else i for s, i in pairs]
+        return [with_image(s, i) if has_fields(s) else i for s, i in pairs]
 
 
 def _image_in(sample: Any) -> Any:

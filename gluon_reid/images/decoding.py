@@ -51,7 +51,7 @@ def decode_image(data: bytes, name: object = "image") -> np.ndarray:
         with _open(io.BytesIO(data), name) as image:
             orientation = _orientation(image)
             if pixels is None:
-                pixels = _rgb(_loaded(image, data))
+                pixels = rgb_of(_loaded(image, data))
         return upright(pixels, orientation)
 
 
@@ -62,7 +62,7 @@ def decode_reduced(data: bytes, name: object, reduction: int) -> np.ndarray:
             return pixels
         with _open(io.BytesIO(data), name) as image:
             image.draft(None, (image.width // reduction, image.height // reduction))
-            return _rgb(_loaded(image, data))
+            return rgb_of(_loaded(image, data))
 
 
 def image_size(path: PathLike) -> tuple[int, int]:
@@ -169,7 +169,8 @@ def _require_whole_boxes(data: bytes) -> None:
         start += size if size >= 8 else len(data)  # 0 means the rest of the file.
 
 
-def _rgb(image: Image.Image) -> np.ndarray:
+def rgb_of(image: Image.Image) -> np.ndarray:
+    """A Pillow image of any mode as RGB uint8."""
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these
         grey = np.asarray(image)
         if grey.dtype.kind == "f" or grey.min() < 0 or grey.max() > 0xFFFF:

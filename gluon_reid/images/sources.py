@@ -14,7 +14,7 @@ from gluon_reid.core.files import PathLike, read_bytes
 from gluon_reid.core.public import public
 from gluon_reid.images import bulk
 from gluon_reid.images.alpha import without_alpha
-from gluon_reid.images.decoding import decode_image
+from gluon_reid.images.decoding import decode_image, rgb_of
 from gluon_reid.images.limits import MAX_IMAGE_BYTES
 from gluon_reid.images.stores import ImageFiles, ImageRefs, ImageStore
 
@@ -37,7 +37,7 @@ class LazyImage:
     def __init__(self, source: PathLike | bytes | bytearray | memoryview) -> None:
         self.source: str | bytes
         if isinstance(source, str | os.PathLike):
-            path = os.fsdecode(source)
+            path = str(os.fsdecode(source))  # not NumPy's subclass
             self.source = os.path.expanduser(path) if path.startswith("~") else path
         elif isinstance(source, bytes | bytearray | memoryview):
             self.source = bytes(source)
@@ -96,19 +96,10 @@ def _item(image: Any, number: int) -> Any:
         image = LazyImage(image)
     if isinstance(image, LazyImage):
         return image.source
-    if isinstance(image, Image.Image):
-        return _from_pillow(image)
+    if isinstance(image, Image.Image) and image.mode not in ("I", "F"):  # of no known range
+        return rgb_of(ImageOps.exif_transpose(image) or image)
     pixels = np.asarray(_numpy_of(image))
     return _checked(pixels, f"image {number}", pixels.shape)
-
-
-def _from_pillow(image: Image.Image) -> np.ndarray:
-    upright = ImageOps.exif_transpose(image) or image
-    if upright.mode.startswith("I;16"):
-        return (np.asarray(upright) >> 8).astype(np.uint8)
-    if upright.mode in ("I", "F"):
-        return _checked(np.asarray(upright), "a Pillow image", upright.size)
-    return np.asarray(upright.convert("RGBA" if upright.has_transparency_data else "RGB"))
 
 
 def _checked(pixels: np.ndarray, where: str, shape: tuple[int, ...]) -> np.ndarray:

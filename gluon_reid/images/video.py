@@ -221,7 +221,9 @@ def _index(path: str, stamp: tuple[int, int]) -> Video:
 @contextmanager
 def _opened(path: str) -> Iterator[tuple[Any, Any]]:
     av = import_extra("av")
-    with av.open(os.path.abspath(path), container_options=_OPTIONS) as container:
+    # Cameras write titles in any encoding.
+    container = av.open(os.path.abspath(path), container_options=_OPTIONS, metadata_errors="ignore")
+    with container:
         if not container.streams.video:
             raise ValueError("it holds no pictures")
         stream = container.streams.video[0]

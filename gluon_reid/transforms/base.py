@@ -1,6 +1,6 @@
 """`Transform`, the base of all transforms, and the wrappers for users' own functions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,7 +68,7 @@ class Transform(Component):
         """Transform one sample.
 
         Args:
-            sample: An image, or a tuple or a dict that holds one.
+            sample: An image, or a tuple, a dict or a dataclass that holds one.
             rng: A seed, a sampler's key or a NumPy generator. None follows the seed of the sample
                 that our loader is fetching, and elsewhere takes fresh entropy.
         """
@@ -80,8 +80,8 @@ class Transform(Component):
 
     def apply_sample(self, sample: Any, source: RandomSource) -> Any:
         """Return the new sample. By default only its image changes, and a dict goes to `apply`."""
-        if isinstance(sample, Mapping):  # which may be anything that the step knows how to read
-            return checked_result(self, self.apply(sample, source))  # type: ignore[arg-type]
+        if targets.is_keyed(sample):  # which may be anything that the step knows how to read
+            return checked_result(self, self.apply(sample, source))
         return apply_to_image(self, sample, source)
 
 

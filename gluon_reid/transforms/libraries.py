@@ -36,10 +36,13 @@ _MOVE_NOTHING = {
     *("ColorJitter", "Grayscale", "RandomGrayscale", "GaussianBlur", "RandomInvert", "RGB", "JPEG"),
     *("RandomPosterize", "RandomSolarize", "RandomAdjustSharpness", "RandomAutocontrast"),
     *("RandomEqualize", "RandomPhotometricDistort", "RandomChannelPermutation", "ToPureTensor"),
+    "ObjectDetection",
 }
 _TAKE_ARRAYS = {"ToTensor", "ToImage", "ToPILImage", "Lambda"}
 # They may move the image alone, or return boxes that are no longer corners.
 _UNTRACEABLE = {"Lambda", "ConvertBoundingBoxFormat"}
+# Albumentations' steps that choose their place by the target `mask`.
+_READ_THE_MASK = {"CropNonEmptyMaskIfExists", "MaskDropout", "ConstrainedCoarseDropout"}
 
 
 def members_of(step: Any) -> Iterator[Any]:
@@ -72,6 +75,7 @@ class _Annotated(NamedTuple):
     rows: np.ndarray = np.arange(0)
     masks: tuple[np.ndarray, ...] = ()  # each a stack
     points: np.ndarray | None = None  # float32 (n, 2), from the centre of the first pixel
+    has_marker: bool = False  # whether the last of `masks` only shows where margins are added
 
 
 @dataclass
@@ -183,10 +187,10 @@ class LibraryStep(Transform):
         masks = [field for field in fields if field.role in ("mask", "masks")]
         keypoints = [field for field in fields if field.role == "keypoints" and len(field.value)]
         # Where a mask of ones is no longer 1, the library has added a margin.
-        marker = [np.ones((1, *size), np.uint8) for field in masks if field.role == "mask"][:1]
+        marker = [np.ones((1, *size), np.uint8)] if any(map(targets.is_semantic, masks)) else []
         stacks = (*(_as_stack(field, size) for field in masks), *marker)
         points = _points_of(keypoints, size) if keypoints else None
-        given = _Annotated(image, corners, np.arange(count), stacks, points)
+        given = _Annotated(image, corners, np.arange(count), stacks, points, bool(marker))
         result = self._on_annotated(given, seed)
 
         height, width = size_of(result.image)
@@ -198,8 +202,9 @@ class LibraryStep(Transform):
         repeats = len(set(result.rows.tolist())) < len(result.rows)
         if repeats or np.asarray(points).size != np.asarray(result.points).size:
             raise DataError(
-                "Albumentations has repeated objects in a reflected border; give its steps "
-                "border_mode=cv2.BORDER_CONSTANT"
+                f"{type(self.function).__name__} has repeated objects in a reflected border, or "
+                "removed keypoints; give its steps border_mode=cv2.BORDER_CONSTANT, and leave out "
+                "those that remove keypoints, such as GridDistortion and SanitizeKeyPoints"
             )
         if points is not None and result.points is not None:
             before, after = (each[-2:] - each[-3] for each in (points, result.points))
@@ -361,6 +366,17 @@ def _is_v2(step: Any) -> bool:
     return any(module.startswith("torchvision.transforms.v2") for module in modules)
 
 
+def _channels_last(image: Any) -> np.ndarray:
+    """A copy for Albumentations, which would take the channels of any other layout for rows."""
+    pixels = np.array(targets.as_pixels(image))
+    if pixels.ndim == 3 and pixels.shape[0] in (1, 3) and pixels.shape[2] > 4:
+        raise DataError(
+            f"Albumentations takes height x width x channels, but found shape {pixels.shape}; "
+            "put its steps before Normalize, ChannelsFirst or ToTensor"
+        )
+    return pixels
+
+
 class _Albumentations(LibraryStep):
     def _moves_nothing(self, leaf: Any) -> bool:
         names = {kind.__name__ for kind in type(leaf).__mro__}
@@ -392,7 +408,7 @@ class _Albumentations(LibraryStep):
     def _on_image(self, image: Any) -> Any:
         needs_more = any(getattr(self.function, "processors", ()))  # set up for boxes or keypoints
         if not needs_more:
-            return self.function(image=np.array(image))["image"]
+            return self.function(image=_channels_last(image))["image"]
         seed = int(np.random.randint(1 << 31))  # the global generator follows the sample here
         return self._on_annotated(_Annotated(image), seed).image
 
@@ -400,10 +416,12 @@ class _Albumentations(LibraryStep):
         corners = np.empty((0, 4)) if given.boxes is None else given.boxes
         boxes = np.column_stack([corners, given.rows]).astype(np.float32)
         has_area = (boxes[:, 2:4] > boxes[:, :2]).all(axis=1)
-        data = {"image": np.array(given.image), "bboxes": boxes[has_area]}
+        data = {"image": _channels_last(given.image), "bboxes": boxes[has_area]}
         if any(map(len, given.masks)):
             planes = np.concatenate(given.masks)  # OpenCV takes neither bool nor int64
             data["masks"] = planes if planes.dtype == np.uint8 else planes.astype(np.float32)
+            if any(type(leaf).__name__ in _READ_THE_MASK for leaf in self._leaves):
+                data["mask"] = data["masks"][: -1 if given.has_marker else None].max(axis=0)
         if given.points is not None:
             data["keypoints"] = given.points
         chain, generators = self._in_pixels(given.points is not None)

@@ -1,6 +1,7 @@
-"""Finds the image, boxes, masks and keypoints among the fields of a tuple or a dict."""
+"""Finds the image, boxes, masks and keypoints among the fields of a sample."""
 
 import copy
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -9,14 +10,21 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from gluon_reid.core.errors import DataError
+from gluon_reid.images.decoding import rgb_of
 
 MOVING = frozenset({"boxes", "masks", "mask", "keypoints"})
 # Fields that describe the whole image, even where their length happens to be the boxes'.
-_OF_THE_IMAGE = re.compile(r"^(image|img)|size$|shape$|^(label|scale_factor)$")
-# Keys under which COCO's, VOC's and LabelMe's records hold coordinates, in forms of their own.
-_RECORD_KEYS = frozenset({"bbox", "bndbox", "segmentation", "polygon", "polygons", "points"})
+_OF_THE_IMAGE = re.compile(r"^(image|img)|size$|shape$|^scale_factor$")
+# Names under which other formats and libraries hold coordinates, in forms of their own.
+_COORDINATES = frozenset(
+    {
+        *("box", "bbox", "bboxes", "bndbox", "bounding_box", "gt_boxes", "gt_bboxes"),
+        *("segmentation", "polygon", "polygons", "points", "landmarks", "joints"),
+    }
+)
 # torchvision's `tv_tensors` say what they are, whatever their field is called.
 _ROLES_BY_TYPE = {"BoundingBoxes": "boxes", "Mask": "masks", "KeyPoints": "keypoints"}
 _SCALARS = (int, float, str, bytes, np.generic, type(None))
@@ -51,11 +59,14 @@ class Target(NamedTuple):
 
 
 def fields_of(sample: Any) -> list[Target]:
-    """The fields of a tuple or a dict. A bare image has none."""
+    """The fields of a tuple, a dict or a dataclass. A bare image has none."""
     if isinstance(sample, tuple):
         names, values = getattr(sample, "_fields", None) or range(len(sample)), sample
     elif isinstance(sample, Mapping):
         names, values = tuple(sample), tuple(sample.values())
+    elif is_keyed(sample):
+        names = tuple(field.name for field in dataclasses.fields(sample))
+        values = tuple(getattr(sample, name, None) for name in names)
     else:
         return []
     roles, are_named = _roles_of(names, tuple(map(type, values)), current_schema.get().roles)
@@ -94,54 +105,73 @@ def rebuilt(sample: Any, values: Sequence[Any]) -> Any:
         fresh = copy.copy(sample)
         fresh.update(zip(sample, values, strict=True))
         return fresh
-    return dict(zip(sample, values, strict=True))
+    if isinstance(sample, Mapping):
+        return dict(zip(sample, values, strict=True))
+    fresh = copy.copy(sample)
+    for field, value in zip(dataclasses.fields(sample), values, strict=True):
+        object.__setattr__(fresh, field.name, value)  # it may be frozen
+    return fresh
 
 
 def image_position(sample: Any) -> int:
-    """Which field of a tuple or a dict is the image."""
+    """Which field of a sample is the image."""
     if isinstance(sample, tuple) and not current_schema.get().roles:
         names: tuple[str, ...] = getattr(sample, "_fields", ())
         return names.index("image") if "image" in names else 0
     roles = [field.role for field in fields_of(sample)]
-    if "image" not in roles and isinstance(sample, Mapping):
+    if "image" not in roles and is_keyed(sample):
         raise DataError(
-            f"a dict sample needs the key 'image', but has {list(sample)}; rename it, or name it "
-            "as in transforms.Compose(steps, fields={'img': 'image'})"
+            f"a {type(sample).__name__} sample needs the key 'image', but has "
+            f"{[field.key for field in fields_of(sample)]}; rename it, or name it as in "
+            "transforms.Compose(steps, fields={'img': 'image'})"
         )
     return roles.index("image") if "image" in roles else 0
 
 
 def image_of(sample: Any) -> Any:
-    """The image of a tuple or a dict. Anything else is taken for an image itself."""
+    """The image of a sample. Anything without fields is taken for an image itself."""
     if isinstance(sample, tuple):
         return sample[image_position(sample)]
-    return list(sample.values())[image_position(sample)] if _is_mapping(sample) else sample
+    return _values_of(sample)[image_position(sample)] if is_keyed(sample) else sample
 
 
 def with_image(sample: Any, image: Any) -> Any:
     """A copy of `sample` with another image."""
-    if not isinstance(sample, tuple) and not _is_mapping(sample):
+    if not has_fields(sample):
         return image
-    values = list(sample if isinstance(sample, tuple) else sample.values())
+    values = _values_of(sample)
     values[image_position(sample)] = image
     return rebuilt(sample, values)
 
 
-def _is_mapping(value: Any) -> bool:
-    return type(value) is not np.ndarray and isinstance(value, Mapping)  # the latter is slow
+def _values_of(sample: Any) -> list[Any]:
+    if isinstance(sample, tuple | dict):
+        return list(sample if isinstance(sample, tuple) else sample.values())
+    return [field.value for field in fields_of(sample)]
+
+
+def is_keyed(value: Any) -> bool:
+    """Whether it is a dict or a dataclass, other than one that stands for an array."""
+    if type(value) is np.ndarray:  # the other tests are slow
+        return False
+    is_dataclass = hasattr(type(value), "__dataclass_fields__") and not hasattr(value, "__array__")
+    return is_dataclass or isinstance(value, Mapping)
+
+
+def has_fields(sample: Any) -> bool:
+    """Whether it is more than a bare image."""
+    return isinstance(sample, tuple) or is_keyed(sample)
 
 
 def is_record(value: Any) -> bool:
     """Whether a field has named fields of its own, as the second of `(image, target)` has."""
-    return type(value) is not np.ndarray and (
-        isinstance(value, Mapping) or hasattr(value, "_fields")
-    )
+    return is_keyed(value) or (isinstance(value, tuple) and hasattr(value, "_fields"))
 
 
 def is_annotated(sample: Any) -> bool:
     """A quick test of whether a sample may hold more than an image, numbers and text."""
     if not isinstance(sample, tuple):
-        return _is_mapping(sample)
+        return is_keyed(sample)
     return not all(map(isinstance, sample[1:], repeat(_SCALARS)))
 
 
@@ -174,47 +204,51 @@ def must_move(sample: Any, size: tuple[int, ...], step: str, only_scales: bool =
     if not is_annotated(sample):
         return False
     fields = list(annotations_of(sample))
-    moves = any(field.role in MOVING for field in fields)
+    roles = {field.role for field in fields}
     for field in fields:
         key, role, value, is_named = field
         if role in MOVING or is_named or isinstance(value, _SCALARS):
             continue
-        if type(value) is np.ndarray and value.ndim < 2 and role not in _RECORD_KEYS:
+        if type(value) is np.ndarray and value.ndim < 2 and role not in _COORDINATES:
             continue
         table = _as_table(value) if getattr(value, "ndim", 2) > 1 else None
         kind = None if table is None else _looks_like(table, size)
-        if table is not None and kind not in (None, "masks"):
-            # Beside boxes, any table may be a fact about each. Fractions survive scaling.
-            kind = None if moves or (only_scales and (table[..., -4:] <= 1).all()) else kind
+        if table is not None and kind != "masks":
+            if only_scales and (table[..., -4:] <= 1).all():  # fractions survive scaling
+                continue
+            if not roles.isdisjoint(("boxes", "keypoints")) and role not in _COORDINATES:
+                continue  # it may be a fact about each object
         if kind:
             raise DataError(
                 f"{step} may move the image and leave field {key!r} behind, which looks like "
                 f"{kind}; name the fields, as in transforms.Compose(steps, fields="
                 f"{_example(sample, key, kind)}), with None for one that must stay as it is"
             )
-        if table is None and (_has_coordinates(field) or _lists_coordinates(value)):
+        if _has_coordinates(field) or (table is None and _holds_coordinates(value)):
             raise DataError(
                 f"{step} may move the image and leave the coordinates in field {key!r} behind, "
                 "as records such as COCO's are not moved; read the files with gr.CocoDetection or "
                 "gr.VocDetection, or give fields named boxes (x1, y1, x2, y2), masks or keypoints. "
                 f"If it must stay as it is, pass fields={_example(sample, key, None)} to Compose"
             )
-    return moves
+    return not roles.isdisjoint(MOVING)
 
 
 def _has_coordinates(field: Target) -> bool:
     """Whether its name says so, as with `{"bbox": [x, y, width, height]}`."""
-    return field.role in _RECORD_KEYS and not field.is_named
+    return field.role in _COORDINATES and not field.is_named
 
 
-def _lists_coordinates(value: Any) -> bool:
-    """Whether it is a list of records that hold coordinates."""
-    records = filter(is_record, value if isinstance(value, list | tuple) else ())
-    return any(
-        field.role in MOVING or _has_coordinates(field) or _lists_coordinates(field.value)
-        for record in records
-        for field in annotations_of(record, nested=True)
-    )
+def _holds_coordinates(value: Any) -> bool:
+    """Whether it is a list of records with coordinates, or an object with such attributes."""
+    if is_record(value):
+        return any(
+            field.role in MOVING or _has_coordinates(field) or _holds_coordinates(field.value)
+            for field in annotations_of(value, nested=True)
+        )
+    if isinstance(value, list | tuple):
+        return any(map(_holds_coordinates, value))
+    return any(name in MOVING or name in _COORDINATES for name in getattr(value, "__dict__", ()))
 
 
 def _example(sample: Any, key: Any, kind: str | None) -> Any:
@@ -236,7 +270,9 @@ def _looks_like(table: np.ndarray, size: tuple[int, ...]) -> str | None:
 
 
 def _as_table(value: Any) -> np.ndarray | None:
-    """`value` as numbers on two or more axes, if it is that."""
+    """`value` as numbers on two or more axes, if it is that. Of several such, the first."""
+    if isinstance(value, list | tuple):
+        value = next((item for item in value if getattr(item, "ndim", 0) > 1), value)
     try:
         array = as_numpy(_if_even(value))
     except (TypeError, ValueError, RuntimeError):
@@ -257,17 +293,41 @@ def is_per_box(field: Target, count: int) -> bool:
     value, named = field.value, current_schema.get().per_box
     if field.role in ("labels", "ignore"):
         return hasattr(value, "__len__") and len(value) == count
-    if not (isinstance(value, list) or getattr(value, "ndim", 0) > 0) or len(value) != count:
+    sequences = list if named is None else (list, tuple)
+    if not (isinstance(value, sequences) or getattr(value, "ndim", 0) > 0) or len(value) != count:
         return False
     if field.role in MOVING:
         return field.role != "mask" and np.ndim(value) == 3
     if named is not None:
         return field.role in named or field.key in named
-    return field.role is not None and not _OF_THE_IMAGE.search(field.role)
+    if field.role == "label":
+        raise DataError(
+            f"field {field.key!r} has as many entries as there are boxes, so it may tell of each "
+            f"or of the image; pass Compose fields={{{field.key!r}: 'labels'}} for the former, "
+            f"or fields={{{field.key!r}: None}}"
+        )
+    return not field.is_named if field.role is None else not _OF_THE_IMAGE.search(field.role)
+
+
+def is_semantic(field: Target) -> bool:
+    """Whether it is a mask of classes. torchvision has one type for those and for instances."""
+    is_theirs = field.role == "masks" != field.key and is_tv_tensor(type(field.value))
+    return field.role == "mask" or (is_theirs and field.value.shape[:-2] in ((), (1,)))
 
 
 def as_numpy(value: Any) -> np.ndarray:
     return value.asnumpy() if hasattr(value, "asnumpy") else np.asarray(value)
+
+
+def as_pixels(image: Any) -> np.ndarray:
+    """`as_numpy`, but a Pillow image's palette, inks or alpha become RGB, as a file's do."""
+    if type(image) is np.ndarray:
+        return image
+    if isinstance(image, Image.Image) and image.mode != "L" and image.mode[0] not in "IF":
+        return rgb_of(image)
+    if isinstance(image, list) and image and np.ndim(image[0]) > 1 and type(image[0]) is not list:
+        raise DataError("a sample is a list that starts with an image; give it as a tuple")
+    return as_numpy(image)
 
 
 def boxes_of(sample: Any) -> np.ndarray | None:

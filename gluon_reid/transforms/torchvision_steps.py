@@ -39,7 +39,7 @@ def from_torchvision(chain: Callable[..., Any]) -> Compose:
         steps.append(colour.Normalize(converter.mean.tolist(), converter.std.tolist()))
     elif converter.is_tensor:
         steps.append(colour.ChannelsFirst())
-    return Compose(steps)
+    return Compose(steps, ignore=converter.ignore)
 
 
 class _NoTwin(Exception):
@@ -70,6 +70,7 @@ class _Converter:
     def __init__(self) -> None:
         self.is_tensor = self.is_float = False
         self.mean, self.std = np.zeros(3), np.ones(3)
+        self.ignore: int | None = None  # what the steps fill the margins of masks with
 
     def steps_for(self, step: Any) -> list[Transform]:
         if isinstance(step, Transform):
@@ -131,6 +132,10 @@ class _Converter:
     def _fill(self, given: Any) -> list[int]:
         """A colour in the chain's values at this point, as levels."""
         if isinstance(given, dict):
+            for_masks = next((v for k, v in given.items() if "Mask" in str(k)), given.get("others"))
+            if isinstance(for_masks, int) and for_masks:
+                _require(self.ignore in (None, for_masks), "an earlier step fills masks otherwise")
+                self.ignore = for_masks
             given = next((v for k, v in given.items() if "Image" in str(k)), given.get("others"))
         _require(not isinstance(given, str), "it fills with noise")
         fill = np.broadcast_to(0 if given is None else given, 3)
@@ -138,9 +143,10 @@ class _Converter:
         return [int(level) for level in levels]
 
     def _choice(self, name: str, step: Any) -> Transform:
-        before = repr(vars(self))
+        before = repr({**vars(self), "ignore": None})
         choices = [self.steps_for(each) for each in step.transforms]
-        _require(repr(vars(self)) == before, "it changes the type or the scale of only some images")
+        after = repr({**vars(self), "ignore": None})
+        _require(after == before, "it changes the type or the scale of only some images")
         if name == "RandomApply":
             return RandomApply(Compose(*choices), step.p)
         return RandomChoice(choices, step.p)

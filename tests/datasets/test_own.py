@@ -263,3 +263,14 @@ def test_a_packs_plain_columns_are_gathered(tmp_path, make):
     samples = [make([np.float32([n, -n]), n]) for n in range(6)]
     batch = fetched(gr.PackedDataset(gr.pack(samples, tmp_path / "a.arrow")))
     assert values(batch) == values(batchify.Auto()([samples[key] for key in KEYS]))
+
+
+def test_views_reindex_labels_that_are_not_declared_as_columns():
+    class Own(gr.Dataset):
+        labels, classes = (5, 6, 7), ("a", "b", "c")
+
+        def __len__(self):
+            return 3
+
+    view = Own().sample([2, 1, 0]).transform_first(np.copy).take(2)
+    assert (view.labels, view.classes) == ((7, 6), Own.classes)

@@ -164,3 +164,11 @@ def test_digests_tell_crops_apart_and_survive_a_move(tmp_path):
         for root in (tmp_path / "a", moved)
     )
     assert (first, len(set(first))) == (second, 12)
+
+
+def test_a_title_in_another_encoding_does_no_harm(tmp_path):
+    path = tmp_path / "a.avi"
+    expected = write_video(path, 2, "mpeg4", bf="0")
+    before, _, after = path.read_bytes().rpartition(b"Lavf")
+    path.write_bytes(before + "监控".encode("gbk") + after)
+    assert before and np.array_equal(frames_of(path, 2).read(1), expected[1])

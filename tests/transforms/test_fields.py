@@ -1,12 +1,16 @@
 import pickle
+from dataclasses import make_dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+from PIL import Image
 
+import gluon_reid as gr
 from gluon_reid import DataError
 from gluon_reid import transforms as T
+from gluon_reid.core.seeding import SampleKey
 
 IMAGE = np.zeros((10, 20, 3), np.uint8)
 CHAINS = [T.RandomFlip(), T.detection_test(height=8, width=8)]
@@ -20,6 +24,10 @@ CHAINS = [T.RandomFlip(), T.detection_test(height=8, width=8)]
         (np.zeros((0, 4)), "boxes"),
         ([[0, 0, 20, 10, 3]], "boxes"),
         ({"bbox": [[0, 0, 20, 10]]}, "boxes"),
+        ((np.array([3]), np.float32([[0, 0, 20, 10]])), "boxes"),
+        ({"mask": np.zeros((10, 20)), "rois": np.float32([[0, 0, 20, 10]])}, "boxes"),
+        ({"boxes": [[0, 0, 20, 10]], "landmarks": np.full((1, 5, 2), 4)}, "keypoints"),
+        ([IMAGE, IMAGE], "masks"),
         (np.zeros((10, 20), np.uint8), "masks"),
         (np.zeros((2, 10, 20), bool), "masks"),
         (np.full((1, 17, 3), 2.0), "keypoints"),
@@ -58,10 +66,18 @@ def pose():
     return Pose(IMAGE, boxes, masks, keypoints, ["a", "b"], np.array([10, 20]))
 
 
+PoseClass = make_dataclass("PoseClass", Pose._fields, frozen=True)
+TargetClass = make_dataclass("TargetClass", Pose._fields[1:])
 RENAMED = ("img", "bboxes", *Pose._fields[2:])
 CONTAINERS = {
     "named": (lambda s: s, lambda s: s, None),
     "dict": (Pose._asdict, lambda s: Pose(**s), None),
+    "dataclass": (lambda s: PoseClass(*s), lambda s: Pose(**vars(s)), None),
+    "target class": (
+        lambda s: (s.image, TargetClass(*s[1:])),
+        lambda s: Pose(s[0], **vars(s[1])),
+        None,
+    ),
     "told": (tuple, lambda s: Pose(*s), Pose._fields),
     "renamed": (
         lambda s: dict(zip(RENAMED, s, strict=True)),
@@ -132,6 +148,9 @@ def test_a_function_that_comes_first_gets_a_dict_whole():
     ("sample", "remedy"),
     [
         ({"picture": IMAGE}, "needs the key 'image'"),
+        ([IMAGE, 3], "as a tuple"),
+        ({"image": IMAGE, "boxes": [[9, 2, 4, 4]]}, r"\(x1, y1, x2, y2\) in pixels"),
+        ({"image": np.zeros((20, 20)), "boxes": [[0.1, 0.2, 0.5, 0.6]]}, "fractions"),
         ({"image": IMAGE, "boxes": [1, 2, 3]}, r"shape \(N, 4\)"),
         ({"image": IMAGE, "masks": np.zeros((1, 5, 5))}, "must end in its height and width"),
         ({"image": IMAGE, "keypoints": np.ones((1, 51))}, r"\(N, K, 3\)"),
@@ -219,6 +238,9 @@ def test_a_semantic_masks_margins_are_ignored(step):
     [
         [{"bbox": [1, 1, 5, 5], "category_id": 1}],
         {"bbox": [1, 1, 5, 5]},
+        {"box": np.float32([1, 1, 5, 5])},
+        {"landmarks": np.full((1, 10), 4)},
+        SimpleNamespace(boxes=[[1, 1, 5, 5]]),
         {"annotation": {"object": [{"name": "cat", "bndbox": {"xmin": "1"}}]}},
     ],
 )
@@ -237,3 +259,80 @@ def test_a_chain_keeps_track_of_where_the_channels_are():
     with pytest.raises(DataError, match="channels_first=False"):
         wide(np.zeros((3, 20, 3)))
     assert T.Compose(wide, channels_first=True)(np.zeros((3, 20, 3))).shape == (3, 8, 10)
+
+
+class Listed(gr.Dataset):
+    def __init__(self, samples, transform=None):
+        super().__init__(transform)
+        self.samples = samples
+
+    def __len__(self):
+        return len(self.samples)
+
+    def load(self, index):
+        return self.samples[index]
+
+
+def test_a_dataset_of_dataclasses_decodes_and_moves_them(tmp_path):
+    Image.fromarray(IMAGE + 7).save(tmp_path / "a.png")
+    samples = [PoseClass(gr.LazyImage(tmp_path / "a.png"), *pose()[1:])] * 2
+    assert np.array_equal(Listed(samples)[0].image, IMAGE + 7)
+    dataset = Listed(samples, T.CenterCrop(height=10, width=10))
+    (batch,) = gr.DataLoader(dataset, 2, num_workers=0, arrays="numpy")
+    for sample in (dataset[0], *dataset.__getitems__([0, 1]), *batch):
+        assert np.array_equal(sample.image, IMAGE[:, :10] + 7) and sample.tracks == ["b"]
+
+
+def test_a_label_that_may_be_one_for_each_box_is_asked_about():
+    sample, crop = {**pose()._asdict(), "label": [5, 6]}, T.CenterCrop(height=10, width=10)
+    with pytest.raises(DataError, match="'label': 'labels'"):
+        crop(sample)
+    for role, expected in (("labels", [6]), (None, [5, 6])):
+        assert T.Compose(crop, fields={"label": role})(sample)["label"] == expected
+
+
+def test_a_mosaic_joins_the_labels_of_masks_without_boxes():
+    sample = {"image": IMAGE, "masks": pose().masks, "labels": np.array([1, 2])}
+    mosaic = Listed([sample], T.Mosaic(height=10, width=20))[0]
+    assert len(mosaic["masks"]) == 8 and mosaic["labels"].tolist() == [1, 2] * 4
+
+
+def test_a_function_in_or_after_a_choice_gets_the_image_of_a_dict():
+    chain = T.Compose(T.RandomApply(T.OnImage(np.invert), p=1), T.OnImage(np.sqrt))
+    assert chain({"image": IMAGE + 251})["image"].max() == 2
+
+
+@pytest.mark.mxnet
+def test_a_gluon_block_in_a_choice_gets_an_ndarray():
+    from mxnet.gluon.data.vision.transforms import ToTensor
+
+    assert Listed([IMAGE + 255], T.RandomApply(ToTensor(), p=1))[0].max() == 1
+
+
+@pytest.mark.parametrize("mode", ["P", "CMYK", "RGBA", "YCbCr"])
+def test_a_pillow_image_of_any_colour_mode_becomes_rgb(mode):
+    image = Image.new("RGB", (20, 10), (255, 0, 51)).convert(mode)
+    for resize in (step := T.Resize(height=5), T.Compose(step)):
+        assert np.abs(resize(image) - np.array([255, 0, 51])).max() <= 3
+
+
+def test_grey_without_a_channel_axis_is_grey():
+    plane, chain = np.arange(200, dtype=np.uint8).reshape(10, 20), T.reid_train(strong=True)
+    assert np.array_equal(chain(plane, rng=1), chain(plane[..., None], rng=1))
+    assert T.Compose(T.Resize(height=5))(plane).shape == (5, 10)
+
+
+def test_a_level_is_no_fill_for_normalised_floats():
+    with pytest.raises(DataError, match="fill=0"):
+        T.Compose(T.Normalize(), T.Letterbox(height=20, width=20))(IMAGE)
+
+
+@pytest.mark.parametrize("step", [T.MixUp, T.CutMix])
+def test_labels_mix_alike_in_columns_and_in_dicts(step):
+    images, labels = [IMAGE + level for level in range(6)], np.int32([0, 1, 2, 0, 1, 2])
+    chain, keys = step(p=0.7, num_classes=3), [SampleKey(row, row) for row in range(6)]
+    dicts = [{"image": image, "label": label} for image, label in zip(images, labels, strict=True)]
+    in_columns = gr.ImageList(images, labels, transform=chain).__getitems__(keys)
+    for one, other in zip(in_columns, Listed(dicts, chain).__getitems__(keys), strict=True):
+        assert np.array_equal(one.image, other["image"]) and one.label.dtype == np.float32
+        assert np.array_equal(one.label, other["label"])

@@ -54,6 +54,11 @@ def needs_arrays(sample):
     return sample
 
 
+class OwnCrop(T.RandomResizedCrop):
+    def make_params(self, inputs):
+        return super().make_params(inputs._replace(samples=[*map(needs_arrays, inputs.samples)]))
+
+
 LETTERBOX = T.Letterbox(height=40, width=56)
 
 
@@ -65,6 +70,7 @@ LETTERBOX = T.Letterbox(height=40, width=56)
         [T.Resize(height=200, width=131), T.RandomFlip(), LETTERBOX],
         [LETTERBOX, T.RandomFlip(), T.RandomCrop(height=25, width=30)],
         [LETTERBOX, T.RandomApply([T.RandomFlip(p=1)]), T.MixUp(p=0.5)],
+        [LETTERBOX, OwnCrop(height=20, width=20)],
         [LETTERBOX, T.OnSample(needs_arrays), T.RandomFlip()],
     ],
 )

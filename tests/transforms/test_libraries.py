@@ -200,3 +200,30 @@ def test_keypoints_move_and_swap_as_under_our_steps(albumentations):
             for name in ("keypoints", "boxes", "labels"):
                 assert found[name].shape == expected[name].shape
                 assert np.allclose(found[name], expected[name], atol=1), (chain, name)
+
+
+def test_plain_labels_beside_typed_boxes_are_dropped_with_them():
+    image, boxes, labels, *_ = objects()
+    sample = image, tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=(60, 80)), labels
+    for crop in (T.CenterCrop(height=30, width=30), T.Compose(v2.CenterCrop(30))):
+        assert crop(sample)[2].tolist() == [4]
+
+
+def test_a_typed_mask_of_classes_gets_ignore_in_its_margins():
+    sample = IMAGE, tv_tensors.Mask(Image.new("P", (80, 60), 1))
+    theirs = v2.Pad(2, fill={tv_tensors.Image: 0, tv_tensors.Mask: 255})
+    stated = (T.Compose(pad, ignore=255) for pad in (T.Pad(2), v2.Pad(2)))
+    for chain in (T.from_torchvision(theirs), *stated):
+        assert chain(sample)[1].unique().tolist() == [1, 255]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64])
+def test_albumentations_finds_the_objects_in_a_mask(albumentations, dtype):
+    chain = T.Compose(albumentations.CropNonEmptyMaskIfExists(8, 8))
+    sample = {"image": IMAGE, "mask": objects().masks[0].astype(dtype)}
+    assert all(chain(sample, rng=seed)["mask"].any() for seed in range(5))
+
+
+def test_albumentations_is_not_given_channels_first(albumentations):
+    with pytest.raises(gr.DataError, match="before Normalize"):
+        T.Compose(T.Normalize(), albumentations.Resize(8, 8))(IMAGE)

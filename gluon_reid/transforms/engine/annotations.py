@@ -12,9 +12,11 @@ from gluon_reid.transforms import targets
 from gluon_reid.transforms.engine.masks import LazyMasks
 from gluon_reid.transforms.engine.moves import Move
 from gluon_reid.transforms.engine.placement import Placement
+from gluon_reid.transforms.engine.tables import Size
 from gluon_reid.transforms.targets import Target, as_corners, as_numpy, current_schema, is_per_box
 
 MAX_MASK_BYTES = (1 << 31) - 1  # of one image's masks together
+_LEAST_SIDE = 16  # of an image whose boxes cannot all lie within its first pixel
 _ALL = slice(None)
 _OUTWARDS = np.array([-1, -1, 1, 1])  # for the corners of a box
 
@@ -58,6 +60,7 @@ def _moved_objects(
     A box is exact under scaling and flips. Where it is cut or rotated, the object's mask says what
     is left of it, or else its keypoints do.
     """
+    _require_corners(fields[place].key, given[:, :4].tolist(), move.source)
     corners, kept, cut = move.move_boxes(given[:, :4])
     boxes = given.astype(np.float32)
     boxes[:, :4] = corners
@@ -79,6 +82,18 @@ def _moved_objects(
     if not kept.all():
         rows, done = rows[kept], {at: value[kept] for at, value in done.items()}
     return None if len(rows) == len(boxes) else rows, done
+
+
+def _require_corners(key: Any, boxes: list[list[float]], size: Size) -> None:
+    """Refuse boxes that are plainly in another form, such as COCO's or YOLO's."""
+    wrong = [box for box in boxes if box[2] < box[0] or box[3] < box[1]]
+    if min(size) >= _LEAST_SIDE and all(box[2] <= 1 and box[3] <= 1 for box in boxes):
+        wrong += [box for box in boxes if box[0] > 0 and box[1] > 0]
+    if wrong:
+        raise DataError(
+            f"field {key!r} has the box {np.round(wrong[0], 3).tolist()}, but boxes must be "
+            "(x1, y1, x2, y2) in pixels; convert those that hold a size, a centre or fractions"
+        )
 
 
 class _Objects(NamedTuple):
@@ -158,7 +173,7 @@ def margin_of(field: Target, masks: np.ndarray, sample: Any) -> int:
     ignore = current_schema.get().ignore
     if ignore is None and isinstance(sample, SegmentationSample):
         ignore = 255
-    if field.role != "mask" or ignore is None:
+    if ignore is None or not targets.is_semantic(field):
         return 0
     if np.array(ignore).astype(masks.dtype) != ignore:
         raise DataError(
@@ -233,6 +248,8 @@ def joined(
     if not columns:
         return samples[0]
     counts = [len(as_corners(f.value)) for column in columns for f in column if f.role == "boxes"]
+    if not counts:
+        counts = [len(field.value) for field in next(filter(_are_instances, columns), ())]
     image = -1 if nested else targets.image_position(samples[0])
     results = []
     for at, column in enumerate(columns):

@@ -10,7 +10,7 @@ from gluon_reid.transforms.engine.masks import with_drawn_masks
 from gluon_reid.transforms.engine.pixels import ArrayImages, Chained, Images, borrow
 from gluon_reid.transforms.engine.resampled import PLAIN, Form, Resampled
 from gluon_reid.transforms.engine.tables import Seeds
-from gluon_reid.transforms.targets import as_numpy, image_of, is_annotated, with_image
+from gluon_reid.transforms.targets import as_pixels, image_of, is_annotated, with_image
 
 
 class Columns(Sequence[Any]):
@@ -133,12 +133,16 @@ class Group:
             return Columns(self.samples.kind, *(column[rows] for column in self.samples.columns))
         return [self.samples[row] for row in rows]
 
-    def for_kernels(self) -> "Group":
-        """The same samples with `images`, if all are RGB uint8 or all grey, and else without."""
+    def for_kernels(self, keeps_axes: bool = False) -> "Group":
+        """The same samples with `images`, if all are RGB uint8 or all grey, and else without.
+
+        An image of height x width counts as grey, and so gains an axis, unless `keeps_axes`.
+        """
         if self.images is not None and not self.form.channels_first:
             return self
         done = self if self.images is None else Group(self.finished())
-        arrays = list(map(as_numpy, done.arrays()))
+        given = map(as_pixels, done.arrays())
+        arrays = [a[..., None] if a.ndim == 2 and not keeps_axes else a for a in given]
         kinds = {array.dtype == np.uint8 and array.size > 0 and array.shape[2:] for array in arrays}
         if kinds not in ({(1,)}, {(3,)}):
             return Group(done.samples)

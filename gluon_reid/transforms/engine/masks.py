@@ -1,8 +1,7 @@
 """Masks that stay run lengths while a chain moves them, and are drawn once, at their last size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,8 @@ class LazyMasks:
     source: tuple[int, int]
     rows: np.ndarray
     columns: np.ndarray
+    # Not a `cached_property`: before Python 3.12 its lock is shared, and a fork may inherit it.
+    _drawn: list[np.ndarray] = field(default_factory=list, init=False)
 
     ndim = 3
 
@@ -48,9 +49,11 @@ class LazyMasks:
             self, rows=np.append(self.rows, -1)[rows], columns=np.append(self.columns, -1)[columns]
         )
 
-    @cached_property
+    @property
     def drawn(self) -> np.ndarray:
-        masks = np.zeros(self.shape, np.uint8)
+        if self._drawn:
+            return self._drawn[0]
+        self._drawn.append(masks := np.zeros(self.shape, np.uint8))
         down, across = _places(self.rows, self.source[0]), _places(self.columns, self.source[1])
         for owner, runs in self.pieces:
             paint_runs(masks[owner], runs, *down, *across)

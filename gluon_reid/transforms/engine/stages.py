@@ -4,7 +4,7 @@ Neighbouring steps share a stage, and so one pass over the pixels, wherever that
 give one by one, but for rounding.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
@@ -17,14 +17,12 @@ from gluon_reid.transforms.engine import step as protocol
 from gluon_reid.transforms.engine.groups import Columns, Context, Group, Partners
 from gluon_reid.transforms.engine.placement import Placements
 from gluon_reid.transforms.engine.random_params import Program, children
-from gluon_reid.transforms.engine.step import Effect, Geometric, Step, seeds_of
+from gluon_reid.transforms.engine.step import Effect, Geometric, Step
 from gluon_reid.transforms.engine.tables import Seeds
 from gluon_reid.transforms.generators import kept_generators, seeded
 from gluon_reid.transforms.kernels.folding import CANVAS
 from gluon_reid.transforms.libraries import converting_for_torchvision
-from gluon_reid.transforms.targets import image_of, rebuilt
-
-__all__ = ["MIX", "PYTHON", "Partners", "Stage", "is_compiled", "run", "seeds_of", "stages_of"]
+from gluon_reid.transforms.targets import image_of, is_keyed, rebuilt
 
 # The kinds of stage, as `Compose.explain` names them.
 RESAMPLE, WARP, FILTER = "one pass", "one warp", "one filter"
@@ -69,8 +67,12 @@ class _CompiledStage(Stage):
             calls += [_Rules(steps).run] if has_rule else [partial(_call, *s) for s in steps]
         return calls
 
+    @cached_property
+    def _only_moves(self) -> bool:
+        return all(isinstance(step, Geometric) for _, step in self.steps)
+
     def run(self, group: Group, seeds: Seeds, context: Context) -> Group:
-        ready = group.for_kernels()
+        ready = group.for_kernels(keeps_axes=self._only_moves)
         if ready.images is not None:
             group = protocol.start_stage(ready, self.kind == RESAMPLE, context)
             for call in self._calls:
@@ -164,7 +166,7 @@ class _PythonStage(Stage):
         if isinstance(step, Geometric) and is_compiled(step):
             return protocol.move_without_kernels(step, sample, source, context)
         # Until a step of ours has taken a dict for a sample, it may be anything, and goes whole.
-        if self.follows_ours and _sees_image(step) and isinstance(sample, Mapping):
+        if self.follows_ours and _sees_image(step) and is_keyed(sample):
             return apply_to_image(step, sample, source)
         return step.apply_sample(sample, source)
 
@@ -206,13 +208,14 @@ def parts_of(step: Transform) -> Sequence[Transform]:
     return step.parts() if isinstance(step, Step) and is_compiled(step) else (step,)
 
 
-def stages_of(steps: Sequence[Transform]) -> list[Stage]:
+def stages_of(steps: Sequence[Transform], follows_ours: bool = False) -> list[Stage]:
     """Plan a chain: the fewest stages that run these steps in order."""
     stages: list[Stage] = []
     is_formatted = False  # whether the channels are known to be first, which no kernel takes
     for position, step in enumerate(steps):
         for part in parts_of(step):
-            fresh = _stage_for(part, is_formatted, any(stage.kind != PYTHON for stage in stages))
+            fresh = _stage_for(part, is_formatted, follows_ours)
+            follows_ours = follows_ours or not isinstance(fresh, _PythonStage)
             if not stages or type(stages[-1]) is not type(fresh) or not stages[-1].accepts(part):
                 stages.append(fresh)
             stages[-1].steps.append((position, part))

@@ -12,15 +12,24 @@ from gluon_reid.transforms.arguments import check_fields
 from gluon_reid.transforms.base import RandomSource, Transform, apply_to_image, name_of
 from gluon_reid.transforms.engine.annotations import moved
 from gluon_reid.transforms.engine.groups import Context, Group
+from gluon_reid.transforms.engine.masks import with_drawn_masks
 from gluon_reid.transforms.engine.moves import ImageMove
 from gluon_reid.transforms.engine.placement import Placements
 from gluon_reid.transforms.engine.random_params import Program, Rule
 from gluon_reid.transforms.engine.resampled import Resampled
 from gluon_reid.transforms.engine.tables import Seeds, Size, Sizes
 from gluon_reid.transforms.engine.warping import Warps
-from gluon_reid.transforms.targets import as_numpy, current_schema, image_of, must_move, with_image
+from gluon_reid.transforms.targets import (
+    as_numpy,
+    as_pixels,
+    current_schema,
+    image_of,
+    must_move,
+    with_image,
+)
 
 Params = TypeVar("Params")
+_NORMALISED = 3  # about the largest value of a normalised image
 
 
 class Effect(Enum):
@@ -164,6 +173,8 @@ def start_stage(ready: Group, resamples: bool, context: Context) -> Group:
 
 def run_step(step: Step[Any], group: Group, seeds: Seeds) -> None:
     assert group.images is not None
+    if not type(step).__module__.startswith("gluon_reid.") and group.is_annotated:
+        group.samples = list(map(with_drawn_masks, group.samples))  # a user's step may read them
     step.transform(group, step.make_params(Inputs(group.images.sizes, seeds, group.samples)))
 
 
@@ -184,12 +195,18 @@ def move_without_kernels(
     step: Geometric, sample: Any, source: RandomSource, context: Context
 ) -> Any:
     """Run a geometric step in Pillow and NumPy, which take any number type and layout."""
-    image = as_numpy(image_of(sample))
+    image = as_pixels(image_of(sample))
     if image.ndim not in (2, 3) or image.dtype.kind not in "uif" or not image.size:
         raise unfit_image(step, image)
     is_first = image.ndim == 3 and _has_channels_first(image, context)
     height, width = image.shape[1:] if is_first else image.shape[:2]
     move = step.move_for((height, width), source, sample)
+    is_scaled = image.dtype.kind == "f" and max(move.fill) > _NORMALISED
+    if is_scaled and 0 < np.abs(image).max() <= _NORMALISED:
+        raise DataError(
+            f"{name_of(step)} would fill margins with {move.fill[0]}, but the image's floats are "
+            "scaled or normalised; put it before the step that makes floats, or give it fill=0"
+        )
     if must_move(sample, (height, width), name_of(step), step.effect is Effect.STRETCH):
         sample = moved(sample, move)
     result = move.move_image(image, is_first)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,13 @@ class RandomChoice(Step[None]):
     def _callees(self) -> tuple[Compose, ...]:
         return self.branches
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"branches": self.branches, "weights": self.weights}  # without what is cached
+
+    @cached_property
+    def _stages(self) -> list[list[stages.Stage]]:
+        return [stages.stages_of(branch.steps, follows_ours=True) for branch in self.branches]
+
     @property
     def mixes(self) -> bool:
         """Whether a choice draws other samples from the dataset."""
@@ -87,7 +95,7 @@ class RandomChoice(Step[None]):
                 images = source and StoredImages(source.pixels, source.spans[rows])
                 part = Group(given.rows(rows), images)
                 with branch.using_schema():
-                    part = stages.run(branch.stages, part, own_seeds[rows], context)
+                    part = stages.run(self._stages[number], part, own_seeds[rows], context)
                     parts.append((rows, part if _is_rgb(part) else Group(part.finished())))
         order = np.concatenate([rows for rows, _ in parts]).argsort()
         tiles = [Tile(part.images, rows) for rows, part in parts if part.images]
