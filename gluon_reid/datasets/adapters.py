@@ -19,6 +19,7 @@ from gluon_reid.datasets.mixing_pool import Pool, PoolKey, pool_of
 from gluon_reid.images import ImageStore
 from gluon_reid.transforms import Compose
 from gluon_reid.transforms.engine.groups import Group
+from gluon_reid.transforms.targets import NO_SCHEMA, current_schema
 
 _MOST_PARTS = 1000  # a longer list holds samples, not datasets
 
@@ -143,7 +144,9 @@ class Concatenated(Dataset[Sample]):
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1), len(keys)]):
             number, run = numbers.item(start), keys[start:stop]
             own = KeyArray(run.indices - self._starts[number], run.seeds)
-            yield from self._parts[number]._groups(own, self._part_pool(number, pool))
+            groups = self._parts[number]._groups(own, self._part_pool(number, pool))
+            while (group := _next_by_its_own_schema(groups)) is not None:
+                yield group
 
     @property
     def _chains(self) -> list[Compose]:
@@ -163,6 +166,15 @@ class Concatenated(Dataset[Sample]):
 
     def _callees(self) -> list[Any]:
         return self._parts
+
+
+def _next_by_its_own_schema(groups: Iterator[Group]) -> Group | None:
+    """A batch is made under the last part's chain, whose `pairs` or `ignore` may not suit this."""
+    token = current_schema.set(NO_SCHEMA)
+    try:
+        return next(groups, None)
+    finally:
+        current_schema.reset(token)
 
 
 def source_files(*datasets: Any) -> Iterator[PathLike]:

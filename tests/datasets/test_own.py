@@ -182,6 +182,23 @@ def test_pytorchs_wrappers_take_the_batch_path(paths):
 
 
 @pytest.mark.torch
+def test_a_part_of_a_concatenation_keeps_its_own_ignore():
+    from torch.utils.data import ConcatDataset
+
+    class Masked(gr.Dataset):
+        def __len__(self):
+            return 1
+
+        def load(self, index):
+            return {"image": picture(4, 8, 0), "mask": np.ones((4, 8), np.uint8)}
+
+    step = T.Letterbox(height=8, width=8)
+    joined = ConcatDataset([Masked(step), Masked(T.Compose(step, ignore=9))])
+    batch = next(iter(gr.DataLoader(joined, 2, num_workers=0, arrays="numpy")))
+    assert batch["mask"][:, 0, 0].tolist() == [0, 9]
+
+
+@pytest.mark.torch
 def test_pytorchs_collation_takes_the_images_without_a_copy(paths):
     from torch.utils.data import default_collate
 
