@@ -70,9 +70,11 @@ def possible_formats(path: PathLike, kind: str | None, options: Mapping[str, Any
 
 def recognise(path: PathLike, options: Mapping[str, Any]) -> list[Format]:
     """The format whose marks `path` has. Without any marks, all that fit."""
-    if not os.path.exists(path := expand(path)):
+    source = Source(path := expand(path), options.get(ENCODING.name), options)
+    if not os.path.exists(path):
+        if {"{", "*"} & set(str(path)) and FORMATS["shards"].recognise(source) is Evidence.MARKED:
+            return [FORMATS["shards"]]
         raise DataError(f"{path}: there is no such folder or file; check the path")
-    source = Source(path, options.get(ENCODING.name), options)
     marked: list[Format] = []
     fitting: dict[Format, Evidence] = {}
     for each in FORMATS.values():
@@ -85,7 +87,8 @@ def recognise(path: PathLike, options: Mapping[str, Any]) -> list[Format]:
             elif evidence is not Evidence.NONE:
                 fitting[each] = evidence
     labelled = [each for each in fitting if each.name != _UNLABELLED]
-    is_doubtful = Evidence.POSSIBLE in fitting.values()
+    # Almost any folders could be identities, so that is never chosen for want of another reading.
+    is_doubtful = Evidence.POSSIBLE in fitting.values() or labelled == [FORMATS["reid"]]
     return marked or (labelled if labelled and not is_doubtful else list(fitting))
 
 

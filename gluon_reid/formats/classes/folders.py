@@ -1,10 +1,12 @@
 """Finds the folders of classes: directly under the root, or under a folder for each split."""
 
+from itertools import islice
 from pathlib import Path
 
 from gluon_reid.core.files import MAX_DEPTH, list_images
 from gluon_reid.core.text import name_key
 from gluon_reid.formats.common.splits import split_folders, split_in, subfolders
+from gluon_reid.formats.tables.nearby import tables_near
 from gluon_reid.formats.tables.reading import find_tables
 
 # Alone in a split's folder, such a folder only holds it together, as in Tiny ImageNet's val/images.
@@ -15,8 +17,12 @@ _BESIDE_IMAGES = ("labels", "masks", "annotations", "gt")
 def class_root(folder: Path) -> Path:
     """`folder`, or the set inside it: an archive unpacks into a folder of its own."""
     for _ in range(MAX_DEPTH):
-        inner = subfolders(folder)
-        if len(inner) != 1 or class_splits(folder) or sibling_splits(folder):
+        if class_splits(folder) or sibling_splits(folder):
+            break
+        # A folder without images, such as `meta` beside `images`, is no class.
+        every = subfolders(folder)
+        inner = list(islice((f for f in every if list_images(f, True, every_name=True)), 2))
+        if len(inner) != 1 or (len(every) > 1 and tables_near(folder)):
             break
         if not subfolders(inner[0]) or list_images(inner[0]) or find_tables(folder):
             break

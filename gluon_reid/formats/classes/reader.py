@@ -17,6 +17,7 @@ from gluon_reid.formats.common.splits import (
     report_linked,
     split_folders,
     split_in,
+    splits_of_paths,
     standard_split,
     subfolders,
 )
@@ -64,8 +65,8 @@ class ClassReader:
             tables = tables_by_split(tables_near(root, table), root)
         self._tabled: dict[str, list[Label]] = {}
         self._tabled_folders: set[str] = set()  # those in the root that hold the tables' images
-        for name, file in tables.items():
-            self._add_table(name, file)
+        for name in sorted(tables, key=lambda name: split_in(name) != "train"):  # its errors first
+            self._add_table(name, tables[name])
         self._table_files = list(tables.values())
         self._folders = {n: f for n, f in self._folders.items() if not self._has_table(f)}
         if not self._folders and not tables:
@@ -116,17 +117,15 @@ class ClassReader:
         """A row's split is in a column, or else is the table's, or else that of its folder."""
         images, start = images_root(file, self.root), os.path.normpath(self.root) + os.sep
         labels = read_labels(file, images, "classes", self._options, self._report)
-        folders = [label.path.removeprefix(start).partition(os.sep)[0] for label in labels]
-        self._tabled_folders.update(folders)
-        by_folder = not split_in(name) and all(each.lower() in SPLIT_NAMES for each in set(folders))
-        for label, folder in zip(labels, folders, strict=True):
-            split = label.split or (folder if by_folder else name)
+        paths = [label.path for label in labels]
+        self._tabled_folders.update(path.removeprefix(start).partition(os.sep)[0] for path in paths)
+        for label, folder in zip(labels, splits_of_paths(paths, self.root), strict=True):
+            split = label.split or (folder if folder and not split_in(name) else name)
             self._tabled.setdefault(split, []).append(label)
 
     def _tables(self) -> dict[str, Path]:
         """The tables that label images which folders of classes do not."""
-        root = self.root
-        tables = [each for each in tables_near(root) if "submission" not in each.name.lower()]
+        root, tables = self.root, tables_near(self.root)
         inner = [name for name in layout.likely_classes(root) if not split_in(name)]
         has_folders = bool(self._folders) or len(inner) > 1
         if has_folders and not self._options.columns:
@@ -165,7 +164,8 @@ class ClassReader:
                 if "train" in (split_in(other.stem), split_in(other.parent.name)):
                     raise
         names = {label.value for label in tabled}.union(*map(layout.class_names, folders))
-        if not tabled and len(names) > 1 and all(name.lower() in SPLIT_NAMES for name in names):
+        are_splits = all(name.lower().rstrip("0123456789") in SPLIT_NAMES for name in names)
+        if not tabled and len(names) > 1 and are_splits:
             raise DataError(
                 f"{self.root}: expected a folder for each class inside "
                 f"{' and '.join(sorted(names))}, found none; sort the images into such folders"

@@ -140,7 +140,7 @@ def _decode(file: Path, data: bytes, types: dict[str, Any]) -> dict[str, Section
     if "images" not in lists:
         raise DataError(
             f"{file}: expected an object with the lists 'images', 'annotations' and 'categories'; "
-            "give a COCO instances file, not a file of results"
+            "export the set as COCO, and give its instances file, not a file of results"
         )
     for name in lists if "annotations" not in lists else ():
         if re.search(r"(?i)^an+o|label|box|object|instance", name):

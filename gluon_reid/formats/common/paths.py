@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from gluon_reid.core.errors import DataError, Report, raise_if_exhausted
 from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, list_files, list_images
@@ -105,7 +106,7 @@ class PathResolver:
         """The files whose path ends as `written` does, or that it ends with, in any case.
 
         That finds a bare name in a subfolder, a name without its suffix and another machine's
-        absolute path. It never takes `bob/1.jpg` for a missing `ana/1.jpg`.
+        absolute path or URL. It never takes `bob/1.jpg` for a missing `ana/1.jpg`.
         """
         if len(written) > MAX_PATH:
             return []
@@ -118,7 +119,9 @@ class PathResolver:
             if found := self._by_ending.get(loose_key(key)):
                 found = _spelled_most_like(key.lstrip("/"), found)
                 return [str(Path(self.root, name)) for name in found] if self.root else found
-        return []
+        # Label Studio's local files are `/data/local-files/?d=PATH`.
+        in_url = unquote(written.rpartition("?d=")[2].partition("?")[0])
+        return self.similar(in_url) if in_url != written and "%" not in in_url else []
 
     @cached_property
     def _by_ending(self) -> dict[str, list[str]]:

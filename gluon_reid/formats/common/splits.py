@@ -54,6 +54,16 @@ def split_folder(relative_path: str) -> str | None:
     return None
 
 
+def splits_of_paths(paths: Sequence[str], root: Path) -> list[str]:
+    """The folder of a split that each file below `root` lies in, or all "" if any lies in none."""
+    start = os.path.join(os.path.normpath(root), "")
+    inner = (
+        path[len(start) :].split(os.sep)[:-1] if path.startswith(start) else () for path in paths
+    )
+    found = [next((name for name in names if name.lower() in SPLIT_NAMES), "") for names in inner]
+    return found if all(found) else [""] * len(found)
+
+
 def _unnumbered(name: str) -> str:
     return standard_split(name.rstrip("0123456789_-"))
 

@@ -81,7 +81,7 @@ BENCHMARKS = (
     *(*LISTED, MARS, VRIC),
     _row("LTCC", _LTCC, r"\d+_\d+_c\d+_\d+\."),
     _row("PRCC", _PRCC, r"\d+/([ABC]_)?cropped_rgb"),
-    _row("Occluded-REID", _OCCLUDED),
+    _row("Occluded-REID", _OCCLUDED, r"(.*/)?\d+_[^/]*$"),
     _row("iLIDS-VID", "cam{camera:d}/" + _CLIPS, r"cam\d/person\d+/cam\d_person\d+_\d+\."),
     _row("PRID 2011", "cam_{camera}/" + _CLIPS, _PRID + "/", "multi_shot", _prid_identity),
     _row("PRID 2011", "cam_{camera}/{identity}", _PRID + r"\.", "single_shot", _prid_identity),

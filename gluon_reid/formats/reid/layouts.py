@@ -53,7 +53,8 @@ def evidence(source: Source) -> Evidence:
             is_marked = layout is not MANIFEST or is_marked_manifest(root)
         if is_marked:
             return Evidence.MARKED
-    return Evidence.FITS if sets else Evidence.NONE
+    is_tested = {"query", "gallery"} <= set(split_folders(source.path).values())
+    return Evidence.FITS if sets or is_tested else Evidence.NONE
 
 
 def find_layout(root: Path, options: ReidOptions, layouts: Sequence[Layout]) -> tuple[Layout, Path]:

@@ -19,6 +19,7 @@ from gluon_reid.formats.common.splits import (
     SPLIT_NAMES,
     split_folders,
     split_in,
+    splits_of_paths,
     standard_split,
     subfolders,
 )
@@ -37,7 +38,15 @@ from gluon_reid.formats.tables.cells import (
     is_spreadsheet_error,
     whole_numbers,
 )
-from gluon_reid.formats.tables.columns import SPLIT_HEADINGS, TEXT_HEADINGS, Table, check_roles
+from gluon_reid.formats.tables.columns import (
+    CLASS_HEADINGS,
+    SPLIT_HEADINGS,
+    SUBJECT_HEADINGS,
+    TEXT_HEADINGS,
+    Table,
+    check_roles,
+)
+from gluon_reid.formats.tables.labels import LabelOptions, with_labels
 from gluon_reid.formats.tables.reading import TABLE_SUFFIXES, find_tables, read_table
 from gluon_reid.images.crops import frame_of
 from gluon_reid.images.video import VIDEO_SUFFIXES
@@ -49,7 +58,7 @@ _SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 _IDENTITY = (
     {"identity", "identityid"},
     {"pid", "personid", "vehicleid", "individualid", "subjectid"},
-    {"person", "vehicle", "individual", "subject"},
+    SUBJECT_HEADINGS,
 )
 _ANY_LABEL = {"id", "name", "label", "class"}
 _CAMERA = ({"camera"}, {"cam", "camid", "cameraid", "cameraname", "cameranumber"})
@@ -102,9 +111,13 @@ def is_marked_manifest(root: Path) -> bool:
         with suppress(DataError):
             # The headings are ASCII, so a table that needs `encoding=` is known too.
             table = read_table(path, path.parent, Report(collect=True), "latin-1", 100, _SUFFIXES)
-            if any(map(table.named, (*_IDENTITY, *_CAMERA))) or (
-                table.named({"id", *TRACK_HEADINGS}) and find_box_columns(table.header, path)
-            ):
+            has_cameras = any(map(table.named, _CAMERA))  # as a camera trap's species have too
+            if any(map(table.named, _IDENTITY[:-1])) or (has_cameras and table.named(_ANY_LABEL)):
+                return True
+            if table.named(SUBJECT_HEADINGS) and not table.named(CLASS_HEADINGS | TEXT_HEADINGS):
+                return True
+            is_tracked = table.named({"id", *TRACK_HEADINGS, *SUBJECT_HEADINGS})
+            if is_tracked and find_box_columns(table.header, path):
                 return True
     return False
 
@@ -117,17 +130,22 @@ def _parse(root: Path, request: Request) -> list[Record]:
             f"{root}: both {first.name} and {second.name} list images; give the path of the "
             "manifest itself, or call it manifest.csv"
         )
+    labelling = LabelOptions(check_roles(options.columns, _ROLES, root), options.encoding)
+    if len(kept := with_labels(list(tables), root, labelling, set().union(*_IDENTITY))) < len(
+        tables
+    ):
+        tables = {path: tables[path] if len(kept) > 1 else "" for path in kept}
     listed: list[str] = []
     entries: list[_Entry] = []
     positions: dict[str, FramePosition] = {}
-    for path, split in tables.items():
+    for path, split in sorted(tables.items(), key=lambda item: item[1] != "train"):
         table = read_table(
             path,
             _images_folder(path, split),
             report,
             options.encoding,
             suffixes=_SUFFIXES,
-            columns=check_roles(options.columns, _ROLES, path),
+            columns=labelling.columns,
             skip_unmatched=options.skip_unmatched,
             split_blanks=True,
         )
@@ -176,6 +194,9 @@ def _entries(table: Table, split: str, request: Request) -> Iterator[_Entry]:
         [""] * len(table.rows) if column is None else list(map(name_key, table.column(column)))
         for column in _columns(table, request)
     )
+    if not (split or any(splits) or split_in(table.path.stem)):
+        folders = splits_of_paths([row.image for row in table.rows], table.path.parent)
+        splits = folders if len(set(folders)) > 1 else splits
     values = zip(table.rows, whole_numbers(identities), whole_numbers(cameras), splits, strict=True)
     for row, identity, camera, own in values:
         identity = JUNK if identity == "\N{MINUS SIGN}1" else identity
@@ -224,7 +245,7 @@ def _columns(table: Table, request: Request) -> tuple[int, int | None, int | Non
     taken = {identity, camera, split, *table.given.values()}
     rest = [column for column in table.value_columns() if column not in taken]
     if split is None:
-        split = next((column for column in rest if _holds_splits(table, column)), None)
+        split = next((column for column in rest if table.holds_splits(column)), None)
         rest = [column for column in rest if column != split]
     if identity is None and not table.header and camera is None and len(rest) == 2:
         return (*_identity_and_camera(table, *rest), split)
@@ -274,10 +295,6 @@ def _identity_and_camera(table: Table, first: int, second: int) -> tuple[int, in
 
 def _holds_cameras(table: Table, column: int) -> bool:
     return all(map(is_camera_name, set(table.column(column))))
-
-
-def _holds_splits(table: Table, column: int) -> bool:
-    return 2 * sum(cell.lower() in SPLIT_NAMES for cell in table.column(column)) > len(table.rows)
 
 
 MANIFEST = Layout("manifest", lambda root: bool(_tables(root)), _parse)

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,12 @@ from gluon_reid.formats.common.options import columns_remedy
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION, look_like_fractions
 from gluon_reid.formats.mot.box_options import UNKNOWN
 from gluon_reid.formats.reid.records import JUNK, Record, Request
-from gluon_reid.formats.reid.splits import assign_splits, choose_queries, in_second_half
+from gluon_reid.formats.reid.splits import (
+    assign_splits,
+    choose_queries,
+    in_second_half,
+    queries_and_gallery,
+)
 from gluon_reid.formats.tables.box_columns import (
     FRAME_HEADINGS,
     TRACK_HEADINGS,
@@ -222,30 +228,39 @@ def _skipped_frames(
 def split_in_time(
     records: Iterable[Record], positions: dict[str, FramePosition], request: Request
 ) -> list[Record]:
-    """Crops of numbered frames that state no camera or split are divided as MOT's tracks are."""
-    given = list(records)
+    """Divide crops of numbered frames as MOT's tracks are, unless cameras or queries are stated."""
+    given, options = list(records), request.options
     people = [record for record in given if record.identity != JUNK]
-    if request.options.ignore_cameras or not all(
-        record.camera == NO_CAMERA and not record.split and record.path in positions
+    if not all(
+        (record.camera == NO_CAMERA or options.ignore_cameras)
+        and record.split not in ("query", "gallery")
+        and record.path in positions
         for record in people
     ):
         return given
-    recordings = np.unique([positions[p.path].recording for p in people], return_inverse=True)[1]
-    identities = np.unique([record.identity for record in people], return_inverse=True)[1]
-    tracks = identities * len(people) + recordings
-    frames = np.array([positions[record.path].frame for record in people])
-    is_query, _ = choose_queries(tracks, frames, request.options.query_gap)
-    if not is_query.any():
+    recordings, tracks, frames = _tracks(people, positions)
+    if not choose_queries(tracks, frames, options.query_gap)[0].any():
         return given  # There are no tracks to speak of.
     cameras = (2 * recordings + in_second_half(tracks, frames) + 1).tolist()
-    people = [p._replace(camera=camera) for p, camera in zip(people, cameras, strict=True)]
-    held_out = {p.identity for p in assign_splits(people, request) if p.split != "train"}
-    tested = np.array([record.identity in held_out for record in people])
-    splits = np.where(tested, "gallery", "train")
-    is_query, _ = choose_queries(tracks[tested], frames[tested], request.options.query_gap)
-    splits[np.flatnonzero(tested)[is_query]] = "query"
-    placed = [
-        p._replace(split=split, is_drawn=True)
-        for p, split in zip(people, splits.tolist(), strict=True)
+    people = [
+        record._replace(camera=camera) if record.camera == NO_CAMERA else record
+        for record, camera in zip(people, cameras, strict=True)
     ]
-    return placed + [record for record in given if record.identity == JUNK]
+    placed = assign_splits(people, request)
+    tested = [record._replace(split="gallery") for record in placed if record.split != "train"]
+    _, tracks, frames = _tracks(tested, positions)
+    is_query, in_gallery = queries_and_gallery(tracks, frames, None, request)
+    return [
+        *(record for record in given if record.identity == JUNK),
+        *(record for record in placed if record.split == "train"),
+        *(record._replace(split="query") for record in compress(tested, is_query)),
+        *compress(tested, in_gallery),
+    ]
+
+
+def _tracks(people: list[Record], positions: dict[str, FramePosition]) -> tuple[np.ndarray, ...]:
+    """The numbers of each crop's recording, track and frame."""
+    places = [positions[record.path] for record in people]
+    recordings = np.unique([place.recording for place in places], return_inverse=True)[1]
+    names = np.unique([f"{p.split}/{p.identity}" for p in people], return_inverse=True)[1]
+    return recordings, names * len(people) + recordings, np.array([p.frame for p in places])

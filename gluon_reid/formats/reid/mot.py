@@ -16,7 +16,7 @@ from gluon_reid.formats.mot.box_options import UNKNOWN
 from gluon_reid.formats.mot.reader import PlacedRows, read_sequence
 from gluon_reid.formats.mot.tree import annotated, is_mot, mot_sequences
 from gluon_reid.formats.reid.records import Layout, Record, ReidColumns, Request
-from gluon_reid.formats.reid.splits import assign_splits, choose_queries, in_second_half
+from gluon_reid.formats.reid.splits import assign_splits, in_second_half, queries_and_gallery
 from gluon_reid.images.crops import ImageCrops, pixel_windows
 from gluon_reid.images.video import frame_store
 
@@ -108,7 +108,7 @@ def _read(root: Path, request: Request) -> dict[str, ReidColumns]:
     else:
         is_tested = _held_out(lengths, request)[boxes.tracks]
     halves = in_second_half(boxes.tracks, boxes.frame_numbers)
-    rows = _split_rows(boxes, is_tested, halves, root, request)
+    rows = _split_rows(boxes, is_tested, root, request)
 
     store, names = frame_store(path_column(frames)), list(lengths)
     for split, own in ((split, rows[split]) for split in request.splits if len(rows[split])):
@@ -128,7 +128,7 @@ def _read(root: Path, request: Request) -> dict[str, ReidColumns]:
 
 
 def _split_rows(
-    boxes: _Boxes, is_tested: np.ndarray, halves: np.ndarray, root: Path, request: Request
+    boxes: _Boxes, is_tested: np.ndarray, root: Path, request: Request
 ) -> dict[str, np.ndarray]:
     train = np.flatnonzero(~is_tested)
     if set(request.splits) == {"train"}:
@@ -138,16 +138,8 @@ def _split_rows(
     if known.any():
         report.repaired("test boxes left out, as their track is trained on", root, int(known.sum()))
     test = np.flatnonzero(is_tested & ~known)
-    tracks, later = boxes.tracks[test], halves[test]
-    is_query, gap = choose_queries(tracks, boxes.frame_numbers[test], request.options.query_gap)
-    if is_query.any() and gap < request.options.query_gap:
-        report.note("frames between a query and its matches, as the tracks are short", count=gap)
-    in_gallery = ~is_query
-    if request.options.ignore_cameras:  # Nothing would hide a query's own half, so that half goes.
-        is_query &= ~later
-        beside = ~later & ~is_query & np.isin(tracks, tracks[is_query])
-        in_gallery = ~is_query & ~beside
-        report.note("boxes beside a query left out of the gallery", root, int(beside.sum()))
+    tracks, frames = boxes.tracks[test], boxes.frame_numbers[test]
+    is_query, in_gallery = queries_and_gallery(tracks, frames, root, request)
     return {"train": train, "query": test[is_query], "gallery": test[in_gallery]}
 
 

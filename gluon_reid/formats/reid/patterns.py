@@ -220,15 +220,20 @@ def sample_images(folder: Path, depth: int = 3) -> list[str]:
 
 def pattern_remedy(root: Path, below: Path | None = None) -> str:
     """Templates that fit the images in `root`, or in its folder `below`, for an error's message."""
-    folders = [] if below else list(filter(sample_images, subfolders(root)[:_SAMPLE_SIZE]))
+    start, folders = below or root, [root] * (below is None)
+    while len(folders) == 1:  # A lone folder is neither an identity nor a camera.
+        start = folders[0]
+        folders = list(filter(sample_images, subfolders(start)[:_SAMPLE_SIZE]))
+        folders = [] if len(folders) == 1 and sample_images(start, 0) else folders
+    above = "".join(f"{name}/" for name in start.relative_to(root).parts)
     splits = {split: each for each in folders if (split := split_in(each.name)) in SPLIT_NAMES}
     if len(splits) > 1:
-        each = {split: f"{f.name}/{_likely_templates(f)[0]}" for split, f in splits.items()}
+        each = {split: f"{above}{f.name}/{_likely_templates(f)[0]}" for split, f in splits.items()}
+        if not all("{camera}" in template for template in each.values()):
+            each = {split: template.replace("{camera}", "*") for split, template in each.items()}
         flag = ",".join(f"{split}={template}" for split, template in each.items())
         return f"pattern={each!r} (--pattern '{flag}')"
-    below = below or (folders[0] if len(folders) == len(splits) == 1 else root)
-    above = "".join(f"{name}/" for name in below.relative_to(root).parts)
-    first, *others = (above + template for template in _likely_templates(below))
+    first, *others = (above + template for template in _likely_templates(start))
     return f"pattern={first!r} (--pattern '{first}')" + "".join(f" or {t!r}" for t in others)
 
 

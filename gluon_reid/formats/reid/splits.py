@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from gluon_reid.core.errors import Report
 from gluon_reid.formats.reid.records import DISTRACTOR, JUNK, Record, Request
 
 IF_ONE_PERSON = "pass exact_names=True (--exact-names) if it is one person, or else call it -1"
@@ -168,6 +169,26 @@ def choose_queries(tracks: np.ndarray, frames: np.ndarray, gap: int) -> tuple[np
         if distances[-1] >= gap:
             is_query[rows[max(len(rows) // 2, distances.searchsorted(gap))]] = True
     return is_query, gap
+
+
+def queries_and_gallery(
+    tracks: np.ndarray, frames: np.ndarray, where: object, request: Request
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the test boxes are queries, and which are in the gallery."""
+    options, report = request.options, request.report
+    is_query, gap = choose_queries(tracks, frames, options.query_gap)
+    if set(request.splits) == {"train"}:
+        report = Report()
+    if is_query.any() and gap < options.query_gap:
+        report.note("frames between a query and its matches, as the tracks are short", count=gap)
+    if not options.ignore_cameras:
+        return is_query, ~is_query
+    earlier = ~in_second_half(tracks, frames)  # Nothing would hide a query's own half, so it goes.
+    is_query &= earlier
+    own_half = earlier & np.isin(tracks, tracks[is_query])
+    beside = int((own_half & ~is_query).sum())
+    report.note("boxes beside a query left out of the gallery", where, beside)
+    return is_query, ~own_half
 
 
 def _by_track(tracks: np.ndarray, frames: np.ndarray) -> Iterator[np.ndarray]:

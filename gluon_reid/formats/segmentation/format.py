@@ -9,8 +9,8 @@ from gluon_reid.formats.common.paths import is_image, names_in
 from gluon_reid.formats.common.splits import folders_named, open_each, split_folders
 from gluon_reid.formats.format import EVERYTHING, Evidence, Format, Option, Source, Splits
 
-_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir")
-_MASK_FOLDERS = ("masks", "mask", "annotations", "ann_dir", "labels")
+_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir", "jpegimages")
+_MASK_FOLDERS = ("masks", "mask", "segmentationclass", "annotations", "ann_dir", "labels")
 
 
 def _folders(root: Path) -> dict[str, tuple[Path, Path | None]]:

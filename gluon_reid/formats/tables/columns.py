@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gluon_reid.core.errors import DataError, shown
 from gluon_reid.core.text import name_key
 from gluon_reid.formats.common.options import ColumnRoles, columns_remedy
+from gluon_reid.formats.common.splits import SPLIT_NAMES
 from gluon_reid.formats.tables.cells import are_distinct_integers, are_row_numbers
 
 _INDEX_NAMES = re.compile(r"index|idx|no|nr|row(id|no|number)?|unnamed\d+|level0")
@@ -17,6 +18,7 @@ TEXT_HEADINGS = {
     *("word", "words", "caption", "sentence"),
 }
 CLASS_HEADINGS = {"cls", "cls2", "class", "classid", "classname", "classlabel", "category"}
+SUBJECT_HEADINGS = {"person", "vehicle", "individual", "subject"}  # identities, or side notes
 LABEL_HEADINGS = {"label", "labels", "target"}  # may head texts, classes or identities
 SPLIT_HEADINGS = {"split", "set", "subset", "partition"}
 
@@ -109,8 +111,15 @@ class Table:
         return rest[0]
 
     def unclear(self, role: str, candidates: Sequence[int]) -> DataError:
-        """The error that asks for `columns=`, with the first of `candidates` as its example."""
-        example = self.given | {role: candidates[0] if candidates else 1}
+        """The error that asks for `columns=`, with the likeliest candidate as its example."""
+
+        def likelihood(column: int) -> tuple[bool, ...]:
+            """Labels differ, recur unless they are texts, and are more often words than numbers."""
+            values = set(self.column(column))
+            recur = len(values) < len(self.rows) and role != "text"
+            return len(values) > 1, recur, any(value[:1].isalpha() for value in values)
+
+        example = self.given | {role: max(candidates, key=likelihood, default=1)}
         return DataError(
             f"{self.path}: cannot tell which column holds the {role} (candidates: "
             f"{self.describe(candidates)}); say which, as in {columns_remedy(example)}"
@@ -123,6 +132,10 @@ class Table:
             for column, heading in enumerate(self.header)
             if column != self.path_column and plain_name(heading) in names
         ]
+
+    def holds_splits(self, column: int) -> bool:
+        """Whether most of a column's values name splits."""
+        return 2 * sum(cell.lower() in SPLIT_NAMES for cell in self.column(column)) > len(self.rows)
 
     def column(self, index: int) -> list[str]:
         """A column's cells, without the blanks around them."""

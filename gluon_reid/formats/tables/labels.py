@@ -23,6 +23,7 @@ from gluon_reid.formats.tables.columns import (
     CLASS_HEADINGS,
     LABEL_HEADINGS,
     SPLIT_HEADINGS,
+    SUBJECT_HEADINGS,
     TEXT_HEADINGS,
     Table,
     check_roles,
@@ -37,6 +38,7 @@ HEADINGS: dict[LabelKind, set[str]] = {"classes": CLASS_HEADINGS, "text": TEXT_H
 TINY_IMAGENET_TABLE = "val_annotations.txt"  # no header: a name, a class and a box
 ROW_OF_NUMBERS = re.compile(r"\s*-?[\d.]+([ ,\t\n]+-?[\d.]+){3,}\s*")
 
+_ANY_LABEL = LABEL_HEADINGS.union(*HEADINGS.values())
 _BOX_HEADINGS = {"xmin", "x1", "bbox"}
 _JSON = re.compile(r'\[\]|(\[\s*[\[{"]|\{\s*["\']).*[\]}]|\[\d+(, \d+)+\]', re.DOTALL)
 _SYNTH90K_NAME = re.compile(r"\d+_(.+)_(\d+)\.\w+")
@@ -80,10 +82,13 @@ def table_evidence(source: Source, kind: LabelKind) -> Evidence:
     else:
         is_known = any(each.name == TINY_IMAGENET_TABLE for each in tables)
     headed = [each for each, names in HEADINGS.items() if table and table.named(names)]
-    return Evidence.MARKED if is_known or headed == [kind] else Evidence.FITS
+    is_plain = table and headed == [kind] and not table.named(SUBJECT_HEADINGS)
+    return Evidence.MARKED if is_known or is_plain else Evidence.FITS
 
 
-def with_labels(tables: list[Path], root: Path, options: LabelOptions) -> list[Path]:
+def with_labels(
+    tables: list[Path], root: Path, options: LabelOptions, usual: set[str] = _ANY_LABEL
+) -> list[Path]:
     """The tables, less a `test.csv` that is the training table without its column of labels."""
     splits = {split_in(name): table for name, table in tables_by_split(tables, root).items()}
     if "train" not in splits or "test" not in splits:
@@ -91,12 +96,13 @@ def with_labels(tables: list[Path], root: Path, options: LabelOptions) -> list[P
     train, test = (peek_table(splits[name], root, options.encoding) for name in ("train", "test"))
     if not (train and test and test.header and set(test.header) < set(train.header)):
         return tables
+    by_position = dict[object, str](enumerate(train.header))
     given = {
-        plain_name(str(heading))
+        plain_name(str(by_position.get(heading, heading)))
         for role, heading in (options.columns or {}).items()
-        if role in ("label", "text")
+        if role in ("label", "text", "identity")
     }
-    headings = given or LABEL_HEADINGS.union(*HEADINGS.values())
+    headings = given or usual
     is_withheld = train.named(headings) and not test.named(headings)
     return [table for table in tables if not (is_withheld and table == splits["test"])]
 
@@ -105,7 +111,7 @@ def read_labels(
     path: Path, root: Path, kind: LabelKind, options: LabelOptions, report: Report
 ) -> list[Label]:
     """The classes or texts in the table at `path`, in its order. The images are under `root`."""
-    roles = ("path", "text") if kind == "text" else ("path", "label", "split")
+    roles = ("path", "text" if kind == "text" else "label", "split")
     columns = dict(check_roles(options.columns, roles, path))
     if options.text_column is not None:
         columns["text"] = options.text_column
@@ -123,8 +129,12 @@ def read_labels(
     if not table.rows:
         return []
     _refuse_unlisted(table, report, options.skip_unmatched)
-    for column in table.named(SPLIT_HEADINGS) if kind == "classes" else ():
+    for column in table.named(SPLIT_HEADINGS):
         if any(map(split_in, set(table.column(column)))):  # A "set" may be one of playing cards.
+            table.given.setdefault("split", column)
+    rest, labelling = table.value_columns(), table.named(_ANY_LABEL)
+    for column in filter(table.holds_splits, rest if len(rest) > 1 else ()):
+        if column not in (*labelling, *table.given.values()) and len(set(table.column(column))) > 1:
             table.given.setdefault("split", column)
     split_column = table.given.get("split")
     values = _texts(table, options) if kind == "text" else _classes(table)
@@ -158,10 +168,24 @@ def _refuse_unlisted(table: Table, report: Report, skip_unmatched: bool) -> None
 
 
 def _classes(table: Table) -> list[str]:
+    if table.find("label", LABEL_HEADINGS, HEADINGS["classes"]) is None and (
+        hot := _one_hot(table)
+    ):
+        return hot
     column = table.require("label", LABEL_HEADINGS, HEADINGS["classes"])
     accept = f", or pass columns={{'label': {column}}} (--columns label={column}) for classes alone"
     _refuse_other_values(table, column, accept, is_named="label" in table.given)
     return whole_numbers(["" if cell == "NaN" else cell for cell in table.column(column)])
+
+
+def _one_hot(table: Table) -> list[str]:
+    """Each row's class, if the headings are classes and each row has a 1 under just one."""
+    columns = [column for column in table.value_columns() if column not in table.given.values()]
+    if not table.header or len(columns) < 2:
+        return []
+    rows = list(zip(*(whole_numbers(table.column(column)) for column in columns), strict=True))
+    is_hot = all(row.count("1") == 1 == len(row) - row.count("0") for row in rows)
+    return [table.header[columns[row.index("1")]].strip() for row in rows] if is_hot else []
 
 
 def _texts(table: Table, options: LabelOptions) -> list[str]:

@@ -1,12 +1,13 @@
 """Finds the label tables of a folder, and names the split that each one is."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike, expand, list_files, list_images
-from gluon_reid.formats.common.splits import by_stem, split_in, subfolders
+from gluon_reid.formats.common.splits import by_stem, split_in, standard_split, subfolders
 from gluon_reid.formats.format import EVERYTHING, Option, Source
 from gluon_reid.formats.tables.columns import Table
 from gluon_reid.formats.tables.reading import TABLE_SUFFIXES, find_tables, read_table
@@ -29,6 +30,8 @@ def tables_near(path: Path, table: PathLike | None = None) -> list[Path]:
         with suppress(DataError):  # a folder that cannot be listed is for the reader to report
             if len(list_files(each, TABLE_SUFFIXES)) <= _MOST:
                 tables += find_tables(each)
+    if not tables and len(inner) == 1 and not inner[0].is_symlink():  # as archives unpack
+        return tables_near(inner[0])
     return tables
 
 
@@ -58,11 +61,11 @@ def tables_by_split(tables: Collection[Path], root: Path) -> dict[str, Path]:
 
 def images_root(table: Path, folder: Path) -> Path:
     """Where to look for a table's images. `train/` and `val/` may each have their own `1.png`."""
-    if table.parent.parent == folder:
+    if folder in table.parent.parents:
         return table.parent if list_images(table.parent, True, every_name=True) else folder
-    own = folder / table.stem
-    is_split = split_in(table.stem) and own.is_dir() and list_images(own, True, every_name=True)
-    return own if is_split else folder
+    split = split_in(re.sub("(?<=[a-z])(?=[A-Z])", " ", table.stem))  # also of `trainLabels`
+    own = [f for f in subfolders(folder) if f.name == table.stem or standard_split(f.name) == split]
+    return own[0] if split and own and list_images(own[0], True, every_name=True) else folder
 
 
 def peek_table(

@@ -14,13 +14,15 @@ from gluon_reid.core.files import IMAGE_SUFFIXES, PathLike, expand, is_litter, o
 from gluon_reid.core.text import decode_text, read_text
 from gluon_reid.formats.common.image_listing import has_image_header
 from gluon_reid.formats.common.options import ColumnRoles, unmatched
-from gluon_reid.formats.common.paths import MAX_PATH, PathResolver, is_image, path_parts
+from gluon_reid.formats.common.paths import MAX_PATH, PathResolver, base_name, is_image, path_parts
+from gluon_reid.formats.common.splits import SPLIT_NAMES
 from gluon_reid.formats.tables.cells import is_integer, is_spreadsheet_error, without_formula
 from gluon_reid.formats.tables.columns import Row, Table, given_columns, plain_name
 from gluon_reid.formats.tables.splitting import (
     BLANKS,
     MAX_COLUMNS,
     SAMPLE_LINES,
+    WORDS,
     Cells,
     require_narrow,
     sample_rows,
@@ -42,6 +44,7 @@ def find_tables(folder: PathLike) -> list[Path]:
         for path in sorted(expand(folder).glob("*"))
         if path.suffix.lower() in TABLE_SUFFIXES
         and not is_litter(path.name)
+        and "submission" not in path.name.lower()  # Kaggle's example, with made-up labels
         and _lists_images(path)
     ]
 
@@ -55,17 +58,18 @@ def _lists_images(path: Path) -> bool:
     except DataError:
         return False
     if path.suffix.lower() == ".jsonl":
-        return any(map(is_image, glance.partition("\n")[0].split('"')))
+        return any(map(is_image, glance.split('"')))
     samples = sample_rows(glance)
     if _layout(samples, _named_image):
         return True
-    # Kaggle's tables leave the suffix out, under a heading such as "id".
+    # Kaggle's tables leave the suffix out, under a heading such as "id" or "image_code".
     resolver = PathResolver(path.parent)
     for rows in samples.values() if path.suffix.lower() != ".txt" else ():
-        header, *body = [cells for _, cells in rows if len(cells) > 1] or [[]]
-        is_headed = body and PATH_HEADING.fullmatch(plain_name(header[0]))
-        if is_headed and all(resolver.similar(cells[0]) for cells in body):
-            return True
+        header, *body = [cells for _, cells in rows if _filled(cells) > 1] or [[]]
+        for column, heading in enumerate(header if body else ()):
+            names = ("".join(cells[column : column + 1]) for cells in body)
+            if PATH_HEADING.match(plain_name(heading)) and all(map(resolver.similar, names)):
+                return True
     return False
 
 
@@ -155,7 +159,10 @@ def _layout(
                     if image := image_of(cell):
                         images[separator, column].append(image)
     # Blanks split almost any line, so they count only where no real separator fits.
-    votes = {key: (key[0] != BLANKS, len(set(found)), len(found)) for key, found in images.items()}
+    votes = {
+        key: (key[0] not in (BLANKS, WORDS), len(set(found)), len(found))
+        for key, found in images.items()
+    }
     if not votes:
         return None
     best = max(votes, key=votes.__getitem__)
@@ -228,8 +235,11 @@ def _split_at_blanks(
 ) -> tuple[list[str], list[Cells]]:
     """Part the rest of each line at its blanks, unless it is a name such as "Ana Lima"."""
     rows = [(line, [path, *rest.split()]) for line, (path, rest) in body]
-    numbered = sum(len(cells) > 2 and any(map(is_integer, cells[1:])) for _, cells in rows)
-    if is_asked or 2 * numbered > len(rows):
+    marks = (
+        len(cells) > 2 and (any(map(is_integer, cells[1:])) or cells[-1] in SPLIT_NAMES)
+        for _, cells in rows
+    )
+    if is_asked or 2 * sum(marks) > len(rows):
         return " ".join(header).split(), rows
     return header, body
 
@@ -265,9 +275,11 @@ def locate_image(
         )
         return None
     if not (file := resolver.any_file(cell)):
+        moved = resolver.similar(base_name(cell)) if re.match(r"[/\\]|\w+:", cell) else []
+        hint = f" (or, if it means {moved[0]}, move the table there)" if len(moved) == 1 else ""
         problem = (
             f"expected the path of an image under {resolver.root}, found {cell!r}, which names "
-            "none; correct the path or delete the row"
+            f"none; correct the path{hint} or delete the row"
         )
     elif has_image_header(file):
         return file

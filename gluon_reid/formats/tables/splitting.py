@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from gluon_reid.core.errors import DataError
 from gluon_reid.core.files import IMAGE_SUFFIXES
@@ -14,7 +15,8 @@ from gluon_reid.formats.common.paths import is_image
 
 MAX_COLUMNS = 1000
 SAMPLE_LINES = 100
-BLANKS = " "
+BLANKS = " "  # after a path, which may hold blanks too, as may the rest of its line
+WORDS = "  "  # between any two words
 
 _SEPARATORS = ("\t", ";", "|", ",", BLANKS)  # In a tie, commas are decimal.
 _ANY_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
@@ -32,12 +34,12 @@ def split_table(text: str, where: object, is_data: Callable[[list[str]], bool]) 
         where: Its file, for errors.
         is_data: Whether a row's cells look right. The separator is the one with most such rows.
     """
-    samples = sample_rows(text) | {BLANKS: list(islice(_words(text), SAMPLE_LINES))}
+    samples = sample_rows(text) | {WORDS: list(islice(_words(text), SAMPLE_LINES))}
+    del samples[BLANKS]
     votes = {each: sum(is_data(cells) for _, cells in rows) for each, rows in samples.items()}
     separator = max(votes, key=votes.__getitem__) if any(votes.values()) else ","
-    rows = _words(text) if separator == BLANKS else _split(text, separator, skipinitialspace=True)
     try:
-        for line, cells in rows:
+        for line, cells in _split(text, separator, skipinitialspace=True):
             while not cells[-1].strip():
                 cells.pop()
             yield line, cells
@@ -52,6 +54,9 @@ def sample_rows(text: str) -> dict[str, list[Cells]]:
     for separator, rows in samples.items():
         with suppress(csv.Error):
             rows.extend(_split(sample, separator, skipinitialspace=True))
+    words = list(_words(sample))  # A path in another place is told by a heading for each word.
+    if len({len(cells) for _, cells in words}) == 1 and not any(map(is_image, words[0][1])):
+        samples[WORDS] = words
     return samples
 
 
@@ -97,6 +102,10 @@ def split_rows(text: str, separator: str, where: object) -> list[Cells]:
         if separator == "\t" and "limit" not in str(error):
             # Programs that write tabs seldom quote, so these quotes belong to the text.
             return _split_at_tabs(text)
+        with suppress(csv.Error):  # ICDAR writes a quote inside a value as \".
+            dialect = {"escapechar": "\\", "strict": True, "skipinitialspace": spaced}
+            if '\\"' in text:
+                return list(_split(text, separator, **dialect))
         raise DataError(
             f"{where}, {error}; close the quotes, and write a quote inside a value twice"
         ) from error
@@ -126,15 +135,18 @@ def _quotes_are_text(parsed: list[Cells], plain: list[Cells]) -> bool:
     return any(has_bare_quotes or (value and not re.search('[",;]', value)) for value in partly)
 
 
-def _split(text: str, separator: str, **dialect: bool) -> Iterator[Cells]:
+def _split(text: str, separator: str, **dialect: Any) -> Iterator[Cells]:
     lines = io.StringIO(text)
+    if separator == WORDS:
+        yield from _words(text)
+        return
     if separator == BLANKS:
         # No quoting here: a path, and then the rest of the line as one value.
         for number, line in enumerate(lines, 1):
             if match := _PATH_THEN_REST.match(line.lstrip().removesuffix("\n")):
                 yield number, [match[1], match[2] or ""]
         return
-    reader = csv.reader(lines, delimiter=separator, **dialect)  # type: ignore[arg-type]
+    reader = csv.reader(lines, delimiter=separator, **dialect)
     number = 1
     try:
         for cells in reader:

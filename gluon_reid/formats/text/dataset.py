@@ -1,6 +1,7 @@
 """Images of text, with targets for a CTC loss."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gluon_reid.core.text import name_key
 from gluon_reid.datasets.image import ImageDataset
 from gluon_reid.formats.common.options import ColumnRoles
 from gluon_reid.formats.common.paths import report_unlisted
+from gluon_reid.formats.common.splits import splits_of_paths
 from gluon_reid.formats.tables.labels import LabelOptions, alphabet_of, in_alphabet, read_labels
 from gluon_reid.formats.tables.nearby import tables_near
 from gluon_reid.formats.text.reader import labels_from_folder
@@ -105,7 +107,7 @@ class TextImages(TextDataset):
             Without it, texts come from `1.gt.txt` or `1.txt` beside `1.png`, from Hugging Face's
             `metadata.csv` or `metadata.jsonl`, or else from the files' names.
         transform: Applied to each sample.
-        columns: The heading or position of "path" and "text", where the table does not tell.
+        columns: The heading or position of "path", "text" and "split", where they are unclear.
         text_column: A column to read exactly as typed, whatever its cells look like.
         alphabet: The symbols, by default all that occur, sorted. Give a test set the training
             set's, so that both use the same indices.
@@ -155,4 +157,13 @@ class TextImages(TextDataset):
         ]
         images = ImageFiles(path_column([label.path for label in labels]))
         super().__init__(images, Strings(label.value for label in labels), symbols, transform)
+        self._splits = Strings(label.split for label in labels)
         self.report.warn(table or folder)
+
+
+def divided(whole: TextImages, root: Path) -> dict[str, TextImages]:
+    """The splits that a table's column gives, or else its images' folders, if there are several."""
+    stated, rows = list(whole._splits), dict[str, list[int]]()
+    for row, name in enumerate(stated if any(stated) else splits_of_paths(list(whole.paths), root)):
+        rows.setdefault(name, []).append(row)
+    return {name: whole.sample(own) for name, own in rows.items() if len(rows) > 1}

@@ -9,7 +9,11 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
 from gluon_reid.formats.common.options import COLUMNS, EXACT_NAMES, SKIP_UNMATCHED, parse_column
 from gluon_reid.formats.common.paths import UNLISTED, is_image, report_unlisted, stem
-from gluon_reid.formats.common.splits import open_each, report_linked_splits
+from gluon_reid.formats.common.splits import (
+    open_each,
+    report_linked_splits,
+    split_in,
+)
 from gluon_reid.formats.format import ENCODING, EVERYTHING, Evidence, Format, Option, Source, Splits
 from gluon_reid.formats.tables.labels import LabelOptions, alphabet_of, table_evidence, with_labels
 from gluon_reid.formats.tables.nearby import TABLE, images_root, tables_by_split, tables_near
@@ -54,7 +58,7 @@ def _are_codes(images: list[str]) -> bool:
 
 
 def _open(path: Path, report: Report, table: PathLike | None = None, **options: Any) -> Splits:
-    from gluon_reid.formats.text.dataset import TextImages
+    from gluon_reid.formats.text.dataset import TextImages, divided
 
     root, table = (path, table) if path.is_dir() else (path.parent, table or path)
     tables = tables_near(root, table)
@@ -68,6 +72,8 @@ def _open(path: Path, report: Report, table: PathLike | None = None, **options: 
     alphabet = alphabet_of(split.alphabet for split in splits.values())
     for split in splits.values():
         split.use_alphabet(alphabet)
+    if len(tables) == len(splits) == 1 and not split_in(next(iter(splits))):
+        splits = divided(next(iter(splits.values())), root) or splits
     del report.counts[UNLISTED]  # Each table has counted the others' images.
     report_unlisted([each for split in splits.values() for each in split.paths], report)
     report_linked_splits({name: split.paths for name, split in splits.items()}, report)

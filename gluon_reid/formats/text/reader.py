@@ -116,6 +116,7 @@ def _labels_from_files(
             text = read_text(root / file, MAX_LABEL_BYTES, options.encoding).strip()
             if not text:
                 raise DataError(f"{root / file}: the text is empty; fill it in or remove the image")
+            text = text.replace("\N{NO-BREAK SPACE}", " ")  # as in tables
             labels.append(Label(f"{root}/{image}", name_key(text), f"{root}/{file}"))
     for file in sorted(unused):
         if not _NO_LABEL.fullmatch(os.path.basename(file)):

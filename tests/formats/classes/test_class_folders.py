@@ -144,7 +144,7 @@ def test_tables_give_all_splits_the_same_classes(tmp_path, layout):
 def test_a_plain_table_of_files_and_classes(tmp_path):
     table = tree(tmp_path, "part1/a", "part2/b", "part2/c") / "labels.csv"
     table.write_text("file,age,breed\na/1.png,3,10.0\nb/1.png,4,9.0\nc/1.png,5,10.0")
-    with pytest.raises(gr.DataError, match=r"1 \('age'\), 2 \('breed'\).*--columns label=1"):
+    with pytest.raises(gr.DataError, match=r"1 \('age'\), 2 \('breed'\).*--columns label=2"):
         gr.ClassFolders(table)
     (found,) = gr.open_any(tmp_path, columns={"label": "breed"}).values()
     assert (found.classes, found.labels.tolist()) == (("9", "10"), [1, 0, 1])

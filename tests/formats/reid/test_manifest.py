@@ -67,7 +67,7 @@ def test_a_bad_row_is_an_error_with_its_line(read, row, message):
 
 @pytest.mark.parametrize("header", ["path,id,name", "path,who,where"])
 def test_an_unclear_identity_column_is_an_error(read, header):
-    with pytest.raises(DataError, match=r"identity.*columns={'identity': 1}"):
+    with pytest.raises(DataError, match=r"identity.*columns={'identity': 2}"):
         read(text := f"{header}\na.jpg,1,Ana\nb.jpg,2,Bo")
     assert read(text, columns={"identity": 2}) == (["Ana", "Bo"], None)
 

@@ -105,6 +105,27 @@ def test_tracks_in_numbered_frames_are_divided_in_time(tmp_path):
     assert len(gr.open_reid(path, test_fraction=0, frame_step=4)) == 8
 
 
+@pytest.mark.parametrize("ignore_cameras", [False, True])
+@pytest.mark.parametrize("stated", ["nothing", "split", "folders"])
+def test_a_query_never_matches_the_frames_around_it(tmp_path, stated, ignore_cameras):
+    rows = [("image", "frame", "track_id", *"xywh", "split" if stated == "split" else "remark")]
+    for name, split in zip(
+        ("train", "test") if stated == "folders" else "ab", ("train", "test"), strict=True
+    ):
+        write_sequence(tmp_path / name, None, frames=8, info=False)
+        own = split if stated == "split" else ""
+        rows += [(f"{name}/img1/{row[0]:06}.jpg", *row[:6], own) for row in walking(8, tracks=2)]
+    path = write_rows(tmp_path / "boxes.csv", rows)
+    train, query, gallery = gr.open_any(path, ignore_cameras=ignore_cameras, query_gap=4).values()
+    assert (len(train), query.is_drawn) == (16, stated == "nothing")
+    asked, found = ([int(p.split("#")[0][-5]) for p in each.paths] for each in (query, gallery))
+    counts = query.pids[:, None] == gallery.pids
+    if not ignore_cameras:
+        counts &= query.cameras[:, None] != gallery.cameras
+    assert counts.any(axis=1).all()
+    assert abs(np.subtract.outer(asked, found))[counts].min() == 4
+
+
 def test_fractions_are_never_read_as_pixels(folder):
     text = f"path,pid,bbox\n{FRAME},1,0.25 0.5 0.5 0.25\n{FRAME},2,"
     assert opened(folder, text).images.windows.tolist() == [[40, 48, 120, 72], [0, 0, 160, 96]]

@@ -88,7 +88,7 @@ def test_an_image_that_fits_no_template_is_refused_or_skipped(tmp_path, stray):
 )
 def test_a_wrong_pattern_is_explained(tmp_path, pattern, message):
     with pytest.raises(gr.DataError, match=message):
-        gr.open_reid(write(tmp_path, ["a/1.jpg"]), pattern=pattern)
+        gr.open_reid(write(tmp_path, ["a/1.jpg", "b/1.jpg"]), pattern=pattern)
 
 
 @pytest.mark.parametrize(
