@@ -105,7 +105,7 @@ def inspect_path(
     found, report = Inspection(expand(path)), Report(collect=True)
     with report.attempt():
         options["encoding"] = encoding
-        formats = possible_formats(path, kind, options)
+        formats = possible_formats(path, kind, options, needs_labels=True)
         if {each.name for each in formats} == {"reid", "classes"}:
             formats = [FORMATS["classes"]]
         found.format = (entry := only_format(path, formats, options)).name

@@ -10,6 +10,7 @@ from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.text import read_text
 from gluon_reid.formats.format import ENCODING, Evidence, Format, Source
 from gluon_reid.formats.tables.nearby import tables_of
+from gluon_reid.opening.unread_labels import annotation_file, mask_suffix
 
 # Of the formats whose marks a path has, the first is chosen: the folders of a YOLO set would pass
 # for classes too.
@@ -41,14 +42,19 @@ def choose_format(path: PathLike, kind: str | None, options: Mapping[str, Any]) 
         kind: A key of `FORMATS`, or None.
         options: The keywords for `open_any`, which the format must take.
     """
-    return only_format(path, possible_formats(path, kind, options), options)
+    return only_format(path, possible_formats(path, kind, options, needs_labels=True), options)
 
 
-def possible_formats(path: PathLike, kind: str | None, options: Mapping[str, Any]) -> list[Format]:
-    """The formats that `choose_format` chooses from: one, or several if there is doubt."""
+def possible_formats(
+    path: PathLike, kind: str | None, options: Mapping[str, Any], needs_labels: bool = False
+) -> list[Format]:
+    """The formats that `choose_format` chooses from: one, or several if there is doubt.
+
+    With `needs_labels`, labels that none of them would read are a `DataError`.
+    """
     require_known(path, options, FORMATS.values())
     if kind is None:
-        found = recognise(path, options)
+        found = recognise(path, options, needs_labels)
     elif kind in FORMATS:
         found = [FORMATS[kind]]
     else:
@@ -68,7 +74,9 @@ def possible_formats(path: PathLike, kind: str | None, options: Mapping[str, Any
     return able
 
 
-def recognise(path: PathLike, options: Mapping[str, Any]) -> list[Format]:
+def recognise(
+    path: PathLike, options: Mapping[str, Any], needs_labels: bool = False
+) -> list[Format]:
     """The format whose marks `path` has. Without any marks, all that fit."""
     source = Source(path := expand(path), options.get(ENCODING.name), options)
     if not os.path.exists(path):
@@ -89,7 +97,26 @@ def recognise(path: PathLike, options: Mapping[str, Any]) -> list[Format]:
     labelled = [each for each in fitting if each.name != _UNLABELLED]
     # Almost any folders could be identities, so that is never chosen for want of another reading.
     is_doubtful = Evidence.POSSIBLE in fitting.values() or labelled == [FORMATS["reid"]]
-    return marked or (labelled if labelled and not is_doubtful else list(fitting))
+    found = marked or (labelled if labelled and not is_doubtful else list(fitting))
+    bare = FORMATS[_UNLABELLED]
+    is_settled = marked or foreign_options(options, bare) or (len(found) == 1 and found != [bare])
+    if needs_labels and not is_settled:
+        _refuse_unread_labels(source, list(dict.fromkeys([*found, bare])))
+    return found
+
+
+def _refuse_unread_labels(source: Source, formats: list[Format]) -> None:
+    without = f"or go on without them with {_kinds(formats)}"
+    if suffix := mask_suffix(source):
+        raise DataError(
+            f"{source.path}: the images whose names end in {suffix} seem to be masks; read them "
+            f"with mask_suffix={suffix!r} (--mask-suffix={suffix}), {without}"
+        )
+    if name := annotation_file(source):
+        raise DataError(
+            f"{source.path / name}: seems to hold the images' labels, in a form that is not read; "
+            f"export them as COCO, VOC, YOLO or a CSV table, {without}"
+        )
 
 
 def only_format(path: PathLike, formats: list[Format], options: Mapping[str, Any]) -> Format:

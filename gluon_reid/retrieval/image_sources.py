@@ -108,6 +108,8 @@ def _opened(path: Path, kind: str | None, options: dict[str, Any]) -> Any:
     entry = _format_of(path, kind, options)
     if entry.name == "reid":
         options = {"test_fraction": 0, "include_val": True} | options
+    elif entry.name == "shards" and not options:
+        options = {"label_kind": "none"}
     splits = list(open_as(entry, path, Report(), options).values())
     if len(splits) == 1:
         return splits[0]

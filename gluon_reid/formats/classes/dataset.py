@@ -61,9 +61,11 @@ class ClassFolders(LabelledImages):
 
     Args:
         root: Holds `<class>/` or `<split>/<class>/`, or tables such as `train/metadata.csv`.
+            Lists such as `meta/train.txt` divide `<class>/` into splits.
         split: Such as "train" or "val". By default, every image is read.
         transform: Applied to each sample.
-        table: The table to read, in place of the folders and any other tables.
+        table: The table to read, in place of the folders and any other tables. "none" reads the
+            folders alone, whatever tables and lists of splits lie beside them.
         columns: The heading or position of "path", "label" and "split", where they are unclear.
         classes: The classes in the order wanted. By default, all that occur, sorted.
         encoding: That of the tables, if they are not Unicode.

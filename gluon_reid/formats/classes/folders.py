@@ -14,7 +14,7 @@ _NO_CLASS = ("images", "imgs", "data", "all", "unknown", "unlabeled", "unlabelle
 _BESIDE_IMAGES = ("labels", "masks", "annotations", "gt")
 
 
-def class_root(folder: Path) -> Path:
+def class_root(folder: Path, stop_at_tables: bool = True) -> Path:
     """`folder`, or the set inside it: an archive unpacks into a folder of its own."""
     for _ in range(MAX_DEPTH):
         if class_splits(folder) or sibling_splits(folder):
@@ -22,9 +22,9 @@ def class_root(folder: Path) -> Path:
         # A folder without images, such as `meta` beside `images`, is no class.
         every = subfolders(folder)
         inner = list(islice((f for f in every if list_images(f, True, every_name=True)), 2))
-        if len(inner) != 1 or (len(every) > 1 and tables_near(folder)):
+        if len(inner) != 1 or not subfolders(inner[0]) or list_images(inner[0]):
             break
-        if not subfolders(inner[0]) or list_images(inner[0]) or find_tables(folder):
+        if stop_at_tables and (tables_near if len(every) > 1 else find_tables)(folder):
             break
         folder = inner[0]
     return folder

@@ -12,7 +12,7 @@ from gluon_reid.formats.common.paths import glance, is_image
 from gluon_reid.formats.common.splits import report_linked_splits, split_in
 from gluon_reid.formats.format import ENCODING, EVERYTHING, Evidence, Format, Source, Splits
 from gluon_reid.formats.tables.labels import LabelOptions, table_evidence
-from gluon_reid.formats.tables.nearby import TABLE
+from gluon_reid.formats.tables.nearby import NO_TABLE, TABLE
 
 _LICENCE = re.compile(r"[^/]+/(licen[cs]e|copying)(\.\w+)?", re.IGNORECASE)
 _FEWEST_SOURCES = 3  # Two may be the classes "real" and "fake".
@@ -22,7 +22,7 @@ def _recognise(source: Source) -> Evidence:
     tabled = table_evidence(source, "classes")
     if tabled is Evidence.MARKED or not source.path.is_dir():
         return tabled
-    root = layout.class_root(source.path)
+    root = layout.class_root(source.path, source.options.get("table") != NO_TABLE)
     splits = layout.class_splits(root)
     # A classifier is tested on the classes that it was trained on, and re-ID on other people.
     trained, tested = (

@@ -1,6 +1,7 @@
 """Reads each image's class, from the folder that it is in or from a table."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import SECOND_NAMES, RealPaths, list_images
 from gluon_reid.core.text import name_key
 from gluon_reid.formats.classes import folders as layout
+from gluon_reid.formats.classes.split_lists import SplitLists
 from gluon_reid.formats.common.image_listing import list_photos
 from gluon_reid.formats.common.options import unmatched
 from gluon_reid.formats.common.splits import (
@@ -23,7 +25,7 @@ from gluon_reid.formats.common.splits import (
 )
 from gluon_reid.formats.format import EVERYTHING
 from gluon_reid.formats.tables.cells import is_integer
-from gluon_reid.formats.tables.columns import LABEL_HEADINGS
+from gluon_reid.formats.tables.columns import LABEL_HEADINGS, Table, plain_name
 from gluon_reid.formats.tables.labels import (
     HEADINGS,
     TINY_IMAGENET_TABLE,
@@ -34,6 +36,8 @@ from gluon_reid.formats.tables.labels import (
     with_labels,
 )
 from gluon_reid.formats.tables.nearby import (
+    FOLDERS_ALONE,
+    NO_TABLE,
     images_root,
     is_metadata,
     peek_table,
@@ -41,6 +45,13 @@ from gluon_reid.formats.tables.nearby import (
     tables_near,
 )
 from gluon_reid.formats.tables.reading import find_tables
+
+# What tables of credits and of files' properties say, which is no class.
+_FILE_FACT = re.compile(
+    "width|height|size|bytes|format|mime|date|time|author|artist|photographer|credit|licen[cs]e"
+    "|copyright|source|url|hash|md5|sha\\d|crc|checksum"
+)
+_CHECKSUM = re.compile("[0-9a-fA-F]{32,}")
 
 
 class ClassReader:
@@ -56,11 +67,12 @@ class ClassReader:
             raise DataError(f"{path}: there is no such folder; check the path")
         self._options, self._report = options, report
         root, table = (path, options.table) if path.is_dir() else (path.parent, path)
-        self.root = root = layout.class_root(root) if table is None else root
+        by_folders = table in (None, NO_TABLE)
+        self.root = root = layout.class_root(root, table is None) if by_folders else root
         self._folders: dict[str, Path] = {}
-        if table is None:
+        if by_folders:
             self._folders = {folder.name: folder for folder in layout.class_splits(root)}
-            tables = self._tables()
+            tables = {} if table else self._tables()
         else:
             tables = tables_by_split(tables_near(root, table), root)
         self._tabled: dict[str, list[Label]] = {}
@@ -73,6 +85,8 @@ class ClassReader:
             self._folders = {EVERYTHING: root}
         self.splits = sorted([*self._folders, *self._tabled])
         self.classes = self._classes()
+        if table is None and self._folders == {EVERYTHING: root}:
+            self._divide(SplitLists(path, root, options, report).read())
 
     def read(self, split: str | None) -> tuple[list[str], list[int]]:
         """The paths of a split's images, or with None of all, and their indices into `classes`."""
@@ -102,6 +116,19 @@ class ClassReader:
             for folder in self._other_folders():
                 if folder not in but:
                     self._strays(folder, self._photos(folder))
+
+    def _divide(self, stated: dict[str, str]) -> None:
+        """Put each image of the folders in the split that is stated for its path from the root."""
+        if not stated:
+            return
+        for label in self._list(EVERYTHING):
+            split = stated.get(label.path.removeprefix(f"{self.root}/"), "")
+            self._tabled.setdefault(split, []).append(label)
+        if rest := self._tabled.pop("", []):
+            problem = f"is in no split's list ({len(rest):,} in all); add it, {FOLDERS_ALONE}"
+            kind, skip = "images in no split, left out", self._options.skip_unmatched
+            unmatched(self._report, skip, rest[0].path, problem, kind, len(rest))
+        self.splits = sorted(self._tabled)
 
     def _other_folders(self) -> list[Path]:
         if EVERYTHING in self._folders:
@@ -142,11 +169,29 @@ class ClassReader:
         if table is None:
             return bool(is_bare) or is_metadata(path)
         if not (named := table.named(HEADINGS["classes"] | LABEL_HEADINGS)):
+            if not self._folders:
+                self._refuse_other_classes(table)
             is_list = not table.header and (table.width == 2 or path.name == TINY_IMAGENET_TABLE)
             return bool(is_bare) and is_list
         depth = len(self.root.parts) + (2 if self._folders else 1)  # that of the classes' folders
         pairs = {(Path(row.image).parts[:depth], row.cells[named[0]]) for row in table.rows}
         return bool(is_bare) or is_metadata(path) or len(pairs) > len(dict(pairs))
+
+    def _refuse_other_classes(self, table: Table) -> None:
+        """Refuse a table that sorts most images into other groups than their folders do."""
+        folders = [Path(row.image).parts[: len(self.root.parts) + 1] for row in table.rows]
+        rivals = {}
+        for column in table.value_columns():
+            cells = table.column(column)
+            count, heading = len(set(cells)), "".join(table.header[column : column + 1])
+            if len(set(zip(folders, cells, strict=True))) == count == len(set(folders)):
+                return  # The table says what the folders say.
+            is_fact = _FILE_FACT.search(plain_name(heading)) or _CHECKSUM.fullmatch(cells[0])
+            if 1 < count <= 0.8 * len(cells) and not (is_fact or table.holds_splits(column)):
+                rivals[column] = 2 * count > len(cells)  # such as a patient's id: offered last
+        if rivals and 2 * len(folders) > len(list_images(self.root, True, every_name=True)):
+            doubt = table.unclear("label", sorted(rivals, key=rivals.__getitem__))
+            raise DataError(f"{doubt}, or {FOLDERS_ALONE}")
 
     def _classes(self) -> tuple[str, ...]:
         folders = list(self._folders.values())

@@ -36,17 +36,21 @@ def _recognise(source: Source) -> Evidence:
         names = names_in(str(masks)) if masks else []
         if 2 * sum(map(is_image, names)) > len(names):  # and so not YOLO's or VOC's labels
             return Evidence.MARKED
-    return Evidence.NONE
+    return Evidence.MARKED if source.options.get("mask_suffix") else Evidence.NONE
 
 
 def _open(path: Path, report: Report, **options: Any) -> Splits:
     from gluon_reid.formats.segmentation.dataset import SegmentationFolders
 
     folders = _folders(path)
+    if options.get("mask_suffix") and not any(masks for _, masks in folders.values()):
+        splits = split_folders(path) or {path: EVERYTHING}  # The masks lie among the images.
+        folders = {name: (folder, folder) for folder, name in splits.items()}
     if not (pairs := {name: (own, masks) for name, (own, masks) in folders.items() if masks}):
         raise DataError(
             f"{path}: expected the folders images and masks, in it or in each split's folder; "
-            "name other folders with SegmentationFolders(images, masks)"
+            "give mask_suffix= (--mask-suffix) for masks among the images, or name other folders "
+            "with SegmentationFolders(images, masks)"
         )
     for name in sorted(folders.keys() - pairs.keys()):
         # Test splits are often published without their masks.

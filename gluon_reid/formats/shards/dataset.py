@@ -56,7 +56,8 @@ def open_shards(
         split: One that the files' names or folders tell. By default, all files are read.
         transform: Applied to each sample.
         image_column: The column, or in a tar the suffix, where several hold images.
-        label_column: The same for the labels. "json.KEY" is a key of a tar's JSON members.
+        label_column: The same for the labels. "json.KEY" is a key of a tar's JSON members, and
+            "folder" the folder that each of its images is in.
         label_kind: "classes", "text" or "none", instead of what the column's name suggests.
         columns: The name or position of "image", and of "label" or "text", as for any table.
         classes: The names of numbered labels, or the order of named ones.

@@ -16,7 +16,9 @@ _NUMBERED_TAR = re.compile(r"(^|[/_-])0\d+\.tar$")  # train-0007.tar, and not VO
 _OPTIONS = (
     Option("image_column", "the images' column, or their suffix in a tar", metavar="NAME"),
     Option(
-        "label_column", "the labels' column, their suffix in a tar, or json.KEY", metavar="NAME"
+        "label_column",
+        "the labels' column, or in a tar their suffix, json.KEY or folder",
+        metavar="NAME",
     ),
     Option("label_kind", "what the labels are: classes, text or none", metavar="KIND"),
     *(COLUMNS, ENCODING, SKIP_UNMATCHED, EXACT_NAMES),

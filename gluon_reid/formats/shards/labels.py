@@ -12,6 +12,8 @@ from gluon_reid.formats.shards.images import Shard
 from gluon_reid.formats.tables.columns import LABEL_HEADINGS, check_roles, given_columns, plain_name
 from gluon_reid.formats.tables.labels import HEADINGS, LabelKind, LabelOptions, class_list
 
+FOLDER = "folder"  # as a column of a tar: the name of the folder that each image is in
+
 _LISTED = 10  # columns in a message
 
 
@@ -99,7 +101,7 @@ def kind_of(shards: Sequence[Shard], options: LabelOptions, report: Report) -> L
         report.note("columns not read", shown(others, _LISTED), len(others))
     if options.label_kind:
         return options.label_kind
-    if not (texts := strings_in(shards)) or _headed(found, HEADINGS["classes"]):
+    if not (texts := strings_in(shards)) or _headed(found, {*HEADINGS["classes"], FOLDER}):
         return "classes"
     if _headed(found, HEADINGS["text"]):
         return "text"

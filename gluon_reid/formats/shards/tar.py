@@ -14,8 +14,16 @@ from gluon_reid.core.files import IMAGE_SUFFIXES, is_litter
 from gluon_reid.core.text import decode_text
 from gluon_reid.formats.common.image_listing import UNDECODED
 from gluon_reid.formats.common.options import unmatched
+from gluon_reid.formats.common.paths import path_parts
+from gluon_reid.formats.common.splits import split_folder
 from gluon_reid.formats.shards.images import Shard, ShardFile
-from gluon_reid.formats.shards.labels import by_name, choose_image, choose_label, plain_labels
+from gluon_reid.formats.shards.labels import (
+    FOLDER,
+    by_name,
+    choose_image,
+    choose_label,
+    plain_labels,
+)
 from gluon_reid.formats.tables.labels import LabelOptions
 from gluon_reid.images.limits import MAX_IMAGE_BYTES
 
@@ -61,10 +69,20 @@ def read_tar(file: ShardFile, options: LabelOptions, report: Report) -> Shard:
         reader = _Labels(stream, file, options, report)
         columns = list(dict.fromkeys(c for sample in kept for c in sample if c not in suffixes))
         columns += reader.json_columns(kept) if "json" in columns else []
+        folders = [_folder_of(image[0]) for image in images]
+        is_asked = options.label_column == FOLDER and FOLDER not in columns
+        by_folder = is_asked or (not columns and len(set(folders)) > 1)
+        columns += [FOLDER] * by_folder
         column = choose_label(file.path, columns, options)
-        labels = reader.column(kept, column)
+        labels = folders if by_folder and column else reader.column(kept, column)
+    if by_folder and column and len({split_folder(image[0]) for image in images}) > 1:
+        raise DataError(f"{file.path}: holds the folders of several splits; unpack it")
     spans = np.array([image[1:] for image in images], np.int64).reshape(-1, 2)
     return Shard(file, Strings(image[0] for image in images), spans, columns, column, labels)
+
+
+def _folder_of(name: str) -> str | None:
+    return "".join(path_parts(name)[-2:-1]) or None
 
 
 def _members(

@@ -12,13 +12,21 @@ from gluon_reid.formats.format import EVERYTHING, Option, Source
 from gluon_reid.formats.tables.columns import Table
 from gluon_reid.formats.tables.reading import TABLE_SUFFIXES, find_tables, read_table
 
-TABLE = Option("table", "the table of paths and labels, if the folder has several", metavar="FILE")
+TABLE = Option(
+    "table",
+    "the table of paths and labels, if the folder has several; none for the folders alone",
+    metavar="FILE",
+)
+NO_TABLE = "none"
+FOLDERS_ALONE = f"pass table={NO_TABLE!r} (--table {NO_TABLE}) to read the folders of classes alone"
 
 _MOST = 20  # more folders are classes or people, and more text files are each an image's own
 
 
 def tables_near(path: Path, table: PathLike | None = None) -> list[Path]:
     """The `table=` that was given, or the table at `path`, or those in it or in its folders."""
+    if table == NO_TABLE:
+        return []
     if table is not None:
         return [path / table if (path / table).is_file() else expand(table)]
     if not path.is_dir():

@@ -32,8 +32,13 @@ from gluon_reid.formats.tables.splitting import (
 
 MAX_TABLE_BYTES = 256 << 20
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
+# CUB-200 and NABirds number their images in one file, and flag those for training in another.
+CUB_IMAGES, CUB_SPLITS = "images.txt", "train_test_split.txt"
 
 PATH_HEADING = re.compile(r"(image|img|file|photo|picture|path|name|id)+")
+_ABOUT_FILES = re.compile(  # These name images, and label none.
+    r"(?i)readme.*|licen[cs]es?|copying|notice|credits|attributions?|(md5|sha\d+|check)_?(sums?)?"
+)
 _REMARK = re.compile(r"\s*(#|totals?:?\s*$)", re.IGNORECASE)
 
 
@@ -43,8 +48,9 @@ def find_tables(folder: PathLike) -> list[Path]:
         path
         for path in sorted(expand(folder).glob("*"))
         if path.suffix.lower() in TABLE_SUFFIXES
-        and not is_litter(path.name)
+        and not (is_litter(path.name) or _ABOUT_FILES.fullmatch(path.stem))
         and "submission" not in path.name.lower()  # Kaggle's example, with made-up labels
+        and not (path.name == CUB_IMAGES and path.with_name(CUB_SPLITS).is_file())
         and _lists_images(path)
     ]
 
