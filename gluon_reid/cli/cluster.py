@@ -42,7 +42,8 @@ def run(args: argparse.Namespace) -> int:
     print(f"wrote {printable(write_manifest(args.out, crops, groups))}: {summary}")
     if args.report:
         chapters = _chapters(crops.images, features, groups, summary)
-        page = write_report(args.report, f"Model-labelled identities of {args.source}", chapters)
+        title = f"Model-labelled identities of {args.source}"
+        page = write_report(args.report, title, chapters, [args.source])
         print(f"wrote {printable(page)}", file=sys.stderr)
     return 0
 

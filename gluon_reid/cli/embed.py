@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     _check_output(args.out)
     earlier = Embeddings.load(args.out) if args.update and expand(args.out).exists() else None
     if earlier:
-        earlier.require_model(model.identity, args.out)
+        earlier.require_model(model, args.out)
         args.flip |= earlier.flip
     if args.split:
         from gluon_reid.cli.scored_sets import open_split
@@ -72,6 +72,10 @@ def run(args: argparse.Namespace) -> int:
         images, closed_set = open_split(args, model)
     else:
         images, closed_set = open_images(args.source, **given), False
+    if earlier and earlier.pids is not None and getattr(images, "pids", None) is None:
+        raise DataError(
+            f"{args.out}: holds a re-ID split, and would lose its labels; give the same --split"
+        )
     options = model_options.compute_options(args)
     if args.ray is None:
         embeddings = embed(model, images, reuse=earlier, **options)
@@ -99,7 +103,7 @@ def _updated(earlier: "Embeddings", found: "Embeddings") -> "Embeddings":
     is_set = found.pids is not None
     kept = [] if is_set else [r for r in others if os.path.exists(place_of(earlier.paths[r]).file)]
     print(f"{len(listed - before):,} images are new, and {len(others) - len(kept):,} are gone")
-    return earlier[kept] + found if kept else found
+    return replace(earlier[kept], model=found.model) + found if kept else found
 
 
 def _check_output(path: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gluon_reid.cli import model_options, scored_sets
-from gluon_reid.cli.scored_sets import ScoredSet
+from gluon_reid.cli.scored_sets import ScoredSet, shareable
 from gluon_reid.core.errors import DataError, printable, require_int
 from gluon_reid.metrics import Scores, evaluate, evaluate_distances, evaluate_single_shot, rerank
 from gluon_reid.metrics.pictures import draw_ranking, worst_queries
@@ -64,7 +64,14 @@ def run(args: argparse.Namespace) -> int:
         print(f"wrote {printable(picture)}", file=sys.stderr)
     if args.report:
         heading = f"Scores of {results[0].scored.source['model']}"
-        page = write_report(args.report, heading, (_chapter(r, args.metric) for r in results))
+        chapters = (_chapter(each, args.metric) for each in results)
+        sets = (
+            [*args.query, *args.gallery]
+            if args.query
+            else [r.scored.source["data"] for r in results]
+        )
+        sources = filter(None, [args.checkpoint, args.against, *sets])
+        page = write_report(args.report, heading, chapters, sources)
         print(f"wrote {printable(page)}", file=sys.stderr)
     return 0
 
@@ -151,7 +158,12 @@ def _as_dict(result: _Result) -> dict[str, Any]:
         query, own = scored.query, plain.queries
         entry["cameras"] = _by_camera(result)
         entry["queries"] = [
-            {"path": query.images.paths[row], "identity": query.name(row), "AP": ap, "rank": rank}
+            {
+                "path": shareable(query.images.paths[row]),
+                "identity": query.name(row),
+                "AP": ap,
+                "rank": rank,
+            }
             for row, ap, rank in zip(own.rows, own.ap, own.first_ranks.tolist(), strict=True)
         ]
     return entry

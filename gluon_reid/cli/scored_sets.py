@@ -1,6 +1,7 @@
 """The labelled queries and gallery that `evaluate` and `calibrate` work on."""
 
 import argparse
+import os
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from gluon_reid.cli import model_options
 from gluon_reid.core.errors import DataError, Report
-from gluon_reid.core.files import expand
+from gluon_reid.core.files import PathLike, expand
 from gluon_reid.core.overwriting import refuse_overwriting
 from gluon_reid.datasets.joined_images import join_images
 from gluon_reid.formats.reid.dataset import check_protocol
@@ -139,6 +140,11 @@ def only(args: argparse.Namespace, name: str) -> str | None:
     return first
 
 
+def shareable(path: PathLike) -> str:
+    """`path` without the current folder, which results that get shared should not name."""
+    return os.fspath(path).removeprefix(os.getcwd() + os.sep)
+
+
 def _check_picture(args: argparse.Namespace, files: list[Any], sides: list[Any]) -> None:
     if args.picture:
         refuse_overwriting(args.picture, filter(None, files), *(side.paths for side in sides))
@@ -173,7 +179,7 @@ def _embed(args: argparse.Namespace, name: str, model: Model, root: str, tested:
             kept = np.sort(np.unique(np.c_[rows.pids, rows.digests], axis=0, return_index=True)[1])
             rows, images = rows[kept], images.take(kept)
         sides = [(rows, images)]
-    source = {"model": name, "model_identity": model.identity, "data": str(root)}
+    source = {"model": name, "model_identity": model.identity, "data": shareable(root)}
     notes, trials = list(tested.notes), trials_for(tested.query)
     return ScoredSet(*_ranked(args, sides, names), notes, tested.closed_set, source, trials)
 

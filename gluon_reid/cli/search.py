@@ -58,7 +58,7 @@ def _search(args: argparse.Namespace) -> int:
     from gluon_reid.retrieval import Embeddings, searching
 
     gallery = Embeddings.load(args.embeddings)
-    gallery.require_model(model.identity, args.embeddings)
+    gallery.require_model(model, args.embeddings)
     searching.check_search(args.top, args.threshold)
     queries = [path for query in args.queries for path in _images_in(query)]
     searches = queries[:1] if args.together else queries

@@ -71,7 +71,8 @@ def write_page(found: Inspection, suspects: Suspects | None, path: PathLike) -> 
         ]
         chapters.append(Chapter("One image under several labels", strips=strips))
     lines = [complaint(each.severity, each) for each in found.problems[:_MOST_PROBLEMS]]
-    return write_report(path, str(found.path), [*chapters, Chapter(_problem_counts(found), lines)])
+    chapters.append(Chapter(_problem_counts(found), lines))
+    return write_report(path, str(found.path), chapters, [found.path])
 
 
 def _problem_counts(found: Inspection) -> str:

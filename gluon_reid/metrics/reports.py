@@ -2,6 +2,8 @@
 
 import base64
 import io
+import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from html import escape
@@ -85,32 +87,46 @@ def check_report_path(path: PathLike) -> None:
     refuse_other_kind(path, "a report of gluon_reid", is_own)
 
 
-def write_report(path: PathLike, title: str, chapters: Iterable[Chapter]) -> Path:
-    """Write the page. An image that cannot be read says so in its place."""
+def write_report(
+    path: PathLike, title: str, chapters: Iterable[Chapter], sources: Iterable[PathLike]
+) -> Path:
+    """Write the page. An image that cannot be read says so in its place.
+
+    Pages get shared, so the folders above `sources`, which are its data and models, are not named.
+    """
     check_report_path(path)
+    places = [expand(source) for source in sources]
+    parents = {each.parent for own in places for each in (own, own.resolve())}
+    above = sorted((os.path.join(each, "") for each in parents if each.name), key=len, reverse=True)
+    private = re.compile(rf"(?<![\w./-])(?:{'|'.join(map(re.escape, above))})")
     with atomic_write(path) as file:
-        file.writelines(f"{part}\n".encode() for part in _page(title, chapters))
+        file.writelines(f"{part}\n".encode() for part in _page(title, chapters, private))
     return expand(path)
 
 
-def _page(title: str, chapters: Iterable[Chapter]) -> Iterator[str]:
+def _page(title: str, chapters: Iterable[Chapter], private: re.Pattern[str]) -> Iterator[str]:
+    def element(tag: str, text: str) -> str:
+        return f"<{tag}>{_text(private.sub('', text))}</{tag}>"
+
     thumbnail = cache(_thumbnail)
-    yield _START + _HEAD + _element("title", title) + _element("h1", title)
+    yield _START + _HEAD + element("title", title) + element("h1", title)
     for chapter in chapters:
-        yield _element("h2", chapter.heading)
-        yield from (_element("p", line) for line in chapter.lines)
+        yield element("h2", chapter.heading)
+        yield from (element("p", line) for line in chapter.lines)
         for headings, *rows in chapter.tables:
-            yield "<table><tr>" + "".join(_element("th", cell) for cell in headings)
-            yield from ("<tr>" + "".join(_element("td", cell) for cell in row) for row in rows)
+            yield "<table><tr>" + "".join(element("th", cell) for cell in headings)
+            yield from ("<tr>" + "".join(element("td", cell) for cell in row) for row in rows)
             yield "</table>"
         for strip in chapter.strips:
-            yield f"<section>{_element('h3', strip.heading)}<div>"
+            yield f"<section>{element('h3', strip.heading)}<div>"
             for images, row, caption, frame in strip.cards:
-                path = images.paths[row]
+                path = PurePath(private.sub("", images.paths[row]))
+                if path.is_absolute():  # A manifest or an embeddings file may point anywhere.
+                    path = PurePath(*path.parts[-2:])
                 lines = "\n".join(map(_text, caption.splitlines()))
                 yield (
-                    f'<figure class="{frame}" title="{_text(path)}">{thumbnail(images, row)}'
-                    f"<figcaption>{lines}{_element('small', PurePath(path).name)}</figcaption>"
+                    f'<figure class="{frame}" title="{_text(str(path))}">{thumbnail(images, row)}'
+                    f"<figcaption>{lines}{element('small', path.name)}</figcaption>"
                     "</figure>"
                 )
             yield "</div></section>"
@@ -120,15 +136,11 @@ def _text(text: str) -> str:
     return escape(printable(text))
 
 
-def _element(tag: str, text: str) -> str:
-    return f"<{tag}>{_text(text)}</{tag}>"
-
-
 def _thumbnail(images: ImageStore, row: int) -> str:
     try:
         picture = Image.fromarray(images.read(row))
     except DataError:
-        return _element("p", "(cannot be read)")
+        return "<p>(cannot be read)</p>"
     picture.thumbnail(_THUMBNAIL)
     picture.save(encoded := io.BytesIO(), "JPEG", optimize=True)
     data = base64.b64encode(encoded.getvalue()).decode()

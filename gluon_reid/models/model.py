@@ -90,6 +90,10 @@ class Model:
     def identity(self, name: str) -> None:
         self._identity = name
 
+    def has_identity(self, identity: str) -> bool:
+        """Whether features that were stored under `identity` are this model's."""
+        return identity == self.identity
+
     @cached_property
     def dimensions(self) -> int:
         """How many features an image has."""
@@ -241,6 +245,15 @@ class Model:
         planes = 64 if weights is None else 16
         digest.update(bytes(int(random.randn(len(features)) @ features > 0) for _ in range(planes)))
         return digest.hexdigest()[:16]
+
+
+def require_model(model: object) -> None:
+    """Refuse what is no `Model`, such as the path of one."""
+    if not isinstance(model, Model):
+        raise DataError(
+            f"model: expected a Model, found {type(model).__name__}; open a file with load_model, "
+            "or wrap a network in gluon_reid.Model"
+        )
 
 
 def probe_images(height: int, width: int) -> np.ndarray:

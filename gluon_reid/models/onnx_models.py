@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,26 @@ class _Record:
     held_out: HeldOut = field(default_factory=HeldOut)
 
 
+class _OnnxModel(Model):
+    """A model whose identity may be a hash of its file and its preprocessing."""
+
+    chosen_output = ""  # empty for the default, so that stored galleries of that still match
+
+    def hashed(self, mean: Any, std: Any) -> str:
+        assert self.source
+        layout = repr((self.height, self.width, mean, std)) + self.chosen_output
+        digest = hashlib.sha256(layout.encode())
+        for file in onnx_files(self.source):
+            digest.update(file.read_bytes())
+        return digest.hexdigest()[:16]
+
+    def has_identity(self, identity: str) -> bool:
+        # The hash tells 0 from 0.0, and stored galleries hold either.
+        means, stds = ([tuple(map(t, own)) for t in (int, float)] for own in (self.mean, self.std))
+        same = (levels for levels in product(means, stds) if levels == (self.mean, self.std))
+        return identity == self.identity or any(self.hashed(*each) == identity for each in same)
+
+
 def load_onnx(
     path: Path,
     context: Any,
@@ -67,18 +88,15 @@ def load_onnx(
     if mean is None or std is None:
         own = (record.mean, record.std) if record else _expected_normalisation(path)
         mean, std = own[0] if mean is None else mean, own[1] if std is None else std
-    model = Model(network, mean=mean, std=std, **size)  # type: ignore[arg-type]
+    model = _OnnxModel(network, mean=mean, std=std, **size)  # type: ignore[arg-type]
+    model.source, model.held_out = path, dict(record.held_out) if record else {}
+    if output and output != [*filter(FEATURES.search, network.outputs), *network.outputs][0]:
+        model.chosen_output = output
     layout = model.height, model.width, model.mean, model.std
     if record and layout == (record.height, record.width, record.mean, record.std):
         model.identity = record.model
     else:
-        digest = hashlib.sha256(repr(layout).encode())
-        if output and output != [*filter(FEATURES.search, network.outputs), *network.outputs][0]:
-            digest.update(output.encode())  # so stored galleries of the default still match
-        for file in onnx_files(path):
-            digest.update(file.read_bytes())
-        model.identity = digest.hexdigest()[:16]
-    model.source, model.held_out = path, dict(record.held_out) if record else {}
+        model.identity = model.hashed(model.mean, model.std)
     model.trained_on = digests_from_text(metadata.get(TRAINED_ON, ""), path)
     return model
 

@@ -65,10 +65,10 @@ def first_weights(
 
 def inherited_digests(config: ModelConfig) -> np.ndarray:
     """The digests of the images that the first weights were trained on, if a run wrote them."""
-    path = expand(config.weights or "")
-    path = path / CHECKPOINT if path.is_dir() else path
-    is_file = config.weights not in (None, "imagenet") and path.is_file()
-    if not is_file or kind_of(path) is not Kind.CHECKPOINT:
+    source = config.weights or "imagenet"
+    is_named = source == "imagenet" or (source.startswith(TIMM) and not expand(source).exists())
+    path = None if is_named else _locate(source, config.backbone)
+    if not (path and path.is_file()) or kind_of(path) is not Kind.CHECKPOINT:
         return np.empty(0, np.int64)
     with TensorFile(path) as file:
         return file.trained_on()

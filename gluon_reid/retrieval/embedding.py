@@ -1,5 +1,6 @@
 """Computing the features of a folder, a list or a dataset."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from gluon_reid.core.public import public
 from gluon_reid.datasets.adapters import source_files
 from gluon_reid.datasets.base import Dataset
 from gluon_reid.datasets.image import ImageDataset
-from gluon_reid.images import ImageStore
+from gluon_reid.images import ImageFiles, ImageStore
 from gluon_reid.models.features import extract_features
-from gluon_reid.models.model import Model
-from gluon_reid.retrieval.embeddings import Embeddings
+from gluon_reid.models.model import Model, require_model
+from gluon_reid.retrieval.embeddings import Embeddings, require_embeddings
 from gluon_reid.retrieval.image_sources import SampleImages, open_images
 
 
@@ -51,11 +52,13 @@ def embed(
 
         embed(load_model("run"), "~/photos").save("gallery.safetensors")
     """
+    require_model(model)
     dataset = open_images(images, kind, **options)
     inputs, digests = inputs_of(dataset.images, model), _digests(dataset, model)
     rows = np.full(len(inputs), -1)  # of each image in `reuse`
     if reuse is not None:
-        reuse.require_model(model.identity, "reuse")
+        require_embeddings("reuse", reuse)
+        reuse.require_model(model, "reuse")
         if reuse.flip != flip:
             raise DataError(f"reuse: was embedded with flip={reuse.flip}; give the same (--flip)")
         if reuse.digests is not None and digests is not None:
@@ -109,16 +112,22 @@ def embeddings_of(
         file for file in source_files(dataset) if not str(file).lower().endswith(IMAGE_SUFFIXES)
     )
     digests = _digests(dataset, model) if digests is None else digests
+    trained = 0 if digests is None else int(np.isin(digests, model.trained_on).sum())
+    paths, is_own = dataset.images.paths, isinstance(dataset.images, SampleImages)
+    if is_own and len(model.trained_on) and all(map(os.path.isfile, paths)):
+        # Training knows a user's own dataset by its files, and not by its pixels.
+        of_files = ImageFiles(paths).digests(np.arange(len(paths)))
+        trained = max(trained, int(np.isin(of_files, model.trained_on).sum()))
     return Embeddings(
         features,
-        dataset.images.paths,
+        paths,
         model.identity,
         flip,
         pids=getattr(dataset, "pids", None),
         cameras=dataset.cameras if getattr(dataset, "has_cameras", False) else None,
         tracklets=getattr(dataset, "tracklets", None),
         digests=digests,
-        trained_images=0 if digests is None else int(np.isin(digests, model.trained_on).sum()),
+        trained_images=trained,
         _sources=tuple(filter(None, (model.source, *packs))),
     )
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +22,7 @@ from gluon_reid.core.overwriting import refuse_overwriting
 from gluon_reid.core.public import public
 from gluon_reid.metrics.distances import GALLERY_BLOCK, spans
 from gluon_reid.metrics.tracklets import pool_tracklets
+from gluon_reid.models.model import Model
 from gluon_reid.models.tensor_files import EMBEDDINGS_FORMAT, TensorFile, write_tensors
 
 _REMEDY = EMBEDDINGS_FORMAT.remedy
@@ -92,6 +93,10 @@ class Embeddings:
     def __len__(self) -> int:
         return len(self.features)
 
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        # NumPy would take each row for another sequence, without end.
+        raise DataError("expected an array, found Embeddings; give their `features`")
+
     def __getitem__(self, key: int | slice | ArrayLike | PathLike) -> "Embeddings":
         """The embeddings at an index, a slice, a list of indices, a mask, or an image's path."""
         if isinstance(key, str | os.PathLike):
@@ -120,6 +125,7 @@ class Embeddings:
         if not (parts := list(parts)):
             raise DataError("join: expected embeddings, found none; pass a list of them")
         for part in parts:
+            require_embeddings("parts", part)
             part.require_model(parts[0].model)
             if part.flip != parts[0].flip:
                 raise DataError("only some embeddings are flip averaged; give all the same `flip`")
@@ -159,9 +165,12 @@ class Embeddings:
         )
         return replace(self[rows.frames], features=rows.features)
 
-    def require_model(self, identity: str, where: object = "embeddings") -> None:
+    def require_model(self, model: Model | str, where: object = "embeddings") -> None:
         """Refuse to be compared with the features of another model, which would rank at random."""
-        if identity != self.model:
+        if not (
+            model.has_identity(self.model) if isinstance(model, Model) else model == self.model
+        ):
+            identity = getattr(model, "identity", model)
             raise DataError(
                 f"{where}: expected features from the model {identity}, found features from "
                 f"another model, {self.model}; embed the images again with the same model"
@@ -209,6 +218,15 @@ class Embeddings:
             return cls(paths=paths, model=header.model, flip=header.flip, **seen, **arrays)
         except DataError as error:
             raise _not_whole(source, error) from None
+
+
+def require_embeddings(name: str, value: object) -> None:
+    """Refuse what is not `Embeddings`, such as the path of their file."""
+    if not isinstance(value, Embeddings):
+        raise DataError(
+            f"{name}: expected Embeddings, found {type(value).__name__}; give what embed or "
+            "Embeddings.load returns"
+        )
 
 
 def _stored_paths(paths: Iterable[str], folder: Path) -> Iterator[str]:

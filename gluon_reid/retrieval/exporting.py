@@ -14,7 +14,7 @@ from gluon_reid.core.overwriting import refuse_other_kind, refuse_overwriting
 from gluon_reid.core.public import public
 from gluon_reid.models.frameworks import framework_named
 from gluon_reid.models.frameworks.base import INPUT, OUTPUT
-from gluon_reid.models.model import Model, probe_images
+from gluon_reid.models.model import Model, probe_images, require_model
 from gluon_reid.models.onnx_models import RECORD_KEY, RECORD_VERSION
 from gluon_reid.models.onnx_sessions import OnnxNetwork, onnx_bytes
 from gluon_reid.models.runners import Runner, runner_for
@@ -44,6 +44,7 @@ def export(model: Model, path: PathLike) -> list[Path]:
 
         export(load_model("runs/demo"), "model.onnx")
     """
+    require_model(model)
     if model.framework is None:
         raise DataError(
             f"{model.source or 'network'}: only a Gluon block or a PyTorch module can be exported, "

@@ -20,8 +20,8 @@ from gluon_reid.metrics.pictures import draw_cards
 from gluon_reid.metrics.ranking import rank
 from gluon_reid.metrics.reports import Card
 from gluon_reid.models.crops import is_path, rgb_pixels
-from gluon_reid.models.model import Model
-from gluon_reid.retrieval.embeddings import Embeddings
+from gluon_reid.models.model import Model, require_model
+from gluon_reid.retrieval.embeddings import Embeddings, require_embeddings
 
 MAX_TILES = 2000
 _MATCHES_A_ROW = 10
@@ -68,14 +68,16 @@ def search(
         print(matches[0].path if matches else "nobody")
     """
     check_search(top, threshold)
+    require_embeddings("gallery", gallery)
     if model is not None:
-        gallery.require_model(model.identity)
+        require_model(model)
+        gallery.require_model(model)
     if model is not None and is_path(query) and expand(query).is_dir():
         from gluon_reid.retrieval.embedding import embed  # It imports MXNet, where that is there.
 
         query = embed(model, query, flip=gallery.flip)
     if isinstance(query, Embeddings):
-        query.require_model(gallery.model, "query")
+        query.require_model(model or gallery.model, "query")
         found = matches_of(query.features, gallery, top, metric, threshold)
         return list(zip(query.paths, found, strict=True))
     is_several = (

@@ -82,11 +82,11 @@ def open_held_out(
             sides = [open_reid(root, split, transform, **everybody) for split in _SIDES]
         seen = np.union1d(*(side.pids[trained_rows(side, trained_on)] for side in sides))
         query, gallery = (side.sample(np.flatnonzero(~np.isin(side.pids, seen))) for side in sides)
-        if not len(query):
+        if not len(query) or len(np.unique(gallery.pids)) < 2:  # One alone would score 100%.
             raise DataError(
                 f"{root}: {len(seen):,} of its identities have training images of the model, or "
-                "copies of them, and no other can be tested; add other people, give another set, "
-                "or leave out a joined set that repeats this one"
+                "copies of them, and too few others can be tested; add other people, give another "
+                "set, or leave out a joined set that repeats this one"
             )
         notes.append(f"left out {len(seen):,} identities that the model was trained on")
     for side in query, gallery:

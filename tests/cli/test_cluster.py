@@ -185,3 +185,54 @@ def test_search_takes_several_photos_vectors_and_paths_whose_files_are_gone(cli,
     assert len(json.loads(cli("search", "model.onnx", "gallery", "people/p2", "--json"))) == 8
     with pytest.raises(gr.DataError, match="vector of 12 features"):
         gr.search(model, gallery, mean[:5])
+
+
+def test_reports_name_no_folder_above_the_data(cli, people, tmp_path):
+    os.rename("people/p0/cam1/0.png", "people/p1/cam1/0.png")
+    model, root, files = tmp_path / "model.onnx", tmp_path / "people", []
+    for split in "query", "gallery":
+        cli("embed", model, root, file := tmp_path / "stored" / split, "--split", split)
+        files += [f"--{split}", file]
+    for command in (
+        ("evaluate", model, "--data", root, "--against", model),
+        ("evaluate", *files),
+        ("cluster", model, root, "labels.csv"),
+        ("inspect", root, "--model", model, "--no-sheet"),
+    ):
+        cli(*command, "--report=page.html")
+        page = Path("page.html").read_text("utf-8")
+        assert tmp_path.name not in page and "cam1/" in page
+
+
+def test_update_does_not_drop_a_splits_labels(cli, people):
+    command = "embed", "model.onnx", "people", "query", "--update"
+    cli(*command, "--split=query")
+    assert "--split" in cli(*command, fails=True)
+    assert gr.Embeddings.load("query").pids is not None
+
+
+def test_whole_numbers_and_floats_are_the_same_preprocessing(cli, people, photo):
+    model = gr.load_model("model.onnx", mean=0, std=1)
+    gr.embed(model, "people").save("gallery")
+    levels, query = ("--mean=0", "--std=1"), "people/p0/cam1/0.png"
+    assert query in cli("search", "model.onnx", "gallery", query, *levels)
+    assert "another model" in cli("search", "model.onnx", "gallery", query, "--std=1", fails=True)
+    photo(30, "more/a.png")
+    assert "65 images" in cli("embed", "model.onnx", "more", "gallery", "--update", *levels)
+    assert gr.search(model, gr.Embeddings.load("gallery"), "more")[0][1][0].row == 64
+
+
+def test_a_path_in_place_of_a_model_or_embeddings_gets_a_remedy(cli, people):
+    model = gr.load_model("model.onnx")
+    gallery = gr.embed(model, "people")
+    for remedy, mistake in (
+        ("load_model", lambda: gr.embed("model.onnx", "people")),
+        ("load_model", lambda: gr.search("model.onnx", gallery, "people")),
+        ("load_model", lambda: gr.export("model.onnx", "copy.onnx")),
+        ("Embeddings.load", lambda: gr.search(model, "gallery", "people")),
+        ("Embeddings.load", lambda: gr.embed(model, "people", reuse="gallery")),
+        ("Embeddings.load", lambda: gr.Embeddings.join(["gallery"])),
+        ("`features`", lambda: gr.cluster(gallery)),
+    ):
+        with pytest.raises(gr.DataError, match=remedy):
+            mistake()

@@ -156,3 +156,34 @@ def test_a_pattern_is_a_flag_and_a_setting(cli, root):
     assert gr.load_config("run/run.yaml").data.pattern == "*-{identity}"
     assert gr.load_config("demo", ["data.pattern={identity}/*"]).data.pattern == "{identity}/*"
     assert "2 queries" in cli("evaluate", "run")
+
+
+def test_fine_tuning_from_a_downloaded_folder_remembers_the_training_images(run, root, tmp_path):
+    (tmp_path / "download").mkdir()
+    shutil.copy(run / "best.safetensors", tmp_path / "download/model.safetensors")
+    others, weights = photos(tmp_path / "others", seed=1), f"model.weights={tmp_path / 'download'}"
+    assert train(tmp_path / "tuned", *QUICK, "--data", others, weights) == 0
+    first, tuned = (gr.load_model(each).trained_on for each in (run, tmp_path / "tuned"))
+    assert len(first) and np.isin(first, tuned).all()
+
+
+def test_one_identity_that_is_left_does_not_score_full_marks(run, root, cli):
+    shutil.copytree(root, "copy")
+    shutil.rmtree(Path("copy", min(people_in(gr.open_reid(root, "query").paths))))
+    assert "too few others" in cli("evaluate", run, "--data=copy", "--leave-one-out", status=1)
+
+
+def test_training_images_are_known_in_a_dataset_of_ones_own(run, root):
+    trained = gr.open_reid(root)
+
+    class Own(list):
+        paths, pids = list(trained.paths), trained.pids
+
+    own = Own(sample.image for sample in trained)
+    assert gr.embed(gr.load_model(run), own).trained_images == len(trained)
+
+
+def test_the_json_of_a_runs_own_set_names_no_private_folder(run, root, cli, monkeypatch):
+    monkeypatch.chdir(root.parent)
+    printed = cli("evaluate", "../run", "--json")
+    assert "client-acme" not in printed and Path(json.loads(printed)["queries"][0]["path"]).exists()
