@@ -1,10 +1,8 @@
 """Seeds that travel with a sample's key, so that no worker needs random state of its own."""
 
-import itertools
 import operator
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, overload
 
@@ -123,16 +121,6 @@ def key_array(keys: Sequence[int], length: int) -> KeyArray | None:
 def fresh_seed() -> int:
     """A seed from the operating system, which differs between forked workers too."""
     return secrets.randbits(63)
-
-
-@contextmanager
-def seeding_plain_keys(seed: int) -> Iterator[None]:
-    """Derive the seeds of plain ints from `seed`, since a user's wrapper may drop a key's own."""
-    token = spare_seeds.set(derive(number, seed) for number in itertools.count())
-    try:
-        yield
-    finally:
-        spare_seeds.reset(token)
 
 
 def seed_of(key: object) -> int:

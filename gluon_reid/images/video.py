@@ -221,9 +221,9 @@ def _index(path: str, stamp: tuple[int, int]) -> Video:
 @contextmanager
 def _opened(path: str) -> Iterator[tuple[Any, Any]]:
     av = import_extra("av")
-    # Cameras write titles in any encoding.
-    container = av.open(os.path.abspath(path), container_options=_OPTIONS, metadata_errors="ignore")
-    with container:
+    # Cameras write titles in any encoding. From PyAV 19 on, that needs no argument.
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+    with av.open(os.path.abspath(path), container_options=_OPTIONS, **lenient) as container:
         if not container.streams.video:
             raise ValueError("it holds no pictures")
         stream = container.streams.video[0]
@@ -232,10 +232,9 @@ def _opened(path: str) -> Iterator[tuple[Any, Any]]:
 
 
 def _display_matrix(frame: "VideoFrame") -> np.ndarray:
-    for side in frame.side_data.values():
-        if side.type.name == "DISPLAYMATRIX":
-            return np.frombuffer(bytes(side), np.int32).reshape(3, 3)[:2, :2].astype(float)
-    return np.eye(2)
+    if (side := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return np.eye(2)
+    return np.frombuffer(bytes(side), np.int32).reshape(3, 3)[:2, :2].astype(float)
 
 
 def _upright(frame: "VideoFrame", matrix: np.ndarray) -> np.ndarray:

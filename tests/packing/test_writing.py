@@ -100,7 +100,11 @@ class Unpicklable(Exception):
     [
         (fail_with(StopIteration()), "sample 33: the dataset raised StopIteration"),
         (fail_with(Unpicklable("no ", "luck")), "sample 33.*no luck"),
-        (lambda index: os._exit(1) if index == 32 else index, "a worker died"),
+        pytest.param(
+            lambda index: os._exit(1) if index == 32 else index,
+            "a worker died",
+            marks=pytest.mark.posix,
+        ),
     ],
 )
 def test_a_failure_spoils_no_earlier_pack(target, make, message):

@@ -202,7 +202,7 @@ def move_without_kernels(
     height, width = image.shape[1:] if is_first else image.shape[:2]
     move = step.move_for((height, width), source, sample)
     is_scaled = image.dtype.kind == "f" and max(move.fill) > _NORMALISED
-    if is_scaled and 0 < np.abs(image).max() <= _NORMALISED:
+    if is_scaled and np.abs(image).max() <= _NORMALISED and (image % 1).any():
         raise DataError(
             f"{name_of(step)} would fill margins with {move.fill[0]}, but the image's floats are "
             "scaled or normalised; put it before the step that makes floats, or give it fill=0"
