@@ -11,10 +11,9 @@ from gluon_reid.packing.header import read_header
 from tests.released import surface
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "0.2.0.json").read_text())
 FLIPS = "RandomFlip", "RandomVerticalFlip", "detection_train"
 SAMPLERS = "BucketSampler", "IdentitySampler", "ShuffleSampler"
-BREAKS = {
+BREAKS_OF_0_2 = {
     # CHANGELOG.md has the upgrade step of each.
     *("--format", "--from"),
     *(("gluon_reid:load_model", name) for name in ("source", "path")),
@@ -27,6 +26,14 @@ BREAKS = {
     *(("gluon_reid.metrics:Calibration", name) for name in ("held_out", "their order")),
     ("gluon_reid.metrics:Scores", "queries"),
 }
+
+each_release = pytest.mark.parametrize(
+    ("release", "breaks"), [("0.2.0", BREAKS_OF_0_2), ("0.3.0", set())], ids=["0.2", "0.3"]
+)
+
+
+def offered_by(release):
+    return json.loads((HERE / f"{release}.json").read_text())
 
 
 def positional(parameters):
@@ -55,18 +62,20 @@ def changes(name, before, now):
 
 
 @pytest.mark.mxnet
-def test_names_and_their_parameters_are_kept():
-    now, before = surface.names(), RELEASED["names"]
+@each_release
+def test_names_and_their_parameters_are_kept(release, breaks):
+    now, before = surface.names(), offered_by(release)["names"]
     broken = {*(before.keys() - now.keys())}
     for name in before.keys() & now.keys():
         broken.update(changes(name, before[name], now[name]))
-    assert broken - BREAKS == set()
+    assert broken - breaks == set()
 
 
-def test_flags_and_config_keys_are_kept():
-    for command, flags in RELEASED["flags"].items():
-        assert set(flags) - BREAKS <= set(surface.flags(command)), command
-    assert set(RELEASED["keys"]) <= set(surface.config_keys())
+@each_release
+def test_flags_and_config_keys_are_kept(release, breaks):
+    for command, flags in offered_by(release)["flags"].items():
+        assert set(flags) - breaks <= set(surface.flags(command)), command
+    assert set(offered_by(release)["keys"]) <= set(surface.config_keys())
 
 
 def test_a_new_pack_names_its_sample_type_as_every_release_knows_it(tmp_path):
