@@ -105,6 +105,16 @@ def path_column(paths: Sequence[str]) -> Strings:
     return Strings((path[len(prefix) :] for path in paths), prefix)
 
 
+def with_separator(paths: Strings, separator: str = os.sep) -> Strings:
+    """The paths with one kind of separator. Windows has two; elsewhere nothing changes."""
+    if not os.altsep:
+        return paths
+    other = os.altsep if separator == os.sep else os.sep
+    text = paths.encoded.values.copy()
+    text[text == ord(other)] = ord(separator)
+    return Strings(Ragged(text, paths.encoded.offsets), paths.prefix.replace(other, separator))
+
+
 def _folder_of(path: str) -> str:
     """Up to and with the last separator, of which Windows has two kinds."""
     return path.removesuffix(os.path.basename(path))

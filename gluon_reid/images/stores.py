@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gluon_reid.core.columns import Strings, frozen, offsets_of
+from gluon_reid.core.columns import Strings, frozen, offsets_of, with_separator
 from gluon_reid.core.files import PathLike, read_bytes
 from gluon_reid.images.decoding import decode_image
 from gluon_reid.images.limits import MAX_IMAGE_BYTES
@@ -94,7 +94,7 @@ class ImageFiles(ImageStore):
     """One file for each image."""
 
     def __init__(self, paths: Strings) -> None:
-        self.paths = paths
+        self.paths = with_separator(paths)
 
     def source_files(self) -> Iterable[PathLike]:
         return self.paths

@@ -2,6 +2,7 @@
 
 import io
 import os
+import posixpath
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ import msgspec
 import numpy as np
 from PIL import Image
 
-from gluon_reid.core.columns import Ragged, Strings
+from gluon_reid.core.columns import Ragged, Strings, with_separator
 from gluon_reid.core.declarations import inherits
 from gluon_reid.core.dtypes import Field, as_array, common_dtype
 from gluon_reid.core.errors import DataError
@@ -139,11 +140,12 @@ class Plan:
         for name, (field, column) in self._columns.items():
             if isinstance(column, Strings) and name.endswith(("paths", "files")):
                 folder, paths = relative_paths(column, self.target)
+                paths = with_separator(paths, "/")  # which every system reads
                 if name == "paths":
                     self._source_folder, self._path_prefix = folder, paths.prefix
                     self._columns[name] = field, Strings(paths.encoded)
                 else:
-                    self._columns[name] = field, Strings(os.path.join(folder, p) for p in paths)
+                    self._columns[name] = field, Strings(posixpath.join(folder, p) for p in paths)
 
     def _typed_kind(self) -> Kind:
         for kind, (attribute, sample_type, *_) in _TYPED.items():

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gluon_reid.core.columns import Ragged, Strings, frozen, offsets_of
+from gluon_reid.core.columns import Ragged, Strings, frozen, offsets_of, with_separator
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.core.files import PathLike
 from gluon_reid.core.public import public
@@ -125,7 +125,8 @@ class PackFile:
         prefix = self.header.path_prefix
         if self.header.source_folder:
             prefix = os.path.join(absolute_path(self.header.source_folder, self.path), prefix)
-        return self[PATHS].whole(prefix)
+        paths = self[PATHS].whole(prefix)
+        return with_separator(paths) if self.header.source_folder else paths
 
     def __len__(self) -> int:
         return self.header.length

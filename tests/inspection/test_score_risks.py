@@ -60,7 +60,7 @@ def test_a_copy_under_another_name(tmp_path, decode):
         assert [each[::2] for each in found.duplicates] == [("test", "val"), ("val", "train")]
         assert found.count("warning") == 2
     assert Path(found.problems[1].where) == root / "val/images/1.bmp"
-    assert "train/images/0.bmp" in found.problems[1].message
+    assert str(root / "train/images/0.bmp") in found.problems[1].message
 
 
 def test_the_same_pixels_in_another_format(tmp_path):

@@ -51,7 +51,7 @@ def test_masks_among_the_images(tmp_path):
         gr.open_any(tmp_path)
     splits = gr.open_any(tmp_path, mask_suffix="_mask")
     assert {name: len(split) for name, split in splits.items()} == {"train": 2, "val": 2}
-    assert splits["val"].mask_paths[1].endswith("valid/b_jpg.rf.bf_mask.png")
+    assert splits["val"].mask_paths[1] == str(tmp_path / "valid/b_jpg.rf.bf_mask.png")
     assert inspects(tmp_path, "--mask-suffix=_mask")
     assert len(open_images(tmp_path)) == 8
 

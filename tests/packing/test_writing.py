@@ -39,6 +39,7 @@ def test_the_file_is_the_same_for_any_number_of_workers(target, monkeypatch):
     assert [sample[0] for sample in every(PackedDataset(target))] == list(range(300))
 
 
+@pytest.mark.posix
 def test_workers_are_other_processes(target):
     packed = PackedDataset(pack(Made(20, lambda index: os.getpid()), target, num_workers=2))
     assert os.getpid() not in every(packed)

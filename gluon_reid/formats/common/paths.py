@@ -175,5 +175,7 @@ def report_unlisted(listed: Iterable[str], report: Report) -> None:
         known[folder].add(name)
     for folder, names in known.items():
         with suppress(DataError):  # A folder may let its files be read, and not be listed.
-            if count := len(set(list_images(folder + os.sep)) - names):
+            on_disk = set(list_images(folder + os.sep))
+            respelled = set(map(loose_key, names - on_disk))  # as Windows and macOS allow
+            if count := sum(loose_key(name) not in respelled for name in on_disk - names):
                 report.note(UNLISTED, folder, count)

@@ -113,7 +113,8 @@ def read_patterns(root: Path, templates: Mapping[str, str], request: Request) ->
     strays: dict[str, str] = {}
     for folder, split, template in _wanted(start_folders(root, templates), request):
         regex, is_numbered = _regex(template), "{identity:d}" in template
-        base, above = f"{folder}/", "".join(f"{name}/" for name in folder.relative_to(root).parts)
+        base = f"{folder.as_posix()}/"  # so that an image has one spelling, from whichever folder
+        above = "".join(f"{name}/" for name in folder.relative_to(root).parts)
         for name in request.images(folder):
             if not (match := regex.fullmatch(_ENDING.sub("", name_key(above + name)))):
                 strays[base + name] = template

@@ -159,9 +159,10 @@ def read_labels(
 def _refuse_unlisted(table: Table, report: Report, skip_unmatched: bool) -> None:
     """Refuse images that Hugging Face's metadata lacks, as it labels its whole folder."""
     if is_metadata(table.path):
-        folder, listed = table.path.parent, {os.path.normpath(row.image) for row in table.rows}
+        # As paths, which on Windows compare without case.
+        folder, listed = table.path.parent, {Path(os.path.normpath(r.image)) for r in table.rows}
         names = list_images(folder, True, every_name=True)
-        if lacking := [name for name in names if os.path.normpath(folder / name) not in listed]:
+        if lacking := [n for n in names if Path(os.path.normpath(folder / n)) not in listed]:
             problem = f"has no row in {table.path.name} ({len(lacking):,} in all); add one"
             kind = "images without a row, left out"
             unmatched(report, skip_unmatched, folder / lacking[0], problem, kind, len(lacking))

@@ -20,7 +20,7 @@ def folder(tmp_path):
 
 def test_images_of_any_size_come_in_sorted_order(folder):
     images = gr.ImageFolder(folder)
-    assert images.paths == [f"{folder}/a [1]/é.jpg", f"{folder}/b.PNG"]
+    assert images.paths == [str(folder / "a [1]/é.jpg"), str(folder / "b.PNG")]
     assert [image.shape for image in images] == [(2, 7, 3), (5, 3, 3)]
 
 

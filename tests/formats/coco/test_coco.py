@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -259,7 +260,7 @@ def test_images_that_are_repeated_unlisted_or_in_another_case(tmp_path):
     document["images"] += [first, second | {"id": 99}]
     save_image(tmp_path / "val/spare.jpg")
     paths = read(tmp_path, document, report).paths
-    assert [path[-5:] for path in paths] == ["a.png", "b.png", "c.png", "b.png"]
+    assert [os.path.normcase(path)[-5:] for path in paths] == ["a.png", "b.png", "c.png", "b.png"]
     assert report.counts == {
         "image records that repeat another, read once": 1,
         "images that are listed more than once, kept": 1,

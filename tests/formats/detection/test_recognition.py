@@ -66,7 +66,7 @@ def test_one_of_two_folders_of_images_is_not_picked_by_chance(tmp_path):
     with pytest.raises(gr.DataError, match=r"could be those in .*masks.*photos.*--images"):
         gr.open_any(file)
     (tmp_path / "photos").rename(tmp_path / "images")
-    assert gr.open_any(file)["val"].paths[0].endswith("images/a.png")
+    assert gr.open_any(file)["val"].paths[0] == str(tmp_path / "images/a.png")
 
 
 def voc_with_lists(root):
