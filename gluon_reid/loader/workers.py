@@ -130,8 +130,13 @@ class _Thread(threading.Thread):
             with self.busy:
                 self.job = job
                 if not job.cancelled():
-                    job.finish(self._make(job.task, job.files))
+                    self._finish(job)
                 self.job = job = None  # Hold no batch while idle.
+
+    def _finish(self, job: Job) -> None:
+        result = self._make(job.task, job.files)
+        # `stop` cannot cancel a job that has left the queue and is not yet `self.job`.
+        job.finish(None if self.fetch.is_stopping else result)
 
     def _make(self, task: Task, files: BatchFiles | None) -> Result:
         try:

@@ -75,6 +75,16 @@ def test_a_closed_loader_starts_again_even_in_mid_epoch(kind):
         assert indices([first, *batches]) == np.arange(24).reshape(6, 4).tolist()
 
 
+def test_closing_just_as_a_thread_takes_a_batch_loses_nothing():
+    with gr.DataLoader(Numbers(), 4, **THREADS) as loader:
+        for _ in range(50):
+            found = []
+            for batch in loader:
+                found += indices([batch])
+                loader.close()
+            assert found == np.arange(24).reshape(6, 4).tolist()
+
+
 @pytest.mark.posix
 def test_workers_can_be_forked_while_another_loaders_threads_are_busy(train):
     with gr.DataLoader(train, 2, prefetch=24, **THREADS) as busy:
