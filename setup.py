@@ -66,7 +66,7 @@ EXTRAS = {
     "video": ["av>=17"],  # the first that converts a frame by its own colour space
 }
 CHECKS = ["import-linter", "mypy", "ruff", "types-PyYAML"]
-TESTS = ["hypothesis", "psutil", "pytest>=8"]  # for its new kind of hook wrapper
+TESTS = ["hypothesis", "psutil", "pytest-xdist", "pytest>=8"]  # 8 for its new hook wrappers
 EXTRAS["dev"] = [name for names in (*EXTRAS.values(), CHECKS, TESTS) for name in names]
 # Not in `dev`: PyTorch's default build is gigabytes. Before 2.6, `weights_only` could run code.
 EXTRAS["published"] = ["huggingface_hub>=0.20", "timm>=1.0.32", "torch>=2.6"]

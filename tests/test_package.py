@@ -124,6 +124,7 @@ print(command.script.__file__)
 
 
 @pytest.mark.posix
+@pytest.mark.slow
 def test_mxnet_and_its_caps_are_required_only_where_it_runs(wheels):
     full, lite = wheels
     assert {"mxnet", "gluoncv"} <= {each.name for each in required(full)}

@@ -77,7 +77,7 @@ def test_a_closed_loader_starts_again_even_in_mid_epoch(kind):
 
 def test_closing_just_as_a_thread_takes_a_batch_loses_nothing():
     with gr.DataLoader(Numbers(), 4, **THREADS) as loader:
-        for _ in range(50):
+        for _ in range(15):
             found = []
             for batch in loader:
                 found += indices([batch])

@@ -97,6 +97,7 @@ def signal_at(monkeypatch, owner, method, call, *numbers):
         (Scorer, "__call__", 2, [signal.SIGTERM], 24),  # the final scoring
     ],
 )
+@pytest.mark.slow
 def test_signals_save_and_exit(owner, method, call, numbers, saved, unbroken, tmp_path, capsys):
     handler = signal.getsignal(signal.SIGTERM)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
