@@ -49,7 +49,7 @@ def split_in(name: str) -> str | None:
 def split_folder(relative_path: str) -> str | None:
     """The innermost folder on a file's path that is named after a split, such as `train2017`."""
     for part in reversed(relative_path.split("/")[:-1]):
-        if _unnumbered(part) in SPLITS:
+        if unnumbered_split(part) in SPLITS:
             return part
     return None
 
@@ -64,7 +64,8 @@ def splits_of_paths(paths: Sequence[str], root: Path) -> list[str]:
     return found if all(found) else [""] * len(found)
 
 
-def _unnumbered(name: str) -> str:
+def unnumbered_split(name: str) -> str:
+    """`standard_split` of a name such as `val2017`."""
     return standard_split(name.rstrip("0123456789_-"))
 
 
@@ -74,7 +75,7 @@ def pick_split(split: str, available: Sequence[str], where: object) -> str:
     for alike in (
         [name for name in available if name == split],
         [name for name in available if standard_split(name) == usual],
-        [name for name in available if _unnumbered(name) == usual],
+        [name for name in available if unnumbered_split(name) == usual],
     ):
         if len(alike) == 1:
             return alike[0]

@@ -131,9 +131,8 @@ def _parse(root: Path, request: Request) -> list[Record]:
             "manifest itself, or call it manifest.csv"
         )
     labelling = LabelOptions(check_roles(options.columns, _ROLES, root), options.encoding)
-    if len(kept := with_labels(list(tables), root, labelling, set().union(*_IDENTITY))) < len(
-        tables
-    ):
+    kept = with_labels(list(tables), root, labelling, set().union(*_IDENTITY))
+    if len(kept) < len(tables):
         tables = {path: tables[path] if len(kept) > 1 else "" for path in kept}
     listed: list[str] = []
     entries: list[_Entry] = []

@@ -169,9 +169,8 @@ def _refuse_unlisted(table: Table, report: Report, skip_unmatched: bool) -> None
 
 
 def _classes(table: Table) -> list[str]:
-    if table.find("label", LABEL_HEADINGS, HEADINGS["classes"]) is None and (
-        hot := _one_hot(table)
-    ):
+    has_label = table.find("label", LABEL_HEADINGS, HEADINGS["classes"]) is not None
+    if not has_label and (hot := _one_hot(table)):
         return hot
     column = table.require("label", LABEL_HEADINGS, HEADINGS["classes"])
     accept = f", or pass columns={{'label': {column}}} (--columns label={column}) for classes alone"

@@ -268,9 +268,8 @@ def locate_image(
     """The one image that a cell names, or None once that is reported. `skip` is skip_unmatched."""
     if image := resolver.exact(cell):
         return image
-    found = (
-        [] if is_spreadsheet_error(cell) else resolver.similar(cell)
-    )  # "#N/A" is not a.jpg in a folder "#N"
+    # "#N/A" is not a.jpg in a folder "#N".
+    found = [] if is_spreadsheet_error(cell) else resolver.similar(cell)
     if len(found) == 1:
         report.note("images found by the end of their path", where)
         return found[0]

@@ -32,9 +32,8 @@ def _recognise(source: Source) -> Evidence:
     images = list(filter(is_image, source.names))
     with suppress(DataError):
         files = find_text_files(source.path, source.names, source.encoding)
-        if files and 2 * sum(text_file_of(image, files) is not None for image in images) > len(
-            images
-        ):
+        has_text = (text_file_of(image, files) is not None for image in images)
+        if files and 2 * sum(has_text) > len(images):
             return Evidence.FITS
     if not _are_codes(images):
         return Evidence.NONE

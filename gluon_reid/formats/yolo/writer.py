@@ -12,7 +12,7 @@ import yaml
 from gluon_reid.core.errors import DataError, Report
 from gluon_reid.datasets.outlines import Outline, draw_masks, encode_outlines
 from gluon_reid.formats.common.paths import stem
-from gluon_reid.formats.common.splits import SPLITS, standard_split
+from gluon_reid.formats.common.splits import SPLITS, unnumbered_split
 from gluon_reid.formats.detection.boxes import LARGEST_FRACTION
 from gluon_reid.formats.detection.contents import Contents, Picture, Split
 from gluon_reid.formats.detection.shapes import flip_idx_of
@@ -119,7 +119,7 @@ def _polygon(
 
 def _split_names(splits: list[str], report: Report) -> dict[str, str]:
     """data.yaml has a key for train, val and test. `val2017` is val, and a lone split is train."""
-    usual = {own: standard_split(own.rstrip("0123456789_-")) for own in splits}
+    usual = {own: unnumbered_split(own) for own in splits}
     uses = Counter(usual.values())
     names = {own: n if n in SPLITS and uses[n] == 1 else own for own, n in usual.items()}
     if len(splits) == 1 and names[splits[0]] not in SPLITS:
