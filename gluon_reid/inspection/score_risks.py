@@ -56,7 +56,7 @@ def labelled_twice(conflicts: Sequence[Sequence[Copy]]) -> Iterator[Problem]:
 
 
 def _is_link_to_train(pair: Duplicate) -> bool:
-    """Opening the set has warned of those."""
+    """Opening the set has reported those."""
     is_one_file = os.path.realpath(pair.image) == os.path.realpath(pair.other)
     return is_one_file and pair.image != pair.other and "train" in roles_of(pair.other_split)
 

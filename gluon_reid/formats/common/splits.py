@@ -139,7 +139,7 @@ def repeats_splits(folder: Path) -> bool:
 
 
 def report_linked(trained: Iterable[PathLike], tested: Iterable[PathLike], report: Report) -> None:
-    """Count what is tested on under one name and trained on under another.
+    """Refuse what is tested on under one name and trained on under another.
 
     The same name in both is no accident: `trainval` holds `train`, and toy sets test on it.
     """
@@ -147,8 +147,11 @@ def report_linked(trained: Iterable[PathLike], tested: Iterable[PathLike], repor
     twins = {real(name): name for name in names}
     for name in map(str, tested):
         if name not in names and (twin := twins.get(real(name))):
-            kind = "files or folders kept in a test split, though links put them in train too"
-            report.repaired(kind, f"{name}, which is {twin}")
+            report.error(
+                name,
+                f"is in a test split, but a link makes it the same as {twin} in train; remove it "
+                "from one of them, or replace the link by a copy if that is meant",
+            )
 
 
 def report_linked_splits(paths: Mapping[str, Iterable[PathLike]], report: Report) -> None:

@@ -134,6 +134,7 @@ class RecordIODataset(ImageDataset[LabelledSample]):
         transform: Callable[..., Any] | None = None,
         *,
         normalized: bool = True,
+        difficult: bool = True,
         skip_unmatched: bool = False,
     ) -> DetectionDataset:
         """The same records as a detection set, with boxes in pixels. It reads every image's header.
@@ -142,6 +143,7 @@ class RecordIODataset(ImageDataset[LabelledSample]):
             classes: The names of the classes. By default they are called by their numbers.
             transform: Applied to each sample.
             normalized: Whether the file's corners run from 0 to 1, as im2rec and GluonCV expect.
+            difficult: Whether a sixth number of an object may be its difficult flag.
             skip_unmatched: Leave out boxes that are empty or outside their image.
         """
         report, images = Report(self.report.collect), self.images
@@ -149,7 +151,7 @@ class RecordIODataset(ImageDataset[LabelledSample]):
         sizes = [encoded_size(images.encoded(n) or b"", name) for n, name in enumerate(names)]
         table = np.array(sizes, np.int64).reshape(-1, 2)
         raw, classes = _read_boxes(
-            self._stored_labels, table, classes, normalized, names.__getitem__, report
+            self._stored_labels, table, classes, normalized, difficult, names.__getitem__, report
         )
         options = ReadOptions(skip_unmatched=skip_unmatched)
         found = assemble(names, table, classes, raw, options, report)
@@ -190,6 +192,7 @@ def _read_boxes(
     sizes: np.ndarray,
     classes: Sequence[str] | None,
     normalized: bool,
+    difficult: bool,
     name: Locate,
     report: Report,
 ) -> tuple[RawBoxes, Sequence[str]]:
@@ -234,7 +237,7 @@ def _read_boxes(
     def locate(box: int) -> str:
         return name(owners[box])
 
-    ignore = _difficult(table[:, -1], locate, report)
+    ignore = _difficult(table[:, -1], locate, report) if difficult else np.zeros(len(table), bool)
     raw = RawBoxes(owners, corners, table[:, 0], ignore, locate, may_be_fractions=not normalized)
     return raw, classes
 
@@ -242,8 +245,15 @@ def _read_boxes(
 def _difficult(sixths: np.ndarray, locate: Locate, report: Report) -> np.ndarray:
     """An object's sixth number flags it as difficult, unless it is a landmark, angle or score."""
     others = np.flatnonzero((sixths != 0) & (sixths != 1))
-    if len(others):
+    if not len(others):
+        return sixths == 1
+    if _is_whole(sixths).all():  # It may as well be a flag with further values.
+        report.error(
+            locate(others[0]),
+            f"expected 0 or 1 as an object's difficult flag, found {sixths[others[0]]:g}; correct "
+            "it, or use as_detection(difficult=False) if its sixth number is something else",
+        )
+    else:
         kind = "objects whose sixth number is not 0 or 1, so that none is read as difficult"
         report.repaired(kind, locate(others[0]), len(others))
-        return np.zeros(len(sixths), bool)
-    return sixths == 1
+    return np.zeros(len(sixths), bool)

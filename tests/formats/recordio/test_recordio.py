@@ -182,6 +182,15 @@ def test_a_landmark_after_the_box_is_no_difficult_flag(path):
         assert dataset.as_detection()[0].ignore.tolist() == [False]
 
 
+@pytest.mark.parametrize("other", [2, -1])
+def test_whole_sixth_numbers_that_may_be_flags_are_refused(path, other):
+    label = [2, 6, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0.5, 0.5, other]
+    dataset = RecordIODataset(write_rec(path, labelled([label])))
+    with pytest.raises(DataError, match=rf"found {other};.*difficult=False"):
+        dataset.as_detection()
+    assert dataset.as_detection(difficult=False)[0].ignore.tolist() == [False, False]
+
+
 @pytest.mark.parametrize("labels", [[4, 4, 2], [0.5, 1, 2], DETECTIONS])
 def test_packing_keeps_the_bytes_labels_and_pids(path, labels):
     dataset = RecordIODataset(write_rec(path, labelled(labels)))
