@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -179,5 +180,8 @@ def test_a_local_ray_listens_on_loopback_and_has_no_dashboard():
     processes = psutil.Process().children(recursive=True)
     listening = [c.laddr.ip for c in psutil.net_connections("tcp") if c.status == "LISTEN"]
     assert set(listening) and set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1"}
-    programs = {Path(part).name: process for process in processes for part in process.cmdline()[:3]}
+    programs = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # Ray ends idle workers when it likes
+            programs.update(Path(part).name for part in process.cmdline()[:3])
     assert "raylet" in programs and "dashboard.py" not in programs

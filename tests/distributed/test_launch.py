@@ -58,15 +58,24 @@ def launch():
 def running_job(launcher, out, steps=1):
     """The job's processes by role, once it has saved `steps` steps."""
     wait_until(lambda: saved_steps(out) >= steps, launcher)
-    roles = {}
-    for process in psutil.Process(launcher.pid).children(recursive=True):
-        roles.setdefault(process.environ().get("DMLC_ROLE", "worker"), []).append(process)
-    assert {role: len(group) for role, group in roles.items()} == ROLES
+    roles = processes_by_role(launcher)
+    assert is_whole(roles), roles
     return roles
 
 
-def has_started(child):
-    return bool({"DMLC_ROLE", "RANK"} & child.environ().keys())
+def processes_by_role(launcher):
+    roles = {}
+    for child in psutil.Process(launcher.pid).children():
+        # Imports start programs that end at once, such as PyTorch's call of ldconfig.
+        with suppress(psutil.NoSuchProcess):
+            variables = child.environ()
+            if {"DMLC_ROLE", "RANK"} & variables.keys():
+                roles.setdefault(variables.get("DMLC_ROLE", "worker"), []).append(child)
+    return roles
+
+
+def is_whole(roles):
+    return {role: len(group) for role, group in roles.items()} == ROLES
 
 
 def alive(roles):
@@ -138,9 +147,9 @@ def test_a_worker_gives_up_on_a_peer_that_the_launcher_cannot_see_fail(launch, t
 
 def test_the_job_dies_with_its_launcher(launch, tmp_path):
     launcher = launch(tmp_path, *TINY)
-    job = psutil.Process(launcher.pid)
-    wait_until(lambda: sum(map(has_started, job.children())) == sum(ROLES.values()))
-    roles = {"any": job.children()}
+    wait_until(lambda: is_whole(processes_by_role(launcher)), launcher)
+    roles = processes_by_role(launcher)
+    assert len(alive(roles)) == sum(ROLES.values())
     launcher.kill()
     wait_until(lambda: not alive(roles))
     assert not (tmp_path / "metrics.json").exists()
