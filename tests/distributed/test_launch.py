@@ -58,24 +58,26 @@ def launch():
 def running_job(launcher, out, steps=1):
     """The job's processes by role, once it has saved `steps` steps."""
     wait_until(lambda: saved_steps(out) >= steps, launcher)
-    roles = processes_by_role(launcher)
-    assert is_whole(roles), roles
+    roles = {}
+    for process, variables in children_of(launcher, recursive=True):
+        roles.setdefault(variables.get("DMLC_ROLE", "worker"), []).append(process)
+    assert {role: len(group) for role, group in roles.items()} == ROLES
     return roles
 
 
-def processes_by_role(launcher):
-    roles = {}
-    for child in psutil.Process(launcher.pid).children():
+def children_of(launcher, recursive=False):
+    """Each process that has not ended, with its environment."""
+    found = []
+    for child in psutil.Process(launcher.pid).children(recursive):
         # Imports start programs that end at once, such as PyTorch's call of ldconfig.
         with suppress(psutil.NoSuchProcess):
-            variables = child.environ()
-            if {"DMLC_ROLE", "RANK"} & variables.keys():
-                roles.setdefault(variables.get("DMLC_ROLE", "worker"), []).append(child)
-    return roles
+            found.append((child, child.environ()))
+    return found
 
 
-def is_whole(roles):
-    return {role: len(group) for role, group in roles.items()} == ROLES
+def started(launcher):
+    children = children_of(launcher)
+    return [child for child, variables in children if {"DMLC_ROLE", "RANK"} & variables.keys()]
 
 
 def alive(roles):
@@ -147,8 +149,8 @@ def test_a_worker_gives_up_on_a_peer_that_the_launcher_cannot_see_fail(launch, t
 
 def test_the_job_dies_with_its_launcher(launch, tmp_path):
     launcher = launch(tmp_path, *TINY)
-    wait_until(lambda: is_whole(processes_by_role(launcher)), launcher)
-    roles = processes_by_role(launcher)
+    wait_until(lambda: len(started(launcher)) == sum(ROLES.values()), launcher)
+    roles = {"any": psutil.Process(launcher.pid).children()}
     assert len(alive(roles)) == sum(ROLES.values())
     launcher.kill()
     wait_until(lambda: not alive(roles))
